@@ -1,0 +1,127 @@
+//! The table of contents: safetensors headers and the shard index.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use safetensors::tensor::{Metadata, TensorInfo};
+use serde_json::{Map, Value};
+
+use super::{INDEX_FILE, WEIGHTS_FILE, read_json};
+use crate::Error;
+
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+#[derive(Debug)]
+pub(super) struct Shard {
+    pub(super) name: String,
+    pub(super) data_start: u64,
+    pub(super) metadata: BTreeMap<String, String>,
+}
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub(super) shard: usize,
+    pub(super) info: TensorInfo,
+}
+
+impl Entry {
+    pub(super) fn len(&self) -> usize {
+        self.info.data_offsets.1 - self.info.data_offsets.0
+    }
+}
+
+/// The weights files that the shard index at `path` names, sorted.
+pub fn shard_names(path: &Path) -> Result<Vec<String>, Error> {
+    Ok(files(&weight_map(path, &read_json(path)?)?))
+}
+
+fn files(weight_map: &[(String, String)]) -> Vec<String> {
+    weight_map.iter().map(|(_, file)| file.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+fn weight_map(path: &Path, index: &Map<String, Value>) -> Result<Vec<(String, String)>, Error> {
+    let map = index.get("weight_map").and_then(Value::as_object).filter(|map| !map.is_empty());
+    let entry = |(tensor, file): (&String, &Value)| match file.as_str() {
+        // Shards are written under the same names, so a path would reach outside the output.
+        Some(file) if file.ends_with(".safetensors") && !file.contains(['/', '\\', ':']) => {
+            Ok((tensor.clone(), file.into()))
+        }
+        _ => Err(Error::file(
+            path,
+            format!("`{tensor}` is mapped to {file}, which is not a .safetensors file in this folder"),
+        )),
+    };
+    map.ok_or_else(|| Error::file(path, "`weight_map` is missing or empty"))?.iter().map(entry).collect()
+}
+
+type Listing = (Option<Map<String, Value>>, Vec<Shard>, BTreeMap<String, Entry>);
+
+/// Reads the single weights file if there is one, as `transformers` does, or else exactly the files of the index.
+pub(super) fn read_all(folder: &Path) -> Result<Listing, Error> {
+    let index_path = folder.join(INDEX_FILE);
+    let (index, listed, names) = if folder.join(WEIGHTS_FILE).exists() {
+        (None, Vec::new(), vec![WEIGHTS_FILE.to_string()])
+    } else if index_path.exists() {
+        let index = read_json(&index_path)?;
+        let listed = weight_map(&index_path, &index)?;
+        let names = files(&listed);
+        (Some(index), listed, names)
+    } else {
+        let hint =
+            if folder.join("pytorch_model.bin").exists() { "; convert pytorch_model.bin to safetensors" } else { "" };
+        return Err(Error::file(
+            &folder.join(WEIGHTS_FILE),
+            format!("the weights file is absent, and so is {INDEX_FILE}{hint}"),
+        ));
+    };
+    let (mut shards, mut tensors) = (Vec::<Shard>::new(), BTreeMap::new());
+    for (shard, name) in names.into_iter().enumerate() {
+        let path = folder.join(&name);
+        let (data_start, header) = read_header(&path)?;
+        for (tensor, info) in header.tensors() {
+            if let Some(other) = tensors.insert(tensor.clone(), Entry { shard, info: info.clone() }) {
+                return Err(Error::file(&path, format!("tensor `{tensor}` is also in {}", shards[other.shard].name)));
+            }
+        }
+        shards.push(Shard { name, data_start, metadata: header.metadata().clone().into_iter().flatten().collect() });
+    }
+    match listed.into_iter().find(|(tensor, _)| !tensors.contains_key(tensor)) {
+        Some((name, file)) => Err(Error::MissingTensor { path: folder.join(file), name }),
+        None => Ok((index, shards, tensors)),
+    }
+}
+
+fn read_header(path: &Path) -> Result<(u64, Metadata), Error> {
+    let mut file = File::open(path).map_err(Error::read(path))?;
+    let size = file.metadata().map_err(Error::read(path))?.len();
+    let truncated =
+        |needed: u64| Error::file(path, format!("the file is truncated: it has {size} bytes and needs {needed}"));
+    if size < 8 {
+        return Err(truncated(8));
+    }
+    let mut length = [0; 8];
+    file.read_exact(&mut length).map_err(Error::read(path))?;
+    if &length == b"version " {
+        return Err(Error::file(path, "this is a Git LFS pointer, not the weights; run `git lfs pull`"));
+    }
+    let length = u64::from_le_bytes(length);
+    if length > MAX_HEADER_BYTES {
+        return Err(Error::file(path, format!("not a safetensors file: its header claims {length} bytes")));
+    }
+    if 8 + length > size {
+        return Err(truncated(8 + length));
+    }
+    let mut header = vec![0; length as usize];
+    file.read_exact(&mut header).map_err(Error::read(path))?;
+    // Deserializing checks that the offsets tile the data and agree with the shapes.
+    let header: Metadata = serde_json::from_slice(&header)
+        .map_err(|error| Error::file(path, format!("invalid safetensors header: {error}")))?;
+    match (8 + length).saturating_add(header.data_len() as u64) {
+        needed if needed > size => Err(truncated(needed)),
+        needed if needed < size => Err(Error::file(path, format!("{} bytes follow the last tensor", size - needed))),
+        _ => Ok((8 + length, header)),
+    }
+}

@@ -1,0 +1,111 @@
+//! An edit as data.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ndarray::{ArrayD, ArrayViewMutD};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Checkpoint, Staged};
+use crate::Error;
+use crate::output::Destination;
+use crate::progress::{Progress, Silent};
+use crate::report::Header;
+
+/// The float type of a written checkpoint.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Dtype {
+    /// Each tensor keeps the source's type. Rounding to 16 bits can erase a small edit.
+    #[default]
+    Keep,
+    /// Every float tensor is written as f32, and `config.json` says so.
+    F32,
+}
+
+type Edit = Arc<dyn Fn(ArrayViewMutD<'_, f32>) + Send + Sync>;
+
+#[derive(Clone)]
+pub(super) enum Change {
+    Set(Arc<ArrayD<f32>>),
+    Derive { from: String, edit: Edit },
+}
+
+/// Tensors to replace or add in a checkpoint, and config keys to change. Everything else is copied byte for byte.
+/// A later change to a tensor takes the place of an earlier one.
+#[derive(Clone)]
+#[must_use]
+pub struct Patch {
+    pub(super) source: Checkpoint,
+    pub(super) tensors: BTreeMap<String, Change>,
+    pub(super) config: Map<String, Value>,
+    pub(super) dtype: Dtype,
+}
+
+impl std::fmt::Debug for Patch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Patch")
+            .field("tensors", &self.tensors.keys())
+            .field("config", &self.config)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Patch {
+    /// A patch of `source` that changes nothing yet.
+    pub fn new(source: &Checkpoint) -> Self {
+        Self { source: source.clone(), tensors: BTreeMap::new(), config: Map::new(), dtype: Dtype::Keep }
+    }
+
+    /// Replaces a tensor, keeping its stored type, or adds one in f32.
+    pub fn set(mut self, name: &str, values: ArrayD<f32>) -> Self {
+        self.tensors.insert(name.into(), Change::Set(Arc::new(values)));
+        self
+    }
+
+    /// Edits a tensor while it is being written, so that only one is in memory at a time.
+    pub fn map(self, name: &str, edit: impl Fn(ArrayViewMutD<'_, f32>) + Send + Sync + 'static) -> Self {
+        self.derive(name, name, edit)
+    }
+
+    /// Writes `name` as an edited copy of the source's tensor `from`, in that tensor's type.
+    pub fn derive(
+        mut self,
+        name: &str,
+        from: &str,
+        edit: impl Fn(ArrayViewMutD<'_, f32>) + Send + Sync + 'static,
+    ) -> Self {
+        self.tensors.insert(name.into(), Change::Derive { from: from.into(), edit: Arc::new(edit) });
+        self
+    }
+
+    /// Sets a key of `config.json`.
+    pub fn config(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.config.insert(key.into(), value.into());
+        self
+    }
+
+    /// Chooses the float type to write.
+    pub fn dtype(mut self, dtype: Dtype) -> Self {
+        self.dtype = dtype;
+        self
+    }
+
+    /// Writes the patched checkpoint beside `destination`, where it can be measured before it is committed.
+    pub fn stage(&self, destination: &Destination, progress: &mut dyn Progress) -> Result<Staged, Error> {
+        Staged::write(self, destination, progress)
+    }
+
+    /// Writes the patched checkpoint to a new folder, with a report that lists what was changed.
+    pub fn write(&self, folder: impl AsRef<Path>) -> Result<(), Error> {
+        let started = Instant::now();
+        let staged = self.stage(&Destination::new(folder.as_ref()), &mut Silent)?;
+        let tensors: Vec<_> = self.tensors.keys().collect();
+        let settings = serde_json::json!({ "tensors": tensors, "config": self.config, "dtype": self.dtype });
+        staged.commit(&Header::new("trimtab.patch/1", 0, started, self.source.provenance(&[], &settings)))
+    }
+}

@@ -1,0 +1,69 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::progress::Cancelled;
+
+/// Why reading, computing or writing failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum Error {
+    #[error("cannot read {}", path.display())]
+    Read { path: PathBuf, source: io::Error },
+    #[error("cannot write {}", path.display())]
+    Write { path: PathBuf, source: io::Error },
+    /// A fault of a file as a whole.
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: String },
+    /// A fault in one record. `line` is the physical line, from 1, on which the record starts.
+    #[error("{}:{line}: {cause}", path.display())]
+    Line { path: PathBuf, line: usize, cause: String },
+    #[error("{}: tensor `{name}` is missing", path.display())]
+    MissingTensor { path: PathBuf, name: String },
+    #[error("{}: tensor `{name}` has shape {found:?}, but config.json implies {expected:?}", path.display())]
+    TensorShape { path: PathBuf, name: String, found: Vec<usize>, expected: Vec<usize> },
+    #[error("{}: tensor `{name}` is stored as {dtype}; only F32, F16 and BF16 weights are supported", path.display())]
+    TensorType { path: PathBuf, name: String, dtype: String },
+    #[error("{}: tensor `{name}` holds a non-finite value (NaN or infinity) at index {index}", path.display())]
+    NonFinite { path: PathBuf, name: String, index: usize },
+    #[error("{} already exists; choose another folder, or pass --force to replace one that trimtab wrote", path.display())]
+    OutputExists { path: PathBuf },
+    #[error("{} was not written by trimtab, so --force does not replace it", path.display())]
+    OutputNotOurs { path: PathBuf },
+    #[error("{} is the source checkpoint, holds it or lies inside it; the source is never modified", path.display())]
+    OutputIsSource { path: PathBuf },
+    #[error("device `{name}` is not available: {cause}")]
+    Device { name: &'static str, cause: String },
+    #[error("{0} failed: the matrix is not finite or is too badly conditioned")]
+    Decomposition(&'static str),
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+}
+
+impl Error {
+    pub(crate) fn read(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |source| Self::Read { path: path.into(), source }
+    }
+
+    pub(crate) fn write(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |source| Self::Write { path: path.into(), source }
+    }
+
+    /// A fault of the file at `path` as a whole.
+    pub fn file(path: &Path, cause: impl ToString) -> Self {
+        Self::File { path: path.into(), cause: cause.to_string() }
+    }
+
+    /// A fault at one line of the file at `path`.
+    pub fn line(path: &Path, line: usize, cause: impl ToString) -> Self {
+        Self::Line { path: path.into(), line, cause: cause.to_string() }
+    }
+
+    /// A JSON syntax error in text that starts at `first_line` of the file at `path`.
+    pub fn json(path: &Path, first_line: usize, error: &serde_json::Error) -> Self {
+        let message = error.to_string();
+        let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+        let line = first_line + error.line().saturating_sub(1);
+        Self::line(path, line, format!("invalid JSON at column {}: {cause}", error.column()))
+    }
+}

@@ -1,0 +1,220 @@
+use std::ops::Range;
+use std::sync::Arc;
+
+use burn::tensor::{Bool, Tensor, TensorData, activation};
+use faer::{Accum, Par};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
+use rayon::prelude::*;
+
+use super::{Kernel, apply, simd};
+use crate::host::{Matrix, select_rows};
+use crate::linalg::{multiply, parallelism};
+
+/// One sequence of a packed batch. Its queries are its last tokens; earlier keys come from a cache.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Span {
+    /// Rows of the query matrix; at least 1.
+    pub queries: usize,
+    /// Rows of the key and value matrices; at least `queries`.
+    pub keys: usize,
+}
+
+/// Scaled dot-product attention over sequences that are packed one after another, without padding.
+#[derive(Debug, Clone)]
+pub struct Attention {
+    spans: Arc<[Span]>,
+    head_dim: usize,
+    scale: f32,
+    causal: bool,
+    window: Option<usize>,
+}
+
+/// Queries scored at once. Small blocks skip most of what a causal mask hides, and keep the scores in the cache.
+const BLOCK: usize = 64;
+
+/// Some consecutive queries of one sequence, with the keys that any of them sees.
+struct Block {
+    queries: Range<usize>,
+    keys: Range<usize>,
+    /// For each query, the part of `keys` that it sees, counted from the first of them.
+    visible: Vec<Range<usize>>,
+}
+
+impl Attention {
+    /// Every token sees its whole sequence, and scores are divided by the square root of `head_dim`.
+    pub fn new(spans: &[Span], head_dim: usize) -> Self {
+        Self { spans: spans.into(), head_dim, scale: (head_dim as f32).sqrt().recip(), causal: false, window: None }
+    }
+
+    crate::setters!(scale: f32, causal: bool);
+
+    /// In causal attention, limits each token to this many keys, its own included.
+    #[must_use]
+    pub fn window(mut self, window: Option<usize>) -> Self {
+        self.window = window;
+        self
+    }
+
+    /// Attends with `queries` `[n, heads * head_dim]` to `keys` and `values` `[m, key_heads * head_dim]`.
+    /// Each key head serves `heads / key_heads` consecutive query heads.
+    pub fn apply(&self, queries: Tensor<2>, keys: Tensor<2>, values: Tensor<2>) -> Tensor<2> {
+        let total = |count: fn(&Span) -> usize| self.spans.iter().map(count).sum::<usize>();
+        let ([n, width], [m, key_width]) = (queries.dims(), keys.dims());
+        assert!(self.spans.iter().all(|span| (1..=span.keys).contains(&span.queries)), "each query has a key");
+        assert!(n == total(|span| span.queries) && m == total(|span| span.keys), "the spans cover the rows");
+        assert!(
+            keys.dims() == values.dims() && width % key_width == 0 && key_width % self.head_dim == 0,
+            "whole heads"
+        );
+        apply(self, [queries, keys, values])
+    }
+
+    /// The keys of `span` that its query number `query` sees.
+    fn visible(&self, span: Span, query: usize) -> Range<usize> {
+        if !self.causal {
+            return 0..span.keys;
+        }
+        let end = span.keys - span.queries + query + 1;
+        self.window.map_or(0, |window| end.saturating_sub(window))..end
+    }
+
+    fn blocks(&self) -> Vec<Block> {
+        let (mut blocks, mut first_query, mut first_key) = (Vec::new(), 0, 0);
+        for &span in self.spans.iter() {
+            for start in (0..span.queries).step_by(BLOCK) {
+                let end = span.queries.min(start + BLOCK);
+                let (low, high) = (self.visible(span, start).start, self.visible(span, end - 1).end);
+                let visible = (start..end).map(|query| self.visible(span, query));
+                blocks.push(Block {
+                    queries: first_query + start..first_query + end,
+                    keys: first_key + low..first_key + high,
+                    visible: visible.map(|keys| keys.start - low..keys.end - low).collect(),
+                });
+            }
+            first_query += span.queries;
+            first_key += span.keys;
+        }
+        blocks
+    }
+
+    /// The columns of each query head and of the key head that serves it.
+    fn heads(&self, width: usize, key_width: usize) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+        let columns = |head: usize| head * self.head_dim..(head + 1) * self.head_dim;
+        (0..width / self.head_dim).map(move |head| (columns(head), columns(head / (width / key_width))))
+    }
+
+    /// Fills `weights` with the attention weights of one block and head.
+    fn weigh(&self, block: &Block, queries: ArrayView2<f32>, keys: ArrayView2<f32>, weights: &mut Array2<f32>) {
+        multiply(weights.view_mut(), Accum::Replace, queries, keys.t(), self.scale, Par::Seq);
+        for (mut row, visible) in weights.rows_mut().into_iter().zip(&block.visible) {
+            let row = row.as_slice_mut().expect("rows are contiguous");
+            row[..visible.start].fill(0.0);
+            row[visible.end..].fill(0.0);
+            simd::softmax(&mut row[visible.clone()]);
+        }
+    }
+}
+
+fn part<'a>(matrix: ArrayView2<'a, f32>, rows: &Range<usize>, columns: &Range<usize>) -> ArrayView2<'a, f32> {
+    matrix.slice_move(s![rows.clone(), columns.clone()])
+}
+
+impl Kernel<3> for Attention {
+    fn plain(&self, [queries, keys, values]: [Tensor<2>; 3]) -> Tensor<2> {
+        let (batch, device) = (self.spans.len(), queries.device());
+        let (width, key_heads) = (queries.dims()[1], keys.dims()[1] / self.head_dim);
+        let group = width / self.head_dim / key_heads;
+        // Sequences are padded by repeating their last row, so that no query is left without a key.
+        let pad = |x: Tensor<2>, length: fn(&Span) -> usize| {
+            let longest = self.spans.iter().map(length).max().unwrap_or(0);
+            let (mut rows, mut first) = (Vec::new(), 0);
+            for length in self.spans.iter().map(length) {
+                rows.extend((0..longest).map(|i| first + i.min(length - 1)));
+                first += length;
+            }
+            let heads = x.dims()[1] / self.head_dim;
+            select_rows(x, rows).reshape([batch, longest, heads, self.head_dim]).swap_dims(1, 2)
+        };
+        let (queries, keys, values) = (pad(queries, |s| s.queries), pad(keys, |s| s.keys), pad(values, |s| s.keys));
+        let (n, m) = (queries.dims()[2], keys.dims()[2]);
+        let mut hidden = Vec::with_capacity(batch * n * m);
+        for &span in self.spans.iter() {
+            for query in 0..n {
+                let visible = self.visible(span, query.min(span.queries - 1));
+                hidden.extend((0..m).map(|key| !visible.contains(&key)));
+            }
+        }
+        let shape = [batch, key_heads * group, n, m];
+        let hidden = Tensor::<4, Bool>::from_data(TensorData::new(hidden, [batch, 1, n, m]), &device).expand(shape);
+        let scores =
+            queries.reshape([batch, key_heads, group * n, self.head_dim]).matmul(keys.swap_dims(2, 3)) * self.scale;
+        let weights = activation::softmax(scores.reshape(shape).mask_fill(hidden, f32::MIN), 3);
+        let mixed = weights.reshape([batch, key_heads, group * n, m]).matmul(values);
+        let mixed =
+            mixed.reshape([batch, key_heads * group, n, self.head_dim]).swap_dims(1, 2).reshape([batch * n, width]);
+        select_rows(mixed, self.spans.iter().enumerate().flat_map(|(row, span)| row * n..row * n + span.queries))
+    }
+
+    fn forward(&self, inputs: [Matrix; 3]) -> Matrix {
+        let [queries, keys, values] = inputs.each_ref().map(Matrix::view);
+        let mut out = Array2::zeros(queries.dim());
+        let (mut jobs, mut rest, mut work) = (Vec::new(), out.view_mut(), 0);
+        for block in self.blocks() {
+            let rows;
+            (rows, rest) = rest.split_at(Axis(0), block.queries.len());
+            work += 2 * rows.len() * block.keys.len();
+            jobs.push((block, rows));
+        }
+        let run = |(block, mut out): (Block, ArrayViewMut2<f32>)| {
+            let mut weights = Array2::zeros((block.queries.len(), block.keys.len()));
+            for (head, key_head) in self.heads(queries.ncols(), keys.ncols()) {
+                self.weigh(
+                    &block,
+                    part(queries, &block.queries, &head),
+                    part(keys, &block.keys, &key_head),
+                    &mut weights,
+                );
+                let values = part(values, &block.keys, &key_head);
+                multiply(out.slice_mut(s![.., head]), Accum::Replace, weights.view(), values, 1.0, Par::Seq);
+            }
+        };
+        match parallelism(work) {
+            Par::Seq => jobs.into_iter().for_each(run),
+            _ => jobs.into_par_iter().for_each(run),
+        }
+        out.into()
+    }
+
+    fn backward(&self, inputs: [Matrix; 3], gradient: Matrix, _: [bool; 3]) -> [Option<Matrix>; 3] {
+        let [queries, keys, values] = inputs.each_ref().map(Matrix::view);
+        let [mut of_queries, mut of_keys, mut of_values] =
+            [queries, keys, values].map(|input| Array2::zeros(input.dim()));
+        let add = |sum: &mut Array2<f32>,
+                   rows: &Range<usize>,
+                   columns: &Range<usize>,
+                   a: ArrayView2<f32>,
+                   b: ArrayView2<f32>| {
+            multiply(sum.slice_mut(s![rows.clone(), columns.clone()]), Accum::Add, a, b, 1.0, Par::Seq);
+        };
+        for block in self.blocks() {
+            let mut weights = Array2::zeros((block.queries.len(), block.keys.len()));
+            let mut of_scores = weights.clone();
+            for (head, key_head) in self.heads(queries.ncols(), keys.ncols()) {
+                let (queries, gradient) =
+                    (part(queries, &block.queries, &head), part(gradient.view(), &block.queries, &head));
+                let (keys, values) = (part(keys, &block.keys, &key_head), part(values, &block.keys, &key_head));
+                // The weights are computed again: keeping them would cost memory quadratic in the length.
+                self.weigh(&block, queries, keys, &mut weights);
+                multiply(of_scores.view_mut(), Accum::Replace, gradient, values.t(), self.scale, Par::Seq);
+                for (mut row, weights) in of_scores.rows_mut().into_iter().zip(weights.rows()) {
+                    let mean = row.dot(&weights);
+                    row.zip_mut_with(&weights, |value, weight| *value = weight * (*value - mean));
+                }
+                add(&mut of_values, &block.keys, &key_head, weights.t(), gradient);
+                add(&mut of_queries, &block.queries, &head, of_scores.view(), keys);
+                add(&mut of_keys, &block.keys, &key_head, of_scores.t(), queries);
+            }
+        }
+        [of_queries, of_keys, of_values].map(|gradient| Some(gradient.into()))
+    }
+}

@@ -1,0 +1,42 @@
+use burn::tensor::Tensor;
+use ndarray::Array2;
+use rayon::prelude::*;
+
+use super::{Kernel, apply, for_each_row, row, simd};
+use crate::host::Matrix;
+use crate::linalg::parallelism;
+
+/// `ln Σ exp(x)` of each row: `[n, d]` to `[n, 1]`. Subtracting it from `x` gives the log-softmax.
+pub fn log_sum_exp(x: Tensor<2>) -> Tensor<2> {
+    apply(&LogSumExp, [x])
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct LogSumExp;
+
+impl Kernel<1> for LogSumExp {
+    fn plain(&self, [x]: [Tensor<2>; 1]) -> Tensor<2> {
+        let top = x.clone().detach().max_dim(1).clamp_min(f32::MIN);
+        (x - top.clone()).exp().sum_dim(1).log() + top
+    }
+
+    fn forward(&self, [x]: [Matrix; 1]) -> Matrix {
+        let x = x.view();
+        let total = |index| simd::log_sum_exp(row(&x, index));
+        let totals = match parallelism(16 * x.len()) {
+            faer::Par::Seq => (0..x.nrows()).map(total).collect(),
+            _ => (0..x.nrows()).into_par_iter().map(total).collect(),
+        };
+        Array2::from_shape_vec((x.nrows(), 1), totals).expect("one total a row").into()
+    }
+
+    fn backward(&self, [mut x]: [Matrix; 1], gradient: Matrix, _: [bool; 1]) -> [Option<Matrix>; 1] {
+        let (width, gradient) = (x.view().ncols(), gradient.view());
+        for_each_row(x.values_mut(), width, |index, xs| {
+            simd::softmax(xs);
+            let scale = gradient[[index, 0]];
+            xs.iter_mut().for_each(|x| *x *= scale);
+        });
+        [Some(x)]
+    }
+}

@@ -1,0 +1,66 @@
+use burn::tensor::{Device, Tensor};
+use ndarray::Array2;
+
+use super::{Kernel, apply, for_each_row, row};
+use crate::host::{self, Matrix};
+
+/// Rotary position embeddings for the tokens of one forward pass. Coordinate `i` of a head turns with coordinate
+/// `i + head_dim / 2`, as in `transformers`.
+#[derive(Debug, Clone)]
+pub struct Rotation {
+    cos: Tensor<2>,
+    sin: Tensor<2>,
+}
+
+impl Rotation {
+    /// Turns pair `i` of a token at position `p` by `p frequencies[i]`, and multiplies it by `scale`.
+    pub fn new(positions: &[usize], frequencies: &[f32], scale: f32, device: &Device) -> Self {
+        let angles =
+            Array2::from_shape_fn((positions.len(), frequencies.len()), |(t, i)| positions[t] as f32 * frequencies[i]);
+        let table = |f: fn(f32) -> f32| host::tensor(angles.mapv(|angle| scale * f(angle)), device);
+        Self { cos: table(f32::cos), sin: table(f32::sin) }
+    }
+
+    /// Rotates every head of `x` `[tokens, heads * head_dim]`.
+    pub fn apply(&self, x: Tensor<2>) -> Tensor<2> {
+        let ([tokens, width], [positions, half]) = (x.dims(), self.cos.dims());
+        assert!(tokens == positions && width % (2 * half) == 0, "one position a row, and whole heads");
+        apply(&Rope, [x, self.cos.clone(), self.sin.clone()])
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Rope;
+
+fn turn(mut x: Matrix, cos: &Matrix, sin: &Matrix, sign: f32) -> Matrix {
+    let (width, cos, sin) = (x.view().ncols(), cos.view(), sin.view());
+    for_each_row(x.values_mut(), width, |index, xs| {
+        let (cos, sin) = (row(&cos, index), row(&sin, index));
+        for head in xs.chunks_exact_mut(2 * cos.len()) {
+            let (first, second) = head.split_at_mut(cos.len());
+            for ((a, b), (cos, sin)) in first.iter_mut().zip(second).zip(cos.iter().zip(sin)) {
+                (*a, *b) = (*a * cos - *b * sin * sign, *b * cos + *a * sin * sign);
+            }
+        }
+    });
+    x
+}
+
+impl Kernel<3> for Rope {
+    fn plain(&self, [x, cos, sin]: [Tensor<2>; 3]) -> Tensor<2> {
+        let ([tokens, width], half) = (x.dims(), cos.dims()[1]);
+        let x = x.reshape([tokens, width / (2 * half), 2 * half]);
+        let (a, b) = (x.clone().narrow(2, 0, half), x.narrow(2, half, half));
+        let (cos, sin) = (cos.unsqueeze_dim::<3>(1), sin.unsqueeze_dim::<3>(1));
+        let first = a.clone() * cos.clone() - b.clone() * sin.clone();
+        Tensor::cat(vec![first, b * cos + a * sin], 2).reshape([tokens, width])
+    }
+
+    fn forward(&self, [x, cos, sin]: [Matrix; 3]) -> Matrix {
+        turn(x, &cos, &sin, 1.0)
+    }
+
+    fn backward(&self, [_, cos, sin]: [Matrix; 3], gradient: Matrix, _: [bool; 3]) -> [Option<Matrix>; 3] {
+        [Some(turn(gradient, &cos, &sin, -1.0)), None, None]
+    }
+}

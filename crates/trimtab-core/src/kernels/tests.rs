@@ -1,0 +1,139 @@
+//! Each fused kernel against its plain burn form, and its gradient against burn's autodiff of that form.
+
+use burn::tensor::Tensor;
+use ndarray::{Array2, array};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use rand::RngExt;
+
+use super::*;
+use crate::{device, host, streams};
+
+fn random(rows: usize, columns: usize, seed: u64) -> Array2<f32> {
+    let mut rng = streams::stream(seed, (rows * 1000 + columns) as u64);
+    Array2::from_shape_simple_fn((rows, columns), || rng.random_range(-2.0..2.0))
+}
+
+fn assert_close(ours: &Tensor<2>, plain: &Tensor<2>, what: &str) {
+    let (ours, plain) = (Matrix::new(ours), Matrix::new(plain));
+    assert_eq!(ours.view().dim(), plain.view().dim(), "{what}");
+    let scale = plain.view().fold(1.0_f32, |scale, value| scale.max(value.abs()));
+    for (ours, plain) in ours.view().iter().zip(plain.view()) {
+        assert!((ours - plain).abs() <= 2e-5 * scale, "{what}: {ours} against {plain}");
+    }
+}
+
+/// Checks values, and the gradients of the first `tracked` inputs.
+fn check<const N: usize>(kernel: &impl Kernel<N>, inputs: [Array2<f32>; N], tracked: usize) {
+    // Inputs are windows on larger tensors, as the parts of a fused projection are, and must be left unchanged.
+    let windows = inputs.clone().map(|input| {
+        let (rows, columns) = input.dim();
+        let mut larger = random(rows + 2, columns + 3, 1);
+        larger.slice_mut(ndarray::s![1..=rows, 2..columns + 2]).assign(&input);
+        host::tensor(larger, &device::cpu()).narrow(0, 1, rows).narrow(1, 2, columns)
+    });
+    assert_close(&apply(kernel, windows.clone()), &kernel.plain(windows.clone()), "value");
+    for (window, input) in windows.iter().zip(&inputs) {
+        assert_eq!(Matrix::new(window).view(), input);
+    }
+
+    let device = device::cpu().autodiff();
+    let gradients = |run: &dyn Fn([Tensor<2>; N]) -> Tensor<2>| {
+        let leaves: [_; N] =
+            std::array::from_fn(|i| host::tensor(inputs[i].clone(), &device).set_require_grad(i < tracked));
+        let out = run(leaves.clone());
+        let weights = host::tensor(random(out.dims()[0], out.dims()[1], 2), &device);
+        let gradients = (out * weights).sum().backward();
+        leaves[..tracked].iter().map(|leaf| leaf.grad(&gradients).unwrap()).collect::<Vec<_>>()
+    };
+    for (ours, plain) in gradients(&|x| apply(kernel, x)).iter().zip(gradients(&|x| kernel.plain(x))) {
+        assert_close(ours, &plain, "gradient");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn linear_matches_plain(rows in 1..80_usize, inputs in 1..70_usize, outputs in 1..40_usize, seed: u64) {
+        let (x, weight) = (random(rows, inputs, seed), random(outputs, inputs, !seed));
+        check(&linear::Linear, [x.clone(), weight.clone()], 2);
+        check(&linear::Linear, [x, weight, random(1, outputs, seed)], 3);
+    }
+
+    #[test]
+    fn activations_match_plain(rows in 1..5_usize, columns in 1..70_usize, scale in 0.1..8.0_f32, seed: u64) {
+        for activation in [Activation::Gelu, Activation::GeluTanh, Activation::Silu, Activation::Relu] {
+            check(&activation, [random(rows, columns, seed) * scale], 1);
+        }
+    }
+
+    #[test]
+    fn norms_match_plain(rows in 1..5_usize, columns in 3..70_usize, seed: u64) {
+        let (x, weight) = (random(rows, columns, seed) + 1.0, random(1, columns, !seed));
+        check(&norm::Norm { centre: false, epsilon: 1e-3 }, [x.clone(), weight.clone()], 2);
+        check(&norm::Norm { centre: true, epsilon: 1e-3 }, [x, weight, random(1, columns, 3)], 3);
+    }
+
+    #[test]
+    fn log_sum_exp_matches_plain(rows in 1..5_usize, columns in 1..200_usize, scale in 0.1..60.0_f32, seed: u64) {
+        check(&reduce::LogSumExp, [random(rows, columns, seed) * scale], 1);
+    }
+
+    #[test]
+    fn rope_matches_plain(rows in 1..6_usize, heads in 1..4_usize, half in 1..12_usize, seed: u64) {
+        let angles = random(rows, half, !seed);
+        check(&rope::Rope, [random(rows, 2 * half * heads, seed), angles.cos(), angles.sin()], 1);
+    }
+
+    #[test]
+    fn attention_matches_plain(
+        lengths in prop::collection::vec((1..90_usize, 0..9_usize), 1..4),
+        (key_heads, group, head_dim) in (1..3_usize, 1..4_usize, 1..11_usize),
+        causal: bool,
+        window in prop::option::of(1..20_usize),
+        seed: u64,
+    ) {
+        let spans: Vec<_> = lengths.iter().map(|&(queries, cached)| Span { queries, keys: queries + cached }).collect();
+        let (n, m) = (spans.iter().map(|span| span.queries).sum(), spans.iter().map(|span| span.keys).sum());
+        let width = key_heads * head_dim;
+        let inputs = [random(n, width * group, seed), random(m, width, !seed), random(m, width, seed ^ 1)];
+        check(&Attention::new(&spans, head_dim).causal(causal).window(window), inputs, 3);
+    }
+}
+
+#[test]
+fn threaded_paths_match_plain() {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
+    pool.install(|| {
+        check(&linear::Linear, [random(2, 300, 1), random(701, 300, 2), random(1, 701, 3)], 3);
+        check(&linear::Linear, [random(200, 200, 1), random(201, 200, 2)], 2);
+        check(&Activation::Silu, [random(300, 300, 1)], 1);
+        check(&reduce::LogSumExp, [random(300, 900, 1)], 1);
+        let attention = Attention::new(&[Span { queries: 300, keys: 300 }], 32).causal(true);
+        check(&attention, [1, 2, 3].map(|seed| random(300, 64, seed)), 3);
+    });
+}
+
+#[test]
+fn extreme_values_stay_exact_and_nan_is_kept() {
+    let run =
+        |f: &dyn Fn(Tensor<2>) -> Tensor<2>, x| Matrix::new(&f(host::tensor(x, &device::cpu()))).view().to_owned();
+    for activation in [Activation::Gelu, Activation::GeluTanh, Activation::Silu, Activation::Relu] {
+        let out = run(&|x| activate(x, activation), array![[-1e30, -200.0, 200.0, 1e30, f32::NAN]]);
+        assert_eq!(out.as_slice().unwrap()[..4], [0.0, 0.0, 200.0, 1e30]);
+        assert!(out[[0, 4]].is_nan());
+    }
+    let never = f32::NEG_INFINITY;
+    let out = run(&log_sum_exp, array![[1000.0, never], [never, never], [0.0, f32::NAN]]);
+    assert_eq!(out.as_slice().unwrap()[..2], [1000.0, never]);
+    assert!(out[[2, 0]].is_nan());
+}
+
+#[test]
+fn a_frozen_weight_on_a_plain_device_passes_the_gradient_on() {
+    let x = host::tensor(array![[1.0, 2.0]], &device::cpu().autodiff()).require_grad();
+    let weight = host::tensor(array![[3.0, 4.0], [5.0, 6.0]], &device::cpu());
+    let gradients = linear(x.clone(), weight, None).sum().backward();
+    assert_eq!(Matrix::new(&x.grad(&gradients).unwrap()).view(), array![[8.0, 10.0]]);
+}

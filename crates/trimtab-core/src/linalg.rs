@@ -1,0 +1,152 @@
+//! Linear algebra on host arrays, through faer.
+//!
+//! ```
+//! use trimtab_core::{linalg, ndarray::array};
+//!
+//! let eigen = linalg::symmetric_eigen(array![[1.0, 0.0], [0.0, 3.0]].view())?;
+//! assert_eq!(eigen.values, array![3.0, 1.0]);
+//! assert_eq!(eigen.vectors.row(0), array![0.0, 1.0]);
+//! # Ok::<(), trimtab_core::Error>(())
+//! ```
+
+use faer::linalg::matmul::triangular::{self, BlockStructure};
+use faer::linalg::solvers::Solve;
+use faer::{Accum, MatMut, MatRef, Par, Side};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
+
+use crate::Error;
+use crate::progress::{Progress, Step};
+
+#[allow(unsafe_code)]
+fn mat<T>(view: ArrayView2<'_, T>) -> MatRef<'_, T> {
+    // SAFETY: the view guarantees that these elements are initialised and borrowed for the same lifetime.
+    unsafe { MatRef::from_raw_parts(view.as_ptr(), view.nrows(), view.ncols(), view.strides()[0], view.strides()[1]) }
+}
+
+#[allow(unsafe_code)]
+fn mat_mut<T>(mut view: ArrayViewMut2<'_, T>) -> MatMut<'_, T> {
+    let ((rows, columns), row_stride, column_stride) = (view.dim(), view.strides()[0], view.strides()[1]);
+    // SAFETY: as in `mat`; a mutable view is also exclusive, and no two of its indices share an element.
+    unsafe { MatMut::from_raw_parts_mut(view.as_mut_ptr(), rows, columns, row_stride, column_stride) }
+}
+
+/// Threads for a job of `work` multiply-adds. Waking them costs more than a small job takes.
+pub(crate) fn parallelism(work: usize) -> Par {
+    if work >= 1 << 22 && rayon::current_num_threads() > 1 { Par::rayon(0) } else { Par::Seq }
+}
+
+/// `out = scale a b`, or `out += scale a b`, for any strides.
+pub(crate) fn multiply(
+    out: ArrayViewMut2<f32>,
+    accum: Accum,
+    a: ArrayView2<f32>,
+    b: ArrayView2<f32>,
+    scale: f32,
+    par: Par,
+) {
+    // faer's kernels write down columns, so a row-major product is computed as its transpose.
+    faer::linalg::matmul::matmul(
+        mat_mut(out).transpose_mut(),
+        accum,
+        mat(b).transpose(),
+        mat(a).transpose(),
+        scale,
+        par,
+    );
+}
+
+/// The product `a b`.
+///
+/// # Panics
+/// If the inner sizes differ.
+pub fn matmul(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
+    let mut out = Array2::zeros((a.nrows(), b.ncols()));
+    multiply(out.view_mut(), Accum::Replace, a, b, 1.0, parallelism(a.len() * b.ncols()));
+    out
+}
+
+/// `xᵀx`, from half the multiplications of a general product.
+fn cross_product<T: faer::traits::RealField + Copy + Default>(x: ArrayView2<T>) -> Array2<T> {
+    let width = x.ncols();
+    let mut out = Array2::default((width, width));
+    triangular::matmul(
+        mat_mut(out.view_mut()).transpose_mut(),
+        BlockStructure::TriangularLower,
+        Accum::Replace,
+        mat(x).transpose(),
+        BlockStructure::Rectangular,
+        mat(x),
+        BlockStructure::Rectangular,
+        faer::traits::math_utils::one::<T>(),
+        parallelism(x.len() * width),
+    );
+    for row in 0..width {
+        for column in 0..row {
+            out[[row, column]] = out[[column, row]];
+        }
+    }
+    out
+}
+
+/// `xᵀx` of `x` `[n, d]`, wholly in f64.
+pub fn outer_sum(x: ArrayView2<f64>) -> Array2<f64> {
+    cross_product(x)
+}
+
+/// The sum over the rows `w` of `matrix` `[n, d]` of `(w - centre)(w - centre)ᵀ`.
+///
+/// Blocks of 4,096 rows are multiplied in f32 and summed in f64. Rows are centred first, since subtracting
+/// `n centre centreᵀ` afterwards would cancel most digits when the centre is long.
+pub fn gram(
+    matrix: ArrayView2<f32>,
+    centre: Option<ArrayView1<f64>>,
+    progress: &mut dyn Progress,
+) -> Result<Array2<f64>, Error> {
+    const BLOCK: usize = 4096;
+    let centre = centre.map(|centre| centre.mapv(|value| value as f32));
+    let mut sum = Array2::zeros((matrix.ncols(), matrix.ncols()));
+    for (index, block) in matrix.axis_chunks_iter(Axis(0), BLOCK).enumerate() {
+        progress.update(Step::new("Decomposing", index * BLOCK, matrix.nrows()))?;
+        let part = match &centre {
+            Some(centre) => cross_product((&block - centre).view()),
+            None => cross_product(block),
+        };
+        sum.zip_mut_with(&part, |sum, &part| *sum += f64::from(part));
+    }
+    Ok(sum)
+}
+
+/// The eigendecomposition of a symmetric matrix.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Eigen {
+    /// The eigenvalues, falling.
+    pub values: Array1<f64>,
+    /// One unit eigenvector a row, signed so that its entry of largest magnitude is positive.
+    pub vectors: Array2<f64>,
+}
+
+/// Decomposes a symmetric matrix.
+pub fn symmetric_eigen(matrix: ArrayView2<f64>) -> Result<Eigen, Error> {
+    let eigen = matrix.iter().all(|value| value.is_finite()).then(|| mat(matrix).self_adjoint_eigen(Side::Lower).ok());
+    let eigen = eigen.flatten().ok_or(Error::Decomposition("the eigendecomposition"))?;
+    let size = matrix.nrows();
+    let values = Array1::from_shape_fn(size, |i| eigen.S()[size - 1 - i]);
+    let mut vectors = Array2::from_shape_fn((size, size), |(i, j)| eigen.U()[(j, size - 1 - i)]);
+    for mut vector in vectors.rows_mut() {
+        let largest = vector.fold(0.0_f64, |largest, &value| if value.abs() > largest.abs() { value } else { largest });
+        vector *= largest.signum();
+    }
+    Ok(Eigen { values, vectors })
+}
+
+/// Solves `(matrix + ridge I) x = target`, where that sum is symmetric and positive definite.
+pub fn solve_ridge(mut matrix: Array2<f64>, ridge: f64, target: ArrayView1<f64>) -> Result<Array1<f64>, Error> {
+    matrix.diag_mut().map_inplace(|value| *value += ridge);
+    let solution =
+        mat(matrix.view()).llt(Side::Lower).ok().map(|factor| factor.solve(mat(target.insert_axis(Axis(1)))));
+    solution
+        .map(|solution| Array1::from_shape_fn(target.len(), |i| solution[(i, 0)]))
+        .filter(|solution| solution.iter().all(|value| value.is_finite()))
+        .ok_or(Error::Decomposition("the ridge regression"))
+}

@@ -1,0 +1,41 @@
+//! Independent random streams from one seed.
+//!
+//! Giving each item its own stream makes its draws independent of batch size, order and thread count.
+//!
+//! ```
+//! use rand::Rng;
+//! use trimtab_core::streams::stream;
+//!
+//! assert_eq!(stream(7, 3).next_u64(), stream(7, 3).next_u64());
+//! assert_ne!(stream(7, 3).next_u64(), stream(7, 4).next_u64());
+//! ```
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha20Rng;
+
+/// Stream number `index` of `seed`: ChaCha20 keyed by the seed's little-endian bytes, the same on every platform.
+pub fn stream(seed: u64, index: u64) -> impl Rng + Clone + Send + use<> {
+    let mut key = [0; 32];
+    key[..8].copy_from_slice(&seed.to_le_bytes());
+    let mut rng = ChaCha20Rng::from_seed(key);
+    rng.set_stream(index);
+    rng
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn first_stream_of_seed_zero_is_the_chacha20_keystream_of_the_zero_key() {
+        // RFC 8439, appendix A.1, first test vector.
+        let mut bytes = [0; 8];
+        stream(0, 0).fill_bytes(&mut bytes);
+        assert_eq!(bytes, [0x76, 0xb8, 0xe0, 0xad, 0xa0, 0xf1, 0x3d, 0x90]);
+    }
+
+    #[test]
+    fn seed_and_index_are_not_interchangeable() {
+        assert_ne!(stream(1, 2).next_u64(), stream(2, 1).next_u64());
+    }
+}
