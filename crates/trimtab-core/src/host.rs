@@ -83,3 +83,27 @@ pub fn select_rows(matrix: Tensor<2>, rows: impl IntoIterator<Item = usize>) -> 
     let rows = Tensor::<1, Int>::from_data(TensorData::new(rows, [count]), &matrix.device());
     matrix.select(0, rows)
 }
+
+/// A buffer of zeros. On Linux a large one asks for huge pages, since faulting in a model 4 KiB at a time takes
+/// longer than reading it.
+pub(crate) fn zeros(count: usize) -> Vec<f32> {
+    let values = vec![0.0; count];
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let bytes: &[u8] = bytemuck::cast_slice(&values);
+        let pages = bytes.get(bytes.as_ptr().align_offset(HUGE_PAGE)..).unwrap_or_default();
+        if pages.len() >= HUGE_PAGE {
+            // SAFETY: the range lies within the buffer, and this advice changes no contents. A refusal is harmless.
+            #[allow(unsafe_code)]
+            unsafe {
+                libc::madvise(
+                    pages.as_ptr().cast_mut().cast(),
+                    pages.len() / HUGE_PAGE * HUGE_PAGE,
+                    libc::MADV_HUGEPAGE,
+                )
+            };
+        }
+    }
+    values
+}

@@ -1,4 +1,4 @@
-//! Linear algebra on host arrays, through faer.
+//! Linear algebra on host arrays: gemm multiplies, and faer decomposes.
 //!
 //! ```
 //! use trimtab_core::{linalg, ndarray::array};
@@ -15,6 +15,7 @@ use faer::{Accum, MatMut, MatRef, Par, Side};
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
 
 use crate::Error;
+use crate::host::zeros;
 use crate::progress::{Progress, Step};
 
 #[allow(unsafe_code)]
@@ -35,24 +36,32 @@ pub(crate) fn parallelism(work: usize) -> Par {
     if work >= 1 << 22 && rayon::current_num_threads() > 1 { Par::rayon(0) } else { Par::Seq }
 }
 
-/// `out = scale a b`, or `out += scale a b`, for any strides.
+/// `out = scale a b`, or `out += scale a b`, for any strides. This is the gemm that burn's CPU backend calls, but
+/// it can write into part of a matrix and add to it.
+#[allow(unsafe_code)]
 pub(crate) fn multiply(
-    out: ArrayViewMut2<f32>,
+    mut out: ArrayViewMut2<f32>,
     accum: Accum,
     a: ArrayView2<f32>,
     b: ArrayView2<f32>,
     scale: f32,
     par: Par,
 ) {
-    // faer's kernels write down columns, so a row-major product is computed as its transpose.
-    faer::linalg::matmul::matmul(
-        mat_mut(out).transpose_mut(),
-        accum,
-        mat(b).transpose(),
-        mat(a).transpose(),
-        scale,
-        par,
-    );
+    let ((m, k), n) = (a.dim(), b.ncols());
+    assert!(b.nrows() == k && out.dim() == (m, n), "shapes that multiply");
+    let (to, of_a, of_b) = ([out.strides()[0], out.strides()[1]], a.strides(), b.strides());
+    let threads = if par.degree() > 1 { gemm::Parallelism::Rayon(0) } else { gemm::Parallelism::None };
+    // SAFETY: each pointer and its strides describe a live view of the asserted shape, and `out` is exclusive.
+    #[rustfmt::skip]
+    unsafe {
+        gemm::gemm(
+            m, n, k,
+            out.as_mut_ptr(), to[1], to[0], matches!(accum, Accum::Add),
+            a.as_ptr(), of_a[1], of_a[0],
+            b.as_ptr(), of_b[1], of_b[0],
+            1.0, scale, false, false, false, threads,
+        );
+    };
 }
 
 /// The product `a b`.
@@ -63,6 +72,27 @@ pub fn matmul(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
     let mut out = Array2::zeros((a.nrows(), b.ncols()));
     multiply(out.view_mut(), Accum::Replace, a, b, 1.0, parallelism(a.len() * b.ncols()));
     out
+}
+
+/// The transpose, in row order.
+pub fn transpose(matrix: ArrayView2<f32>) -> Array2<f32> {
+    // Tiles keep both sides in the cache. Rows whose length is a multiple of 4 KiB share a cache set, and eight fit.
+    const ROWS: usize = 8;
+    const COLUMNS: usize = 128;
+    let (rows, columns) = matrix.dim();
+    let matrix = matrix.as_standard_layout();
+    let (values, mut out) = (matrix.as_slice().expect("standard layout"), zeros(matrix.len()));
+    for first_column in (0..columns).step_by(COLUMNS) {
+        for first_row in (0..rows).step_by(ROWS) {
+            for column in first_column..columns.min(first_column + COLUMNS) {
+                let part = &mut out[column * rows..][first_row..rows.min(first_row + ROWS)];
+                for (row, value) in (first_row..).zip(part) {
+                    *value = values[row * columns + column];
+                }
+            }
+        }
+    }
+    Array2::from_shape_vec((columns, rows), out).expect("as many values")
 }
 
 /// `xᵀx`, from half the multiplications of a general product.

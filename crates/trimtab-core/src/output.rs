@@ -1,8 +1,10 @@
 //! Writing files and folders so that a failure or a kill leaves nothing half written.
 
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::thread::{self, JoinHandle};
 
 use crate::Error;
 
@@ -105,6 +107,8 @@ pub(crate) struct Draft {
     destination: Destination,
     source: PathBuf,
     target: PathBuf,
+    /// Each file goes to the disk in the background, while the caller measures it.
+    syncs: RefCell<Vec<(PathBuf, JoinHandle<io::Result<()>>)>>,
 }
 
 /// Locked while its draft is in use, which tells a running writer from a killed one.
@@ -126,7 +130,14 @@ impl Draft {
             if lock.try_lock().is_ok() {
                 lock.write_all(b"\n")?;
             }
-            Ok(Self { lock, folder, destination: destination.clone(), source: source.into(), target })
+            Ok(Self {
+                lock,
+                folder,
+                destination: destination.clone(),
+                source: source.into(),
+                target,
+                syncs: RefCell::default(),
+            })
         };
         create().map_err(Error::write(&destination.path))
     }
@@ -140,13 +151,15 @@ impl Draft {
         self.destination.path.join(name)
     }
 
-    /// Creates, fills and syncs one file.
+    /// Creates and fills one file.
     pub(crate) fn write(&self, name: &str, fill: impl FnOnce(&mut File) -> Result<(), Error>) -> Result<(), Error> {
         let (path, shown) = (self.path().join(name), self.shown(name));
         fs::create_dir_all(parent(&path)).map_err(Error::write(&shown))?;
         let mut file = File::create(path).map_err(Error::write(&shown))?;
         fill(&mut file)?;
-        file.sync_all().map_err(Error::write(&shown))
+        let sync = thread::Builder::new().spawn(move || file.sync_all()).map_err(Error::write(&shown))?;
+        self.syncs.borrow_mut().push((shown, sync));
+        Ok(())
     }
 
     pub(crate) fn write_json(&self, name: &str, value: &impl serde::Serialize) -> Result<(), Error> {
@@ -156,6 +169,15 @@ impl Draft {
         })
     }
 
+    /// Waits until every file is on the disk.
+    pub(crate) fn sync(&self) -> Result<(), Error> {
+        self.syncs
+            .take()
+            .into_iter()
+            .try_for_each(|(shown, sync)| sync.join().expect("syncing does not panic").map_err(Error::write(&shown)))
+    }
+
+    /// Moves the synced folder to its destination.
     pub(crate) fn commit(self) -> Result<(), Error> {
         self.destination.check(&self.source)?;
         let Self { lock, folder, destination, target, .. } = self;

@@ -40,7 +40,7 @@ impl Float {
     }
 
     pub(super) fn read(self, reader: &mut impl Read, count: usize) -> io::Result<Vec<f32>> {
-        let mut values = vec![0.0; count];
+        let mut values = crate::host::zeros(count);
         if self == Self::F32 {
             reader.read_exact(bytemuck::cast_slice_mut(&mut values))?;
             return Ok(values);

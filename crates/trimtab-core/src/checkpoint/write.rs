@@ -82,6 +82,7 @@ impl Staged {
     pub fn commit(self, report: &impl serde::Serialize) -> Result<(), Error> {
         let draft = self.0;
         draft.write_json(REPORT_FILE, report)?;
+        draft.sync()?;
         let renamed = fs::rename(draft.path().join(DRAFT_CONFIG), draft.path().join(CONFIG_FILE));
         renamed.map_err(Error::write(&draft.shown(CONFIG_FILE)))?;
         draft.commit()

@@ -5,7 +5,7 @@ use pulp::Simd;
 
 use super::simd::vectorized;
 use super::{Kernel, apply, row};
-use crate::host::Matrix;
+use crate::host::{Matrix, zeros};
 use crate::linalg::{matmul, multiply, parallelism};
 
 /// `x weightᵀ + bias`, for `x` `[n, in]` and `weight` `[out, in]`.
@@ -37,13 +37,12 @@ impl<const N: usize> Kernel<N> for Linear {
         let (x, weight) = (inputs[0].view(), inputs[1].view());
         assert_eq!(x.ncols(), weight.ncols(), "the input is as wide as the weight");
         let shape = (x.nrows(), weight.nrows());
-        let (mut out, accum) = match inputs.get(2) {
-            Some(bias) => {
-                let values = row(&bias.view(), 0).repeat(shape.0);
-                (Array2::from_shape_vec(shape, values).expect("one bias for each output"), Accum::Add)
-            }
-            None => (Array2::zeros(shape), Accum::Replace),
-        };
+        let mut out = Array2::from_shape_vec(shape, zeros(shape.0 * shape.1)).expect("as many values");
+        let accum = inputs.get(2).map_or(Accum::Replace, |bias| {
+            assert_eq!(bias.view().ncols(), shape.1, "one bias for each output");
+            out.assign(&bias.view());
+            Accum::Add
+        });
         if x.nrows() <= FEW_ROWS {
             add_dots_in_parallel(x, weight, out.view_mut(), rayon::current_num_threads());
         } else {
