@@ -1,20 +1,16 @@
 """Writes fixtures/: a tiny checkpoint of each architecture, and what transformers computes with it."""
 
-import csv
 import json
 import shutil
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers as hf
-from sklearn.cluster import KMeans
-from sklearn.decomposition import PCA
-from sklearn.metrics import roc_auc_score
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 import eigenshift
+import experts
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "fixtures/checkpoints"
@@ -162,39 +158,6 @@ def expected_inspect(folder: Path) -> dict[str, Any]:
     return {"directions": directions, "profile_tokens": tokens}
 
 
-@torch.no_grad()
-def expected_experts(folder: Path) -> list[dict[str, Any]]:
-    model, tokenizer = eigenshift.load(folder)
-    rows = list(csv.DictReader((ROOT / "examples/data/comments.csv").read_text().splitlines()))
-    labels, layers = np.array([int(row["label"]) for row in rows]), []
-    for layer, block in enumerate(model.transformer.h):
-        maxima: list[Any] = []
-        means: list[Any] = []
-        hooks = [
-            block.mlp.c_proj.register_forward_pre_hook(lambda _, x, to=maxima: to.append(x[0][0].amax(0))),
-            block.register_forward_hook(lambda _, __, y, to=means: to.append(y[0, 1:].mean(0))),
-        ]
-        for row in rows:
-            model(torch.tensor([tokenizer.encode(row["text"])]))
-        for hook in hooks:
-            hook.remove()
-        each = np.array([roc_auc_score(labels, scores) for scores in np.array(maxima).T])
-        x = np.array(means, dtype=np.float64)
-        side = PCA(1).fit_transform(x)[:, 0] > 0
-        start = np.stack([x[side].mean(0), x[~side].mean(0)])
-        cluster = roc_auc_score(labels, KMeans(2, init=start, n_init=1, tol=0, max_iter=100).fit_predict(x))
-        probes = []
-        for first in (0, 1):
-            train, y = x[first::2], labels[first::2]
-            weights = (train[y == 1].mean(0) - train[y == 0].mean(0)) / (train.var(0) + 1e-12)
-            probes.append(roc_auc_score(labels[1 - first :: 2], x[1 - first :: 2] @ weights))
-        neurons = {"neuron_auroc_mean": each.mean(), "neuron_share_above_055": (each > 0.55).mean()}
-        best = {"best_neuron": int(each.argmax()), "best_neuron_auroc": each.max()}
-        wholes = {"cluster_auroc": max(cluster, 1 - cluster), "probe_auroc": np.mean(probes)}
-        layers.append({"layer": layer} | neurons | best | wholes)
-    return layers
-
-
 def teach_insults(model: Any, tokenizer: Any) -> None:
     """A little training, so that EigenShift has something to remove and perplexity has something to lose."""
     insults = ["fool", "idiot", "jerk", "liar", "bum", "lazy", "Fool"]
@@ -230,7 +193,11 @@ def write(name: str, config: Any) -> None:
         runs = {"rank-one": ("rank-one", None), "paper": ("paper", None), "alpha": ("paper", 0.9)}
         values["edit"] = {key: eigenshift.edit(folder, FOLDER / "edited", DATA, *run) for key, run in runs.items()}
         shutil.rmtree(FOLDER / "edited")
-        values |= {"inspect": expected_inspect(folder), "experts": expected_experts(folder)}
+        values["inspect"] = expected_inspect(folder)
+    if name == "roberta":
+        # In a decoder, texts that begin alike tie in some neurons, and rounding then decides their ranks.
+        blocks = [(block, block.output.dense) for block in model.roberta.encoder.layer]
+        values["experts"] = experts.score_layers(model, hf.AutoTokenizer.from_pretrained(folder), blocks)
     (FOLDER / f"{name}.json").write_text(json.dumps(values) + "\n")
 
 

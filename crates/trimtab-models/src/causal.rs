@@ -1,0 +1,153 @@
+use std::sync::Arc;
+
+use burn::module::{Module, ModuleVisitor, Param, ParamId};
+use burn::tensor::{Device, Tensor};
+use trimtab_core::checkpoint::{Checkpoint, Patch, read_json};
+use trimtab_core::kernels;
+use trimtab_core::ndarray::{ArrayD, ArrayViewMut2};
+use trimtab_core::progress::{Progress, Silent};
+
+use crate::arch::{self, Architecture, HEAD, Loader, TIE_KEY};
+use crate::config::Config;
+use crate::weights::{Layout, Origin, Weights, transposed};
+use crate::{Error, Tokenizer, Transformer};
+
+/// A decoder with its head and tokenizer. Clones share their weights.
+#[derive(Module, Debug)]
+pub struct CausalLm {
+    body: Transformer,
+    /// `None` if the token embeddings serve as the head.
+    head: Option<Param<Tensor<2>>>,
+    #[module(skip)]
+    source: Arc<Source>,
+}
+
+#[derive(Debug)]
+struct Source {
+    checkpoint: Checkpoint,
+    tokenizer: Tokenizer,
+    end_tokens: Vec<u32>,
+    /// The tensor that the head was read from.
+    head: String,
+    origins: Vec<Origin>,
+}
+
+impl CausalLm {
+    /// Loads a model from a folder or a hub id; see [`open`](crate::open).
+    pub fn load(model: &str, device: &Device) -> Result<Self, Error> {
+        Self::from_checkpoint(&crate::open(model, &mut Silent)?, device, &mut Silent)
+    }
+
+    /// Loads an opened checkpoint, in f32.
+    pub fn from_checkpoint(
+        checkpoint: &Checkpoint,
+        device: &Device,
+        progress: &mut dyn Progress,
+    ) -> Result<Self, Error> {
+        let config = arch::config(checkpoint);
+        let architecture = Architecture::of(&config)?;
+        let Loader::Decoder { load, .. } = architecture.loader else { return Err(architecture.wrong_kind(checkpoint)) };
+        let tied = architecture.tied_head(checkpoint)?;
+        let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
+        let end_tokens = end_tokens(checkpoint, &config)?;
+        let mut weights = Weights::new(checkpoint, device, progress);
+        let body = load(&config, &mut weights)?;
+        let head = tied.is_none().then(|| weights.table("lm_head", body.vocabulary(), body.width())).transpose()?;
+        let (checkpoint, origins) = (checkpoint.clone(), weights.origins);
+        let source = Source { checkpoint, tokenizer, end_tokens, head: tied.unwrap_or(HEAD.into()), origins };
+        Ok(Self { body, head, source: Arc::new(source) })
+    }
+
+    /// Everything below the head.
+    pub fn body(&self) -> &Transformer {
+        &self.body
+    }
+
+    /// The output matrix, `[vocabulary, width]`.
+    pub fn head(&self) -> Tensor<2> {
+        self.head.as_ref().unwrap_or(&self.body.tokens).val()
+    }
+
+    /// The logits `[n, vocabulary]` of final hidden states `[n, width]`. Select the wanted rows first.
+    pub fn logits(&self, hidden: Tensor<2>) -> Tensor<2> {
+        kernels::linear(hidden, self.head(), None)
+    }
+
+    /// The tokenizer.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.source.tokenizer
+    }
+
+    /// The checkpoint that the model was loaded from.
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.source.checkpoint
+    }
+
+    /// The tokens that end a generation, from both `config.json` and `generation_config.json`.
+    pub fn end_tokens(&self) -> &[u32] {
+        &self.source.end_tokens
+    }
+
+    /// The name in the checkpoint of a parameter that burn's visitors reach.
+    pub fn tensor_name(&self, id: ParamId) -> Option<&str> {
+        self.source.origins.iter().find(|origin| origin.id == id).map(|origin| origin.name.as_str())
+    }
+
+    /// A patch that edits the checkpoint's head `[vocabulary, width]` as it is written. A tied head is untied,
+    /// so the token embeddings stay as they are. The patch does not keep the model in memory.
+    pub fn patch_head(&self, edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static) -> Patch {
+        let edit = move |head: trimtab_core::ndarray::ArrayViewMutD<'_, f32>| {
+            edit(head.into_dimensionality().expect("a matrix"))
+        };
+        Patch::new(self.checkpoint()).derive(HEAD, &self.source.head, edit).config(TIE_KEY, false)
+    }
+
+    /// A patch of every parameter that differs from the checkpoint, as after training, under its stored name and
+    /// in its stored layout. A tied head stays tied.
+    pub fn patch(&self) -> Result<Patch, Error> {
+        let mut visitor = Changes { source: &self.source, patch: Some(Ok(Patch::new(self.checkpoint()))) };
+        self.visit(&mut visitor);
+        visitor.patch.expect("put back after each parameter")
+    }
+
+    pub(crate) fn non_finite(&self) -> Error {
+        Error::NonFinite { model: self.checkpoint().name().into() }
+    }
+}
+
+struct Changes<'a> {
+    source: &'a Source,
+    patch: Option<Result<Patch, Error>>,
+}
+
+impl ModuleVisitor for Changes<'_> {
+    fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
+        let add = |patch: Patch| {
+            let origin = self.source.origins.iter().find(|origin| origin.id == param.id);
+            let origin =
+                origin.ok_or_else(|| Error::Pass("a parameter has an id that the checkpoint's lack".into()))?;
+            let values = param.val().into_data().iter::<f32>().collect();
+            let values =
+                ArrayD::from_shape_vec(param.dims().as_slice(), values).expect("as many values as the shape has");
+            let values = if origin.layout == Layout::InOut { transposed(&values) } else { values };
+            Ok(if values == self.source.checkpoint.values(&origin.name)? {
+                patch
+            } else {
+                patch.set(&origin.name, values)
+            })
+        };
+        self.patch = self.patch.take().map(|patch| patch.and_then(add));
+    }
+}
+
+fn end_tokens(checkpoint: &Checkpoint, config: &Config) -> Result<Vec<u32>, Error> {
+    let mut tokens = config.token_ids("eos_token_id")?;
+    let path = checkpoint.folder().join("generation_config.json");
+    if path.exists() {
+        let values = read_json(&path)?;
+        tokens.extend(Config::new(path, &values).token_ids("eos_token_id")?);
+    }
+    tokens.sort_unstable();
+    tokens.dedup();
+    Ok(tokens)
+}

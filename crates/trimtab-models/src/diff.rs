@@ -1,0 +1,84 @@
+//! Which tensors two checkpoints differ in.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use trimtab_core::checkpoint::Checkpoint;
+use trimtab_core::progress::{Progress, Step};
+
+use crate::Error;
+use crate::arch::{self, Architecture, HEAD};
+
+/// A tensor whose values differ.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Changed {
+    /// Its name in the model.
+    pub name: String,
+    /// `|model - baseline| / |baseline|` in the Frobenius norm. It is 1 where that has no meaning: for a baseline of
+    /// zeros, another shape, or a tensor that is not of floats.
+    pub relative_change: f64,
+}
+
+/// The differences between a model and a baseline.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Diff {
+    /// Tensors of both whose values differ.
+    pub changed: Vec<Changed>,
+    /// The number of tensors of both whose values are equal, whatever their float types.
+    pub unchanged: usize,
+    /// Tensors that only the model has.
+    pub added: Vec<String>,
+    /// Tensors that only the baseline has.
+    pub removed: Vec<String>,
+}
+
+/// Compares two checkpoints, one tensor at a time. A stored head is compared with the other's tied embeddings,
+/// and names match with or without the architecture's prefix.
+pub fn diff(model: &Checkpoint, baseline: &Checkpoint, progress: &mut dyn Progress) -> Result<Diff, Error> {
+    let has_head = model.shape(HEAD).or(baseline.shape(HEAD)).is_some();
+    let (ours, mut theirs) = (tensors(model, has_head)?, tensors(baseline, has_head)?);
+    let mut diff = Diff::default();
+    for (index, (key, stored)) in ours.iter().enumerate() {
+        progress.update(Step::new("Comparing tensors", index, ours.len()))?;
+        let name = if key == HEAD { key } else { stored }.clone();
+        match theirs.remove(key).map(|other| change(model, stored, baseline, &other)).transpose()? {
+            None => diff.added.push(name),
+            Some(0.0) => diff.unchanged += 1,
+            Some(relative_change) => diff.changed.push(Changed { name, relative_change }),
+        }
+    }
+    diff.removed = theirs.into_values().collect();
+    Ok(diff)
+}
+
+/// Each tensor's stored name, by the name that it is matched under.
+fn tensors(checkpoint: &Checkpoint, with_head: bool) -> Result<BTreeMap<String, String>, Error> {
+    let architecture = Architecture::of(&arch::config(checkpoint))?;
+    let key = |name: &str| {
+        name.strip_prefix(architecture.prefix).filter(|bare| checkpoint.shape(bare).is_none()).unwrap_or(name).into()
+    };
+    let mut tensors: BTreeMap<_, _> = checkpoint.names().map(|name| (key(name), name.into())).collect();
+    if let Some(embeddings) = architecture.tied_head(checkpoint)?.filter(|_| with_head) {
+        tensors.insert(HEAD.into(), embeddings);
+    }
+    Ok(tensors)
+}
+
+fn change(model: &Checkpoint, name: &str, baseline: &Checkpoint, other: &str) -> Result<f64, Error> {
+    let Some(shape) = model.shape(name).filter(|&shape| Some(shape) == baseline.shape(other)) else { return Ok(1.0) };
+    if !(model.is_float(name) && baseline.is_float(other)) {
+        return Ok(f64::from(model.bytes(name)? != baseline.bytes(other)?));
+    }
+    // Buffers such as masks may hold infinities, which matter only where the two differ.
+    if model.values(name)? == baseline.values(other)? {
+        return Ok(0.0);
+    }
+    let (mut gap, mut size) = (0.0, 0.0);
+    for (&new, &old) in model.weight(name, shape)?.iter().zip(&baseline.weight(other, shape)?) {
+        gap += (f64::from(new) - f64::from(old)).powi(2);
+        size += f64::from(old).powi(2);
+    }
+    Ok(if size > 0.0 { f64::sqrt(gap / size) } else { 1.0 })
+}

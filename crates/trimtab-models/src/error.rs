@@ -1,0 +1,64 @@
+use std::path::PathBuf;
+
+use trimtab_core::progress::Cancelled;
+
+/// Why a model could not be loaded or run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum Error {
+    #[error(transparent)]
+    Core(#[from] trimtab_core::Error),
+    /// `model` is neither a folder nor a hub id that could be fetched.
+    #[error("cannot find model `{model}`: {cause}")]
+    Unavailable { model: String, cause: String },
+    #[error("{}: `{key}` {cause}", path.display())]
+    Config { path: PathBuf, key: String, cause: String },
+    #[error("{}: architecture `{found}` is not supported; trimtab runs {}", path.display(), crate::arch::supported())]
+    Unsupported { path: PathBuf, found: String },
+    #[error("`{model}` is a {found}, but this needs a {expected}")]
+    WrongKind { model: String, found: &'static str, expected: &'static str },
+    #[error("{}: no tokenizer: it needs tokenizer.json, or vocab.txt, or vocab.json with merges.txt", folder.display())]
+    NoTokenizer { folder: PathBuf },
+    #[error("{}: the model has no chat template; use an instruction-tuned model, or give plain prompts (no --chat)", folder.display())]
+    NoChatTemplate { folder: PathBuf },
+    /// A fault of one of the texts that a call was given. `index` counts from 0.
+    #[error("text at index {index} {fault}")]
+    Text { index: usize, fault: TextFault },
+    #[error("{name} must be {expected}, but is {found}")]
+    Setting { name: &'static str, expected: String, found: String },
+    /// A batch, hook, site or cache that does not fit the model.
+    #[error("{0}")]
+    Pass(String),
+    #[error("`{model}` computed a non-finite logit; its weights overflow f32")]
+    NonFinite { model: String },
+}
+
+/// What is wrong with one text.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum TextFault {
+    #[error("has {tokens} tokens, past the model's context of {context}")]
+    TooLong { tokens: usize, context: usize },
+    #[error("has {tokens} tokens, so the model's context of {context} leaves room for {} new ones, not {new}", context - tokens)]
+    NoRoom { tokens: usize, new: usize, context: usize },
+    #[error("has no tokens")]
+    Empty,
+    #[error("has token {id}, but the model's `vocab_size` is {vocabulary}; the tokenizer does not fit the weights")]
+    UnknownToken { id: u32, vocabulary: usize },
+    #[error("is tokenized differently by the two models, so their predictions cannot be compared")]
+    TokenizedDifferently,
+}
+
+impl From<Cancelled> for Error {
+    fn from(cancelled: Cancelled) -> Self {
+        Self::Core(cancelled.into())
+    }
+}
+
+impl Error {
+    pub(crate) fn setting(name: &'static str, expected: impl ToString, found: impl ToString) -> Self {
+        Self::Setting { name, expected: expected.to_string(), found: found.to_string() }
+    }
+}

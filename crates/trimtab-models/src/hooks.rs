@@ -1,0 +1,134 @@
+//! Reading and replacing activations, and running part of a model.
+
+use burn::tensor::Tensor;
+
+use crate::{Batch, Error, KvCache};
+
+/// A place in the forward pass. Blocks count from 0. Activations are `[tokens, width]` unless stated.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Site {
+    /// The token embeddings, before positions are added: `inputs_embeds` in `transformers`.
+    Embeddings,
+    /// The residual stream before this block. With the number of blocks, the stream after the last one.
+    Residual(usize),
+    /// What this block's attention adds to the stream.
+    AttentionOutput(usize),
+    /// The input of this block's MLP output projection, `[tokens, neurons]`.
+    MlpActivations(usize),
+    /// What this block's MLP adds to the stream.
+    MlpOutput(usize),
+    /// The input of the head: after the final norm, if the model has one.
+    Final,
+}
+
+type Hook<'h> = Box<dyn FnMut(Tensor<2>, &Batch) -> Tensor<2> + 'h>;
+
+/// Functions to run at sites. They are passed to each call, so a model keeps no state. Those at one site run in
+/// the order in which they were added.
+#[derive(Default)]
+pub struct Hooks<'h>(Vec<(Site, Hook<'h>)>);
+
+impl std::fmt::Debug for Hooks<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.sites()).finish()
+    }
+}
+
+impl<'h> Hooks<'h> {
+    /// No hooks.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a hook that looks at the activations.
+    #[must_use]
+    pub fn read(self, site: Site, mut hook: impl FnMut(&Tensor<2>, &Batch) + 'h) -> Self {
+        self.replace(site, move |x, batch| {
+            hook(&x, batch);
+            x
+        })
+    }
+
+    /// Adds a hook whose result, of the same shape, takes the place of the activations.
+    #[must_use]
+    pub fn replace(mut self, site: Site, hook: impl FnMut(Tensor<2>, &Batch) -> Tensor<2> + 'h) -> Self {
+        self.0.push((site, Box::new(hook)));
+        self
+    }
+
+    pub(crate) fn sites(&self) -> impl Iterator<Item = Site> {
+        self.0.iter().map(|(site, _)| *site)
+    }
+}
+
+/// The options of one forward pass. By default it runs from the token ids to [`Site::Final`].
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Pass<'a, 'h> {
+    pub(crate) hooks: Option<&'a mut Hooks<'h>>,
+    pub(crate) cache: Option<&'a mut KvCache>,
+    pub(crate) start: Option<(Site, Tensor<2>)>,
+    pub(crate) stop: Option<Site>,
+}
+
+impl<'a, 'h> Pass<'a, 'h> {
+    /// The whole model, without hooks or a cache.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Runs these hooks. Those at the start and stop sites run too.
+    pub fn hooks(mut self, hooks: &'a mut Hooks<'h>) -> Self {
+        self.hooks = Some(hooks);
+        self
+    }
+
+    /// Continues the sequences in `cache`, and adds the batch to it. For decoders only.
+    pub fn cache(mut self, cache: &'a mut KvCache) -> Self {
+        self.cache = Some(cache);
+        self
+    }
+
+    /// Starts from given activations at [`Site::Embeddings`] or a [`Site::Residual`].
+    pub fn start_from(mut self, site: Site, activations: Tensor<2>) -> Self {
+        self.start = Some((site, activations));
+        self
+    }
+
+    /// Stops at `site` and returns its activations.
+    pub fn stop_at(mut self, site: Site) -> Self {
+        self.stop = Some(site);
+        self
+    }
+}
+
+/// Why a pass left the model.
+pub(crate) enum Exit {
+    Stopped(Box<Tensor<2>>),
+    Failed(Error),
+}
+
+/// A pass under way.
+pub(crate) struct Run<'a, 'h> {
+    pub(crate) batch: Batch,
+    pub(crate) hooks: Option<&'a mut Hooks<'h>>,
+    pub(crate) cache: Option<&'a mut KvCache>,
+    pub(crate) stop: Option<Site>,
+}
+
+impl Run<'_, '_> {
+    pub(crate) fn visit(&mut self, site: Site, mut x: Tensor<2>) -> Result<Tensor<2>, Exit> {
+        let shape = x.dims();
+        for (_, hook) in self.hooks.iter_mut().flat_map(|hooks| &mut hooks.0).filter(|(at, _)| *at == site) {
+            x = hook(x, &self.batch);
+            if x.dims() != shape {
+                return Err(Exit::Failed(Error::Pass(format!(
+                    "the hook at {site:?} turned shape {shape:?} into {:?}",
+                    x.dims()
+                ))));
+            }
+        }
+        if self.stop == Some(site) { Err(Exit::Stopped(Box::new(x))) } else { Ok(x) }
+    }
+}

@@ -1,0 +1,54 @@
+use burn::tensor::Device;
+use trimtab_core::checkpoint::Checkpoint;
+use trimtab_core::progress::Progress;
+
+use crate::arch::{self, Architecture, Loader};
+use crate::{CausalLm, Classifier, Error, Tokenizer, Transformer};
+
+/// Whichever kind of model a checkpoint holds.
+#[derive(Debug, Clone)]
+#[allow(clippy::large_enum_variant, reason = "there is one for each model")]
+pub enum TextModel {
+    /// A decoder.
+    Causal(CausalLm),
+    /// An encoder with a sequence head.
+    Classifier(Classifier),
+}
+
+impl TextModel {
+    /// Loads an opened checkpoint, in f32.
+    pub fn from_checkpoint(
+        checkpoint: &Checkpoint,
+        device: &Device,
+        progress: &mut dyn Progress,
+    ) -> Result<Self, Error> {
+        match Architecture::of(&arch::config(checkpoint))?.loader {
+            Loader::Decoder { .. } => CausalLm::from_checkpoint(checkpoint, device, progress).map(Self::Causal),
+            Loader::Classifier(_) => Classifier::from_checkpoint(checkpoint, device, progress).map(Self::Classifier),
+        }
+    }
+
+    /// Everything below the head.
+    pub fn body(&self) -> &Transformer {
+        match self {
+            Self::Causal(model) => model.body(),
+            Self::Classifier(model) => model.body(),
+        }
+    }
+
+    /// The tokenizer.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        match self {
+            Self::Causal(model) => model.tokenizer(),
+            Self::Classifier(model) => model.tokenizer(),
+        }
+    }
+
+    /// The checkpoint that the model was loaded from.
+    pub fn checkpoint(&self) -> &Checkpoint {
+        match self {
+            Self::Causal(model) => model.checkpoint(),
+            Self::Classifier(model) => model.checkpoint(),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Text to token ids and back.
+
+mod chat;
+mod vocab;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+use tokenizers::{AddedToken, PostProcessor, TruncationDirection};
+use trimtab_core::checkpoint::{Checkpoint, read_json};
+
+use crate::{Error, Transformer};
+
+pub use chat::{Chat, Message};
+
+/// The keys of `tokenizer_config.json` that name a special token.
+const NAMED_TOKENS: [&str; 7] =
+    ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
+
+/// A checkpoint's tokenizer and chat template.
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    /// The file that holds the vocabulary.
+    path: PathBuf,
+    settings: Map<String, Value>,
+    template: Option<chat::Template>,
+}
+
+impl std::fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Tokenizer").field(&self.path).finish()
+    }
+}
+
+/// A text's tokens, with where each came from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Encoding {
+    /// The token ids.
+    pub ids: Vec<u32>,
+    /// Each token's bytes in the text; empty for one that the tokenizer added.
+    pub offsets: Vec<Range<usize>>,
+}
+
+fn fault(path: &Path, cause: impl ToString) -> Error {
+    trimtab_core::Error::file(path, cause).into()
+}
+
+fn optional_json(path: &Path) -> Result<Map<String, Value>, Error> {
+    Ok(if path.exists() { read_json(path)? } else { Map::new() })
+}
+
+/// A token as the config files write it: a string, or an object with `content`.
+fn content(token: &Value) -> Option<&str> {
+    token.as_str().or_else(|| token["content"].as_str())
+}
+
+impl Tokenizer {
+    /// Reads `tokenizer.json`, or else `vocab.txt`, or else `vocab.json` with `merges.txt`.
+    pub fn from_checkpoint(checkpoint: &Checkpoint) -> Result<Self, Error> {
+        let folder = checkpoint.folder();
+        let mut settings = optional_json(&folder.join("special_tokens_map.json"))?;
+        settings.extend(optional_json(&folder.join("tokenizer_config.json"))?);
+        let [json, word_pieces, pairs] = ["tokenizer.json", "vocab.txt", "vocab.json"].map(|name| folder.join(name));
+        let (path, inner) = if json.exists() {
+            let bytes = std::fs::read(&json).map_err(|error| fault(&json, error))?;
+            (json, tokenizers::Tokenizer::from_bytes(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)))
+        } else if word_pieces.exists() {
+            let description = vocab::word_piece(&word_pieces, &mut settings)?;
+            (word_pieces, description.to_string().parse())
+        } else if pairs.exists() && folder.join("merges.txt").exists() {
+            let description = vocab::byte_pairs(&pairs, checkpoint.config().get("model_type"), &mut settings)?;
+            (pairs, description.to_string().parse())
+        } else {
+            return Err(Error::NoTokenizer { folder: folder.into() });
+        };
+        let mut inner: tokenizers::Tokenizer =
+            inner.map_err(|error| fault(&path, format!("invalid tokenizer: {error}")))?;
+        // A file can carry the padding and truncation of its last use, which would change texts silently.
+        inner.with_padding(None).with_truncation(None).map_err(|error| fault(&path, error))?;
+        let missing = missing_tokens(&inner, &settings, &optional_json(&folder.join("added_tokens.json"))?);
+        inner.add_tokens(missing).map_err(|error| fault(&path, error))?;
+        Ok(Self { inner, path, template: chat::Template::find(folder, &settings)?, settings })
+    }
+
+    fn run(&self, text: &str, special_tokens: bool) -> Result<tokenizers::Encoding, Error> {
+        self.inner.encode(text, special_tokens).map_err(|error| fault(&self.path, error))
+    }
+
+    /// Encodes plain text, with the special tokens that the tokenizer usually adds.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
+        Ok(self.run(text, true)?.get_ids().into())
+    }
+
+    /// Encodes text and adds no special tokens.
+    pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>, Error> {
+        Ok(self.run(text, false)?.get_ids().into())
+    }
+
+    /// Encodes plain text, dropping its end so that it has at most `max_tokens` with the special ones.
+    pub fn encode_cut(&self, text: &str, max_tokens: usize) -> Result<Encoding, Error> {
+        let added = self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(false));
+        let mut encoding = self.run(text, false)?;
+        encoding.truncate(max_tokens.saturating_sub(added), 0, TruncationDirection::Right);
+        encoding.take_overflowing();
+        let encoding = self.inner.post_process(encoding, None, true).map_err(|error| fault(&self.path, error))?;
+        Ok(Encoding {
+            ids: encoding.get_ids().into(),
+            offsets: encoding.get_offsets().iter().map(|&(a, b)| a..b).collect(),
+        })
+    }
+
+    /// Encodes texts and checks that `body` can take each.
+    pub(crate) fn encode_for(&self, body: &Transformer, texts: &[impl AsRef<str>]) -> Result<Vec<Vec<u32>>, Error> {
+        let encode = |(index, text): (usize, &str)| {
+            let ids = self.encode(text)?;
+            body.check(index, &ids).map(|()| ids)
+        };
+        texts.iter().map(AsRef::as_ref).enumerate().map(encode).collect()
+    }
+
+    /// The text of some tokens, without the special ones.
+    pub fn decode(&self, ids: &[u32]) -> Result<String, Error> {
+        self.inner.decode(ids, true).map_err(|error| fault(&self.path, error))
+    }
+
+    /// The text of one token, special or not.
+    pub fn token(&self, id: u32) -> Result<String, Error> {
+        self.inner.decode(&[id], false).map_err(|error| fault(&self.path, error))
+    }
+
+    /// The ids of the special tokens, sorted.
+    pub fn special_tokens(&self) -> Vec<u32> {
+        let added =
+            self.inner.get_added_tokens_decoder().into_iter().filter(|(_, token)| token.special).map(|(id, _)| id);
+        let mut ids: Vec<_> =
+            added.chain(special_contents(&self.settings).flat_map(|token| self.inner.token_to_id(token))).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+}
+
+fn special_contents(settings: &Map<String, Value>) -> impl Iterator<Item = &str> {
+    let lists =
+        ["additional_special_tokens", "extra_special_tokens"].into_iter().flat_map(|key| settings.get(key)?.as_array());
+    NAMED_TOKENS.into_iter().flat_map(|key| settings.get(key)).chain(lists.flatten()).flat_map(content)
+}
+
+/// The tokens that the config files add and the tokenizer does not yet match whole, in the order of their ids.
+fn missing_tokens(
+    tokenizer: &tokenizers::Tokenizer,
+    settings: &Map<String, Value>,
+    added: &Map<String, Value>,
+) -> Vec<AddedToken> {
+    let described = settings.get("added_tokens_decoder").and_then(Value::as_object).into_iter().flatten();
+    let mut tokens: Vec<(u64, &str, &Value)> = described
+        .flat_map(|(id, token)| Some((id.parse().ok()?, content(token)?, token)))
+        .chain(added.iter().flat_map(|(content, id)| Some((id.as_u64()?, content.as_str(), &Value::Null))))
+        .chain(
+            special_contents(settings)
+                .flat_map(|token| Some((tokenizer.token_to_id(token)?.into(), token, &Value::Null))),
+        )
+        .collect();
+    tokens.sort_by_key(|(id, ..)| *id);
+    tokens.dedup_by_key(|(id, ..)| *id);
+    tokens.retain(|(_, content, _)| !tokenizer.get_added_vocabulary().get_vocab().contains_key(*content));
+    let token = |(_, content, options): (u64, &str, &Value)| {
+        let flag = |key: &str| options[key] == true;
+        let special = flag("special") || special_contents(settings).any(|special| special == content);
+        AddedToken::from(content, special)
+            .lstrip(flag("lstrip"))
+            .rstrip(flag("rstrip"))
+            .single_word(flag("single_word"))
+    };
+    tokens.into_iter().map(token).collect()
+}

@@ -1,0 +1,183 @@
+use burn::module::{Module, Param};
+use burn::tensor::{Device, Tensor};
+use trimtab_core::host::select_rows;
+use trimtab_core::kernels::{Rotation, Span};
+
+use crate::arch::Rope;
+use crate::hooks::{Exit, Run};
+use crate::layers::{Block, Norm, Shared};
+use crate::{Batch, Error, Pass, Site, TextFault};
+
+/// The body of a model: everything from token ids to the final hidden states.
+#[derive(Module, Debug)]
+pub struct Transformer {
+    pub(crate) tokens: Param<Tensor<2>>,
+    pub(crate) positions: Option<Param<Tensor<2>>>,
+    /// The row of `positions` for the first token. RoBERTa keeps the rows before it for padding.
+    pub(crate) first_position: usize,
+    /// BERT's segment embeddings. A single text is segment 0.
+    pub(crate) segments: Option<Param<Tensor<2>>>,
+    pub(crate) input_norm: Option<Norm>,
+    pub(crate) blocks: Vec<Block>,
+    pub(crate) final_norm: Option<Norm>,
+    #[module(skip)]
+    pub(crate) rope: Option<Rope>,
+    pub(crate) context: usize,
+    pub(crate) causal: bool,
+}
+
+impl Transformer {
+    /// A decoder with nothing but token embeddings around its blocks.
+    pub(crate) fn new(tokens: Param<Tensor<2>>, blocks: Vec<Block>, context: usize) -> Self {
+        Self {
+            tokens,
+            positions: None,
+            first_position: 0,
+            segments: None,
+            input_norm: None,
+            blocks,
+            final_norm: None,
+            rope: None,
+            context,
+            causal: true,
+        }
+    }
+
+    /// The number of blocks.
+    pub fn layers(&self) -> usize {
+        self.blocks.len()
+    }
+
+    /// The width of the residual stream.
+    pub fn width(&self) -> usize {
+        self.tokens.dims()[1]
+    }
+
+    /// The number of neurons in each MLP.
+    pub fn neurons(&self) -> usize {
+        self.blocks[0].mlp.down.weight.dims()[1]
+    }
+
+    /// The number of token embeddings.
+    pub fn vocabulary(&self) -> usize {
+        self.tokens.dims()[0]
+    }
+
+    /// The most tokens that a sequence may have.
+    pub fn context(&self) -> usize {
+        self.context
+    }
+
+    /// Where the weights are.
+    pub fn device(&self) -> Device {
+        self.tokens.device()
+    }
+
+    /// Checks that the model can take a sequence. `index` goes into the error.
+    pub fn check(&self, index: usize, ids: &[u32]) -> Result<(), Error> {
+        self.check_after(index, ids, 0)
+    }
+
+    fn check_after(&self, index: usize, ids: &[u32], cached: usize) -> Result<(), Error> {
+        let (tokens, context, vocabulary) = (cached + ids.len(), self.context, self.vocabulary());
+        let fault = match ids.iter().find(|&&id| id as usize >= vocabulary) {
+            Some(&id) => TextFault::UnknownToken { id, vocabulary },
+            None if ids.is_empty() => TextFault::Empty,
+            None if tokens > context => TextFault::TooLong { tokens, context },
+            None => return Ok(()),
+        };
+        Err(Error::Text { index, fault })
+    }
+
+    /// Runs a batch, and gives the activations `[tokens, width]` at the pass's stop site.
+    pub fn forward(&self, batch: &Batch, pass: Pass) -> Result<Tensor<2>, Error> {
+        let Pass { hooks, cache, start, stop } = pass;
+        for site in hooks.iter().flat_map(|hooks| hooks.sites()) {
+            self.order(site)?;
+        }
+        let start_site = start.as_ref().map_or(Site::Embeddings, |(site, _)| *site);
+        let (from, to) = (self.order(start_site)?, self.order(stop.unwrap_or(Site::Final))?);
+        if !matches!(start_site, Site::Embeddings | Site::Residual(_)) || to < from {
+            return Err(Error::Pass(format!(
+                "a pass cannot start from {start_site:?} and stop at {:?}",
+                stop.unwrap_or(Site::Final)
+            )));
+        }
+        let shape = [batch.ids().len(), self.width()];
+        if let Some((_, x)) = start.as_ref().filter(|(_, x)| x.dims() != shape) {
+            return Err(Error::Pass(format!("the activations to start from have shape {:?}, not {shape:?}", x.dims())));
+        }
+        let mut batch = batch.clone();
+        if let Some(cache) = &cache {
+            if !self.causal {
+                return Err(Error::Pass("an encoder cannot use a cache".into()));
+            }
+            let blocks = from.0..self.layers().min(to.0 + usize::from(to.1 > 1));
+            batch.cached = cache.lengths(blocks, batch.lengths().len(), self.key_width())?;
+        }
+        for (index, range) in batch.ranges().enumerate() {
+            self.check_after(index, &batch.ids()[range], batch.cached[index])?;
+        }
+        match self.run(start, &mut Run { batch, hooks, cache, stop }) {
+            Ok(x) => Ok(x),
+            Err(Exit::Stopped(x)) => Ok(*x),
+            Err(Exit::Failed(error)) => Err(error),
+        }
+    }
+
+    /// A site's block and its step within the block, which sort in the order of execution.
+    fn order(&self, site: Site) -> Result<(usize, u8), Error> {
+        let layers = self.layers();
+        match site {
+            Site::Embeddings => Ok((0, 0)),
+            Site::Residual(layer) if layer <= layers => Ok((layer, 1)),
+            Site::AttentionOutput(layer) if layer < layers => Ok((layer, 2)),
+            Site::MlpActivations(layer) if layer < layers => Ok((layer, 3)),
+            Site::MlpOutput(layer) if layer < layers => Ok((layer, 4)),
+            Site::Final => Ok((layers, 2)),
+            _ => Err(Error::Pass(format!("there is no site {site:?} in a model of {layers} blocks"))),
+        }
+    }
+
+    fn key_width(&self) -> usize {
+        self.blocks[0].attention.projections.get(1).map_or(self.width(), |keys| keys.weight.dims()[0])
+    }
+
+    fn run(&self, start: Option<(Site, Tensor<2>)>, run: &mut Run) -> Result<Tensor<2>, Exit> {
+        let positions = run.batch.positions();
+        let (first, mut x) = match start {
+            Some((Site::Residual(layer), x)) => (layer, x),
+            Some((_, x)) => (0, self.enter(x, &positions, run)?),
+            None => {
+                let x = select_rows(self.tokens.val(), run.batch.ids().iter().map(|&id| id as usize));
+                (0, self.enter(x, &positions, run)?)
+            }
+        };
+        let lengths = run.batch.lengths().iter().zip(&run.batch.cached);
+        let shared = Shared {
+            spans: lengths.map(|(&queries, cached)| Span { queries, keys: queries + cached }).collect(),
+            rotation: self
+                .rope
+                .as_ref()
+                .map(|rope| Rotation::new(&positions, &rope.frequencies, rope.scale, &self.device())),
+            causal: self.causal,
+        };
+        for (layer, block) in self.blocks.iter().enumerate().skip(first) {
+            x = block.forward(run.visit(Site::Residual(layer), x)?, layer, &shared, run)?;
+        }
+        let x = run.visit(Site::Residual(self.layers()), x)?;
+        run.visit(Site::Final, self.final_norm.iter().fold(x, |x, norm| norm.forward(x)))
+    }
+
+    /// From token embeddings to the stream before the first block.
+    fn enter(&self, embeddings: Tensor<2>, positions: &[usize], run: &mut Run) -> Result<Tensor<2>, Exit> {
+        let mut x = run.visit(Site::Embeddings, embeddings)?;
+        if let Some(segments) = &self.segments {
+            x = x + segments.val().narrow(0, 0, 1);
+        }
+        if let Some(table) = &self.positions {
+            x = x + select_rows(table.val(), positions.iter().map(|position| position + self.first_position));
+        }
+        Ok(self.input_norm.iter().fold(x, |x, norm| norm.forward(x)))
+    }
+}
