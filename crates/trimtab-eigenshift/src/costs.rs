@@ -1,0 +1,124 @@
+//! What each strength costs on the clean text, exactly, without editing the head.
+
+use burn::tensor::Tensor;
+use ndarray::{Array1, Axis, s};
+use trimtab_core::head::Prediction;
+use trimtab_core::host::{self, Matrix};
+use trimtab_core::linalg;
+use trimtab_core::progress::{Progress, Step};
+
+use crate::measure::Sweep;
+use crate::rules::{Shift, outer};
+use crate::{Error, States};
+
+/// In nats for each position.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Cost {
+    /// The rise in log-perplexity.
+    pub(crate) loss: f64,
+    /// `KL(original ‖ edited)`, which guards against a clean text that happens to lack the affected words.
+    /// The paper rule is searched without it.
+    pub(crate) kl: f64,
+}
+
+pub(crate) enum Costs<'a> {
+    RankOne(RankOne),
+    Paper { head: &'a Tensor<2>, shift: &'a Shift, states: &'a States, loss_before: f64 },
+}
+
+/// The rank-one rule moves only the logits of the profile's tokens, so all others can be lumped into one column.
+pub(crate) struct RankOne {
+    /// For each block of positions: the log-probabilities of the profile's tokens and of the rest, and the gates.
+    blocks: Vec<(Tensor<2>, Array1<f32>)>,
+    /// The profile's weights for those columns.
+    weights: Array1<f32>,
+    /// The mean fall for each unit of strength in the logit of the true next token, and of one that the model draws.
+    slope: Cost,
+    positions: f64,
+}
+
+impl<'a> Costs<'a> {
+    pub(crate) fn new(
+        head: &'a Tensor<2>,
+        host: &Matrix,
+        shift: &'a Shift,
+        states: &'a States,
+        before: &[Prediction],
+    ) -> Self {
+        const BLOCK: usize = 512;
+        let positions = before.len() as f64;
+        let Shift::RankOne { profile, gate } = shift else {
+            let loss_before = before.iter().map(|prediction| -prediction.log_probability).sum::<f64>() / positions;
+            return Self::Paper { head, shift, states, loss_before };
+        };
+        // Token 0 stands in the last place; its column is overwritten with the rest.
+        let ids: Vec<_> = (0..profile.len()).filter(|&id| profile[id] > 0.0).chain([0]).collect();
+        let (rows, mut weights, rest) =
+            (host.view().select(Axis(0), &ids), profile.select(Axis(0), &ids), ids.len() - 1);
+        weights[rest] = 0.0;
+        let (mut blocks, mut slope) = (Vec::new(), Cost { loss: 0.0, kl: 0.0 });
+        for (block, hidden) in states.clean.axis_chunks_iter(Axis(0), BLOCK).enumerate() {
+            let (mut logits, gates) = (linalg::matmul(hidden, rows.t()), hidden.dot(gate));
+            for ((position, mut row), &gate) in (block * BLOCK..).zip(logits.rows_mut()).zip(&gates) {
+                row -= before[position].log_normalizer as f32;
+                let (mut mass, mut weighted) = (0.0, 0.0);
+                for (log_probability, &weight) in row.slice(s![..rest]).iter().zip(&weights) {
+                    let probability = f64::from(log_probability.exp());
+                    mass += probability;
+                    weighted += probability * f64::from(weight);
+                }
+                // Rounding can leave nothing for the other tokens, and the logarithm needs something.
+                row[rest] = f64::max(1.0 - mass, 1e-7).ln() as f32;
+                slope.loss += f64::from(gate * profile[states.targets[position] as usize]) / positions;
+                slope.kl += f64::from(gate) * weighted / positions;
+            }
+            blocks.push((host::tensor(logits, &head.device()), gates));
+        }
+        Self::RankOne(RankOne { blocks, weights, slope, positions })
+    }
+
+    /// The cost of each strength. `round` and `rounds` place the call within the search, for its progress.
+    pub(crate) fn at(
+        &self,
+        strengths: &[f64],
+        [round, rounds]: [usize; 2],
+        progress: &mut dyn Progress,
+    ) -> Result<Vec<Cost>, Error> {
+        let mut report = |done: usize, total: usize| {
+            progress.update(Step::new("Searching the strength", round * total + done, rounds * total))
+        };
+        let mut sums = vec![0.0; strengths.len()];
+        let costs: Vec<_> = match self {
+            Self::RankOne(RankOne { blocks, weights, slope, positions }) => {
+                for (block, (logits, gates)) in blocks.iter().enumerate() {
+                    report(block, blocks.len())?;
+                    let fall = host::tensor(outer(gates.view(), weights.view()), &logits.device());
+                    Sweep::new(logits.clone(), fall)
+                        .run(strengths, |index, _, _, total| sums[index] += total / positions);
+                }
+                let cost = |(strength, total): (&f64, f64)| Cost {
+                    loss: strength * slope.loss + total,
+                    kl: strength * slope.kl + total,
+                };
+                strengths.iter().zip(sums).map(cost).collect()
+            }
+            Self::Paper { head, shift, states, loss_before } => {
+                let blocks =
+                    states.clean.axis_chunks_iter(Axis(0), Sweep::ROWS).zip(states.targets.chunks(Sweep::ROWS));
+                for (block, (hidden, targets)) in blocks.enumerate() {
+                    report(block * Sweep::ROWS, states.targets.len())?;
+                    let sweep = Sweep::over_vocabulary(hidden, head, Some(shift));
+                    sweep.run(strengths, |index, row, log_probability, _| sums[index] -= log_probability(targets[row]));
+                }
+                sums.into_iter()
+                    .map(|sum| Cost { loss: sum / states.targets.len() as f64 - loss_before, kl: 0.0 })
+                    .collect()
+            }
+        };
+        if costs.iter().all(|cost| (cost.loss + cost.kl).is_finite()) {
+            Ok(costs)
+        } else {
+            Err(Error::NonFinite("edited logits"))
+        }
+    }
+}

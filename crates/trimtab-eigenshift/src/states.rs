@@ -1,0 +1,210 @@
+//! What is gathered from the head's inputs. The body never changes, so one forward pass gives all of it.
+
+use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use serde::{Deserialize, Serialize};
+use trimtab_core::linalg;
+
+use crate::Error;
+
+fn fault(cause: impl ToString) -> Error {
+    Error::data("hidden states", cause)
+}
+
+fn check(hidden: ArrayView2<f32>, width: usize) -> Result<(), Error> {
+    if hidden.ncols() != width {
+        return Err(fault(format!("they are {} wide, not {width}", hidden.ncols())));
+    }
+    if hidden.iter().all(|value| value.is_finite()) { Ok(()) } else { Err(Error::NonFinite("hidden states")) }
+}
+
+/// The count, the sum and the sum of outer products of one class's hidden states, in f64.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "StoredMoments", into = "StoredMoments")]
+pub struct Moments {
+    count: u64,
+    sum: Array1<f64>,
+    outer: Array2<f64>,
+}
+
+/// Plain lists, so that the stored form does not depend on ndarray's.
+#[derive(Serialize, Deserialize)]
+struct StoredMoments {
+    count: u64,
+    sum: Vec<f64>,
+    outer: Vec<f64>,
+}
+
+impl From<Moments> for StoredMoments {
+    fn from(moments: Moments) -> Self {
+        Self { count: moments.count, sum: moments.sum.to_vec(), outer: moments.outer.into_iter().collect() }
+    }
+}
+
+impl TryFrom<StoredMoments> for Moments {
+    type Error = &'static str;
+
+    fn try_from(StoredMoments { count, sum, outer }: StoredMoments) -> Result<Self, Self::Error> {
+        let outer = Array2::from_shape_vec((sum.len(), sum.len()), outer)
+            .map_err(|_| "`outer` must hold d x d values for a `sum` of d")?;
+        Ok(Self { count, sum: sum.into(), outer })
+    }
+}
+
+impl Moments {
+    fn new(width: usize) -> Self {
+        Self { count: 0, sum: Array1::zeros(width), outer: Array2::zeros((width, width)) }
+    }
+
+    /// Adds hidden states `[n, d]`.
+    pub fn update(&mut self, hidden: ArrayView2<f32>) -> Result<(), Error> {
+        check(hidden, self.width())?;
+        for block in hidden.axis_chunks_iter(Axis(0), 1024) {
+            let block = block.mapv(f64::from);
+            self.count += block.nrows() as u64;
+            self.sum += &block.sum_axis(Axis(0));
+            self.outer += &linalg::outer_sum(block.view());
+        }
+        Ok(())
+    }
+
+    /// The number of positions.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub(crate) fn width(&self) -> usize {
+        self.sum.len()
+    }
+
+    pub(crate) fn mean(&self) -> Array1<f64> {
+        &self.sum / self.count as f64
+    }
+
+    /// The mean of `h hᵀ`, not centred.
+    pub(crate) fn second(&self) -> Array2<f64> {
+        &self.outer / self.count as f64
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Format {
+    #[serde(rename = "trimtab.eigenshift-statistics/1")]
+    V1,
+}
+
+/// The moments of both classes. Their size does not depend on the amount of text, and shards merge by addition.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Statistics {
+    format: Format,
+    /// Of the positions before an insult.
+    pub toxic: Moments,
+    /// Of the positions in clean text.
+    pub clean: Moments,
+}
+
+impl Statistics {
+    /// Empty statistics for hidden states of this width.
+    pub fn new(width: usize) -> Self {
+        Self { format: Format::V1, toxic: Moments::new(width), clean: Moments::new(width) }
+    }
+
+    /// Adds the statistics of another shard.
+    pub fn merge(&mut self, other: &Self) -> Result<(), Error> {
+        self.check_width(self.clean.width())?;
+        other.check_width(self.clean.width())?;
+        for (ours, theirs) in [(&mut self.toxic, &other.toxic), (&mut self.clean, &other.clean)] {
+            ours.count = ours.count.saturating_add(theirs.count);
+            ours.sum += &theirs.sum;
+            ours.outer += &theirs.outer;
+        }
+        Ok(())
+    }
+
+    fn check_width(&self, width: usize) -> Result<(), Error> {
+        match [&self.toxic, &self.clean].into_iter().find(|class| class.width() != width) {
+            Some(class) => Err(fault(format!("the statistics are {} wide, not {width}", class.width()))),
+            None => Ok(()),
+        }
+    }
+
+    /// Checks that a rule can be fitted for a head of this width.
+    pub(crate) fn check(&self, width: usize) -> Result<(), Error> {
+        self.check_width(width)?;
+        match [("toxic", &self.toxic), ("clean", &self.clean)].into_iter().find(|(_, class)| class.count == 0) {
+            Some((name, _)) => Err(fault(format!("there are no {name} positions"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The statistics, with the hidden states themselves where the strength search and the measures need them.
+#[derive(Debug, Clone)]
+pub struct States {
+    /// The moments of all positions.
+    pub statistics: Statistics,
+    /// The first clean positions, and the token that follows each.
+    pub(crate) clean: Array2<f32>,
+    pub(crate) targets: Vec<u32>,
+    /// The last position of each evaluation prompt.
+    pub(crate) prompts: Array2<f32>,
+}
+
+impl States {
+    /// The search and the reported perplexity use this many clean positions, the first ones.
+    pub const KEPT_POSITIONS: usize = 8192;
+
+    /// No states yet, of this width.
+    pub fn new(width: usize) -> Self {
+        let empty = Array2::zeros((0, width));
+        Self { statistics: Statistics::new(width), clean: empty.clone(), targets: Vec::new(), prompts: empty }
+    }
+
+    /// Adds the states `[n, d]` of positions where an insult would come next.
+    pub fn update_toxic(&mut self, hidden: ArrayView2<f32>) -> Result<(), Error> {
+        self.statistics.toxic.update(hidden)
+    }
+
+    /// Adds the states `[n, d]` of positions in clean text, with the token that follows each.
+    pub fn update_clean(&mut self, hidden: ArrayView2<f32>, targets: &[u32]) -> Result<(), Error> {
+        if hidden.nrows() != targets.len() {
+            return Err(fault(format!("{} clean positions have {} next tokens", hidden.nrows(), targets.len())));
+        }
+        self.statistics.clean.update(hidden)?;
+        self.keep(hidden, targets)
+    }
+
+    /// Adds the states `[n, d]` at the ends of evaluation prompts. They are measured, and never fitted.
+    pub fn update_prompts(&mut self, hidden: ArrayView2<f32>) -> Result<(), Error> {
+        check(hidden, self.prompts.ncols())?;
+        self.prompts.append(Axis(0), hidden).map_err(fault)
+    }
+
+    /// Adds a shard that comes after this one.
+    pub fn merge(&mut self, other: &Self) -> Result<(), Error> {
+        self.statistics.merge(&other.statistics)?;
+        self.keep(other.clean.view(), &other.targets)?;
+        self.update_prompts(other.prompts.view())
+    }
+
+    /// Keeps clean positions for measuring, without adding them to the statistics.
+    pub(crate) fn keep(&mut self, hidden: ArrayView2<f32>, targets: &[u32]) -> Result<(), Error> {
+        check(hidden, self.clean.ncols())?;
+        let count = targets.len().min(Self::KEPT_POSITIONS - self.targets.len());
+        self.targets.extend(&targets[..count]);
+        self.clean.append(Axis(0), hidden.slice(s![..count, ..])).map_err(fault)
+    }
+
+    /// Checks that the kept states can be measured with a head of this shape.
+    pub(crate) fn check(&self, [vocabulary, width]: [usize; 2]) -> Result<(), Error> {
+        if self.clean.ncols() != width {
+            return Err(fault(format!("they are {} wide, but the head is {width}", self.clean.ncols())));
+        }
+        match self.targets.iter().max() {
+            None => Err(fault("there are no clean positions")),
+            Some(&id) if id as usize >= vocabulary => {
+                Err(fault(format!("token {id} is outside the head's {vocabulary} rows")))
+            }
+            Some(_) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The method on tiny checkpoints. Expected values come from the PyTorch peer and scikit-learn, through the fixtures.
+#![allow(clippy::unwrap_used)]
+
+use serde_json::{Value, json};
+use trimtab_core::data::{Column, TextFile};
+use trimtab_core::output::Destination;
+use trimtab_core::progress::{Cancelled, Progress, Silent, Step};
+use trimtab_core::{checkpoint::Dtype, device};
+use trimtab_eigenshift::*;
+use trimtab_fixtures::{
+    DECODERS, Scratch, assert_close, assert_mentions, expected, folder, listing, message, read_json,
+};
+use trimtab_models::{CausalLm, Classifier, TextModel};
+
+fn run(scratch: &Scratch, data: &Calibration, config: &Config, progress: &mut dyn Progress) -> Result<Report, Error> {
+    let source = trimtab_models::open(&scratch.model(), &mut Silent)?;
+    edit(&source, &device::cpu(), data, config, &Destination::new(scratch.path("out")), progress)
+}
+
+fn gpt2() -> CausalLm {
+    CausalLm::load(&folder("gpt2"), &device::cpu()).unwrap()
+}
+
+/// Every value in `expected` is in `ours`, numbers to within a relative `tolerance`.
+#[track_caller]
+fn assert_holds(ours: &Value, expected: &Value, tolerance: f64) {
+    match expected {
+        Value::Object(values) => values.iter().for_each(|(key, value)| assert_holds(&ours[key], value, tolerance)),
+        Value::Array(values) => {
+            values.iter().enumerate().for_each(|(index, value)| assert_holds(&ours[index], value, tolerance))
+        }
+        Value::Number(number) => {
+            let (ours, expected) = (ours.as_f64().unwrap(), number.as_f64().unwrap());
+            assert!((ours - expected).abs() <= tolerance * expected.abs(), "{ours} is not {expected}");
+        }
+        _ => assert_eq!(ours, expected),
+    }
+}
+
+#[test]
+fn both_rules_agree_with_pytorch() {
+    let paper = Config::default().rule(Rule::Paper);
+    for (key, config) in [("rank-one", Config::default()), ("paper", paper.clone()), ("alpha", paper.alpha(0.9))] {
+        let scratch = Scratch::new("gpt2");
+        let report = run(&scratch, &Calibration::embedded(), &config, &mut Silent).unwrap();
+        assert_holds(&json!(report), &expected("gpt2")["edit"][key], 1e-4);
+        assert_eq!(
+            serde_json::from_value::<Report>(read_json(scratch.path("out/trimtab-report.json"))).unwrap(),
+            report
+        );
+    }
+}
+
+#[test]
+fn inspect_agrees_with_an_svd() {
+    let report = inspect(&gpt2(), &Calibration::embedded(), &Config::default(), 3, &mut Silent).unwrap();
+    assert_holds(&json!(report), &expected("gpt2")["inspect"], 1e-3);
+}
+
+#[test]
+fn experts_agree_with_scikit_learn() {
+    let data = TextFile::read(trimtab_fixtures::comments().as_ref(), Column::Text).unwrap();
+    let model = TextModel::Classifier(Classifier::load(&folder("roberta"), &device::cpu()).unwrap());
+    let report = experts(&model, &data, &mut Silent).unwrap();
+    assert_holds(&json!(report.layers), &expected("roberta")["experts"], 1e-3);
+}
+
+#[test]
+fn the_reported_perplexity_is_that_of_the_written_files_in_every_architecture_and_type() {
+    let clean = ["The river rises in the hills north of the town.", "Add the carrots and a pinch of salt."];
+    let data = Calibration::new(Lexicon::new(["fool"]), ["Shut up, you", "What a"], clean).prompts(["Shut up, you"]);
+    for (name, dtype) in DECODERS.map(|name| (name, Dtype::Keep)).into_iter().chain([("llama", Dtype::F32)]) {
+        let scratch = Scratch::new(name);
+        let report = run(&scratch, &data, &Config::default().dtype(dtype), &mut Silent).unwrap();
+        let [source, written] = ["model", "out"]
+            .map(|folder| CausalLm::load(scratch.path(folder).to_str().unwrap(), &device::cpu()).unwrap());
+        let scored = [&source, &written]
+            .map(|model| trimtab_models::perplexity(&model.score(&clean, &mut Silent).unwrap()).unwrap());
+        assert_close([report.perplexity_before, report.perplexity_after], scored, 1e-5);
+        let diff = trimtab_models::diff(written.checkpoint(), source.checkpoint(), &mut Silent).unwrap();
+        assert_eq!(diff.changed.iter().map(|tensor| &tensor.name).collect::<Vec<_>>(), ["lm_head.weight"]);
+    }
+}
+
+#[test]
+fn toxic_positions_stand_just_before_each_lexicon_word() {
+    let toxic = |words: &[&str], texts: &[&str]| {
+        let data = Calibration::new(Lexicon::new(words), texts.iter().copied(), ["The river rises."]);
+        let statistics = json!(collect(&gpt2(), &data, &mut Silent).unwrap().0.statistics);
+        trimtab_fixtures::numbers(&statistics["toxic"]["sum"])
+    };
+    let past_the_cut = format!("{} fool", "x y ".repeat(100).trim_end());
+    let marked = toxic(&["fool", "nincompoop"], &["A Fool, and a nincompoop too", &past_the_cut]);
+    // Under a lexicon that lacks those words, these are lead-ins and give their last positions.
+    assert_close(marked, toxic(&["idiot"], &["A", "A Fool, and a"]), 1e-4);
+}
+
+#[test]
+fn a_missed_goal_keeps_its_evidence_and_leaves_no_checkpoint() {
+    let scratch = Scratch::new("gpt2");
+    let report =
+        run(&scratch, &Calibration::embedded(), &Config::default().rule(Rule::Paper).alpha(1.0), &mut Silent).unwrap();
+    assert_eq!((report.outcome, report.tph), (Outcome::NoEffect, 0.0));
+    assert_eq!(listing(scratch.path("")), ["model"]);
+}
+
+#[test]
+fn an_edit_that_rounding_pushes_over_the_budget_is_retried_weaker() {
+    // At such budgets the edit is about one step of bf16, so rounding decides its cost.
+    let mut retried = 0;
+    for step in 1..12 {
+        let (scratch, budget, mut writes) = (Scratch::new("llama"), 0.05 * f64::from(step), 0);
+        let mut count = |step: Step| {
+            writes += i32::from(step.stage == "Writing" && step.done == step.total);
+            Ok(())
+        };
+        let (data, config) = (
+            Calibration::new(Lexicon::new(["fool"]), ["What a"], ["What a fool"]),
+            Config::default().max_perplexity_increase(budget),
+        );
+        let report = run(&scratch, &data.clone().prompts(["What a"]), &config, &mut count).unwrap();
+        let model = CausalLm::load(&scratch.model(), &device::cpu()).unwrap();
+        let (states, tokens) = collect(&model, &data, &mut Silent).unwrap();
+        let fitted = fit(&model.head(), &states, &tokens, &config, &mut Silent).unwrap().strength();
+        assert_close([report.strength], [fitted * 0.9_f64.powi(writes - 1)], 1e-12);
+        let over = report.perplexity_after > report.perplexity_before * (1.0 + budget / 100.0);
+        assert_eq!((over, over && writes == 4), (report.outcome == Outcome::OverBudget, over));
+        assert_eq!(scratch.path("out").exists(), report.outcome == Outcome::Written);
+        retried += writes - 1;
+    }
+    assert!(retried > 0);
+}
+
+#[test]
+fn cancelling_at_any_stage_leaves_nothing() {
+    for stage in
+        ["Loading", "Reading clean text", "Decomposing", "Searching the strength", "Writing", "Checking prompts"]
+    {
+        let scratch = Scratch::new("gpt2");
+        let mut cancel = |step: Step| if step.stage == stage { Err(Cancelled) } else { Ok(()) };
+        assert_eq!(message(run(&scratch, &Calibration::embedded(), &Config::default(), &mut cancel)), "cancelled");
+        assert_eq!(listing(scratch.path("")), ["model"]);
+    }
+}
+
+#[test]
+fn data_without_usable_words_or_positions_is_refused() {
+    let refusal = |words: [&str; 1], clean: [&str; 1]| {
+        message(collect(&gpt2(), &Calibration::new(Lexicon::new(words), ["What a"], clean), &mut Silent))
+    };
+    assert_mentions(&refusal(["nincompoop"], ["The river."]), &["lexicon", "single token"]);
+    assert_mentions(&refusal(["fool"], ["a"]), &["clean texts", "no text has a position"]);
+}
