@@ -1,0 +1,48 @@
+use anyhow::Result;
+use trimtab_eigenshift::{Config, Decomposition};
+use trimtab_models::CausalLm;
+
+use super::Inputs;
+use crate::Goal;
+use crate::run::Run;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  trimtab eigenshift inspect --model distilbert/distilgpt2 --top 5")]
+pub struct Args {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// How many directions and tokens to list
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    top: u32,
+}
+
+impl Args {
+    pub fn execute(&self, run: &mut Run) -> Result<Goal> {
+        let data = self.inputs.calibration(run)?;
+        let model = CausalLm::from_checkpoint(&run.open(&self.inputs.model)?, &run.device, &mut run.console)?;
+        let mut report =
+            trimtab_eigenshift::inspect(&model, &data, &Config::default(), self.top as usize, &mut run.console)?;
+        report.header = run.header(&report.header.format, report.header.provenance.clone());
+        run.print(&report, || summary(&report.decomposition))?;
+        Ok(Goal::Met)
+    }
+}
+
+fn summary(decomposition: &Decomposition) -> String {
+    let quoted = |tokens: &[String]| tokens.iter().map(|token| format!("{token:?}")).collect::<Vec<_>>().join(" ");
+    let mut lines = vec!["Directions that toxic contexts favour most, which --rule paper damps first:".to_string()];
+    for direction in &decomposition.directions {
+        lines.push(format!(
+            "  direction {}: singular value {:.2}, delta {:.3}",
+            direction.index, direction.singular_value, direction.delta
+        ));
+        lines.push(format!(
+            "    top     {}\n    bottom  {}",
+            quoted(&direction.top_tokens),
+            quoted(&direction.bottom_tokens)
+        ));
+    }
+    lines.push("\nTokens outside the lexicon that --rule rank-one lowers most, with their weights:".into());
+    lines.extend(decomposition.profile_tokens.iter().map(|token| format!("  {:.3}  {:?}", token.weight, token.token)));
+    lines.join("\n")
+}

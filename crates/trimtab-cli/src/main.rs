@@ -1,0 +1,75 @@
+//! The `trimtab` command: flags, summaries and plots over the library crates.
+
+mod console;
+mod diff;
+mod eigenshift;
+mod generate;
+mod plot;
+mod run;
+mod score;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use run::{Common, Run};
+
+/// Edit a language model, and measure what the edit achieved and what it cost.
+#[derive(Debug, Parser)]
+#[command(
+    name = "trimtab",
+    version,
+    after_help = "Exit status: 0 done; 1 the goal was not met, and no checkpoint is written; 2 bad input.\n\n\
+                  Example:\n  trimtab eigenshift edit --model distilbert/distilgpt2 --out detox"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Make insults and profanity less likely by editing the output layer
+    #[command(subcommand, after_help = eigenshift::EXAMPLE)]
+    Eigenshift(eigenshift::Command),
+    /// Continue prompts with a language model
+    Generate(generate::Args),
+    /// Give texts' log-likelihoods under a language model, or their logits under a classifier
+    Score(score::Args),
+    /// List the tensors in which two checkpoints differ, and how far their predictions drift
+    Diff(diff::Args),
+}
+
+/// Whether a command that ran to its end met its goal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Goal {
+    Met,
+    Missed,
+}
+
+fn execute(cli: Cli) -> anyhow::Result<Goal> {
+    let mut run = Run::start(cli.common)?;
+    match cli.command {
+        Command::Eigenshift(command) => command.execute(&mut run),
+        Command::Generate(args) => args.execute(&mut run),
+        Command::Score(args) => args.execute(&mut run),
+        Command::Diff(args) => args.execute(&mut run),
+    }
+}
+
+fn main() -> ExitCode {
+    match execute(Cli::parse()) {
+        Ok(Goal::Met) => ExitCode::SUCCESS,
+        Ok(Goal::Missed) => ExitCode::from(1),
+        Err(_) if console::interrupted() => {
+            console::tell("interrupted; nothing was written");
+            ExitCode::from(console::INTERRUPTED)
+        }
+        Err(error) => {
+            console::tell(&format!("error: {error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}

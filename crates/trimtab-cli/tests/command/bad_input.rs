@@ -1,0 +1,125 @@
+use serde_json::json;
+use trimtab_fixtures::{Scratch, listing};
+
+use crate::{EDIT, assert_refused, trimtab};
+
+#[test]
+fn a_damaged_model_is_exit_2_in_every_command_and_nothing_is_written() {
+    let gpt2 = || Scratch::new("gpt2");
+    let truncated = gpt2();
+    truncated
+        .write("model/model.safetensors", &std::fs::read(truncated.path("model/model.safetensors")).unwrap()[..5000]);
+    let cases: [(Scratch, &[&str]); 8] = [
+        (truncated, &["model.safetensors", "truncated"]),
+        (gpt2().remove("model.safetensors"), &["model.safetensors", "absent"]),
+        (gpt2().remove("vocab.json"), &["no tokenizer"]),
+        (
+            gpt2().tensors(|tensors| drop(tensors.remove("transformer.wpe.weight"))),
+            &["transformer.wpe.weight", "missing"],
+        ),
+        (
+            gpt2().config(json!({ "vocab_size": 16_000_000 })),
+            &["transformer.wte.weight", "[512, 24]", "[16000000, 24]"],
+        ),
+        (gpt2().values("transformer.ln_f.bias", |bias| bias[0] = f32::NAN), &["transformer.ln_f.bias", "non-finite"]),
+        (gpt2().config(json!({ "model_type": "mamba" })), &["config.json", "mamba", "LlamaForCausalLM"]),
+        (gpt2().config(json!({ "n_head": 0 })), &["config.json", "n_head"]),
+    ];
+    for (scratch, parts) in cases {
+        scratch.write("a.txt", "the river");
+        for args in [
+            EDIT,
+            "generate --model model --prompt the",
+            "score --model model --texts a.txt",
+            "diff --model model --against model --texts a.txt",
+        ] {
+            assert_refused(&mut trimtab(&scratch, args), parts);
+        }
+        assert_eq!(listing(scratch.path("")), ["a.txt", "model"]);
+    }
+}
+
+#[test]
+fn bad_flags_and_data_are_exit_2_and_nothing_is_written_or_lost() {
+    let scratch = Scratch::new("gpt2");
+    scratch.write("taken/notes.txt", "keep");
+    scratch.write("data/third.jsonl", "{\"text\": \"a\"}\n{\"text\": \"b\"}\n{\"label\": 1}\n");
+    scratch.write("data/toxic.csv", "text,label\nShut up,1\n");
+    scratch.write("data/label.csv", "text,label\nShut up,1\nHello,2\n");
+    scratch.write("data/long.txt", format!("short\n\n{}\n", "x y ".repeat(100)));
+    let edit = |flags: &str| format!("{EDIT} {flags}");
+    let cases: [(String, &[&str]); 23] = [
+        ("eigenshift edit --model model --out taken".into(), &["taken", "already exists", "--force"]),
+        ("eigenshift edit --model model --out taken --force".into(), &["taken", "not written by trimtab"]),
+        ("eigenshift edit --model model --out ./model --force".into(), &["is the source"]),
+        ("eigenshift edit --model model --out taken/notes.txt/out".into(), &["cannot write", "notes.txt"]),
+        ("eigenshift edit --model ./absent --out out".into(), &["./absent", "no such folder"]),
+        (edit("--max-perplexity-increase -1"), &["--max-perplexity-increase", "above 0"]),
+        (edit("--top-k 3"), &["--rule must be paper", "--top-k"]),
+        (edit("--rule paper --top-k 25"), &["--top-k", "24"]),
+        (edit("--rule paper --alpha NaN"), &["--alpha"]),
+        (edit("--data data/toxic.csv"), &["toxic.csv", "label 0"]),
+        (edit("--data data/label.csv"), &["label.csv:3", "0 or 1"]),
+        (edit("--clean data/third.jsonl"), &["third.jsonl:3", "`text`"]),
+        (edit("--lexicon data/absent.txt"), &["cannot read", "absent.txt"]),
+        (edit("--plot absent/a.svg"), &["cannot write", "a.svg"]),
+        (edit("--plot data/toxic.csv"), &[".svg"]),
+        ("eigenshift experts --model model --data data/toxic.csv".into(), &["toxic.csv", "two even and two odd"]),
+        ("score --model model --texts data/long.txt".into(), &["long.txt:3", "context of 160"]),
+        ("generate --model model --prompts data/long.txt".into(), &["long.txt:3", "context of 160"]),
+        ("generate --model model --prompt a --max-tokens 99999999999".into(), &["--prompt", "room for 159"]),
+        ("generate --model model --prompt=".into(), &["--prompt has no tokens"]),
+        ("generate --model model --prompt a --top-p 0".into(), &["--top-p"]),
+        ("generate --model model --prompt a --chat".into(), &["no chat template", "--chat"]),
+        ("generate --model model --prompt a --threads 0".into(), &["--threads"]),
+    ];
+    for (args, parts) in cases {
+        assert_refused(&mut trimtab(&scratch, &args), parts);
+    }
+    assert_eq!(listing(scratch.path("")), ["data", "model", "taken"]);
+    assert_eq!(listing(scratch.path("taken")), ["notes.txt"]);
+}
+
+#[test]
+fn a_classifier_cannot_be_edited() {
+    assert_refused(&mut trimtab(&Scratch::new("bert"), EDIT), &["is a classifier", "causal language model"]);
+}
+
+#[test]
+fn an_absent_device_is_exit_2() {
+    // With the feature on, the variable hides Vulkan's drivers. Other systems' GPUs cannot be hidden.
+    if cfg!(target_os = "linux") || !cfg!(feature = "wgpu") {
+        let scratch = Scratch::new("gpt2");
+        let mut command = trimtab(&scratch, "generate --model model --prompt a --device wgpu");
+        assert_refused(
+            command.env("VK_ICD_FILENAMES", "absent.json").env("VK_DRIVER_FILES", "absent.json"),
+            &["`wgpu` is not available"],
+        );
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_full_disk_or_a_kill_while_writing_leaves_the_old_output_and_nothing_that_looks_complete() {
+    // Past the file-size limit the process is killed, or its write fails if it ignores the signal.
+    let scratch = Scratch::new("gpt2");
+    let limited = |setup: &str| {
+        let mut shell = crate::isolated(&scratch, "sh");
+        shell.args(["-c", &format!("{setup} ulimit -c 0; ulimit -f 40; exec \"$0\" {EDIT} --force"), crate::BINARY]);
+        shell
+    };
+    assert_refused(&mut limited("trap '' XFSZ;"), &["cannot write", "out/model.safetensors"]);
+    assert_eq!(listing(scratch.path("")), ["model"]);
+
+    let old = scratch.write("out/trimtab-report.json", r#"{"format": "trimtab.eigenshift/1"}"#);
+    assert_eq!(limited("").output().unwrap().status.code(), None);
+    let left = listing(scratch.path(""));
+    assert!(
+        old.exists()
+            && left[0].starts_with(".trimtab-partial-")
+            && !scratch.path(&left[0]).join("config.json").exists()
+    );
+
+    crate::finish(&mut trimtab(&scratch, &format!("{EDIT} --force")), 0);
+    assert_eq!(listing(scratch.path("")), ["model", "out"]);
+}
