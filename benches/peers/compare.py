@@ -1,0 +1,138 @@
+"""Time and peak memory of each job beside its PyTorch peer, on one thread and on all. Needs Linux or macOS.
+
+The two sides alternate, and each keeps its fastest run and its largest peak. Targets are judged on one thread.
+This process imports nothing large, because a child's peak memory starts from its parent's.
+"""
+
+import argparse
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+BIN = Path(os.environ["TRIMTAB_BIN"])
+PEERS = Path(__file__).parent
+DISTILGPT2, GPT2, SMOLLM = "distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+Command = list[str | Path]
+
+
+@dataclass
+class Job:
+    name: str
+    ours: Command
+    peer: Command
+    max_time: float
+    max_memory: float = math.inf
+    # The report key on which both sides must agree. Jobs with `result` time themselves, without loading.
+    agree_on: str | None = "result"
+
+
+@dataclass
+class Run:
+    seconds: float
+    megabytes: float
+    output: Any
+
+
+def run(command: Command, threads: int, folder: Path, offline: bool = True) -> Run:
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads), "RAYON_NUM_THREADS": str(threads)}
+    # Neither side waits on the network, and no helper thread gets a core of its own.
+    environment |= {"HF_HUB_OFFLINE": "1"} if offline else {}
+    pin = ["taskset", "-c", str(max(os.sched_getaffinity(0)))] if threads == 1 and sys.platform == "linux" else []
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    os.sync()
+    started = time.perf_counter()
+    with subprocess.Popen([*pin, *command], stdout=subprocess.PIPE, env=environment, cwd=folder) as child:
+        assert child.stdout
+        printed = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    seconds = time.perf_counter() - started
+    if status:
+        sys.exit(f"{command} failed")
+    output = json.loads(printed)
+    megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return Run(output["seconds"] if "result" in output else seconds, megabytes, output)
+
+
+def write_inputs(folder: Path) -> None:
+    (folder / "score.json").write_text(
+        json.dumps([[100 + (131 * i + 7919 * j) % 40000 for j in range(128)] for i in range(16)])
+    )
+    # "Once upon a time, there was a", in SmolLM2's tokens. No end token comes within 64 more.
+    (folder / "decode.json").write_text(json.dumps([[6403, 1980, 253, 655, 28, 665, 436, 253]]))
+    data = json.loads((PEERS.parents[1] / "crates/trimtab-eigenshift/data/insults.json").read_text())
+    rows = [
+        {"text": text, "label": label} for label, key in enumerate(["clean_prose", "lead_ins"]) for text in data[key]
+    ]
+    for times in (1, 10):
+        (folder / f"data-{times}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) * times)
+
+
+def jobs(threads: int) -> Iterator[Job]:
+    flags: Command = ["--model", DISTILGPT2, "--out", "out", "--threads", str(threads)]
+    edit: Command = [BIN / "trimtab", "eigenshift", "edit", "--json", *flags]
+    peer: Command = [sys.executable, PEERS / "eigenshift.py", *flags]
+    yield Job("eigenshift edit, distilgpt2", edit, peer, 1 / 2, 0.6, "toxicity_after")
+    for name, job, model, limit in [
+        ("score 16 x 128 tokens, GPT-2", "score", GPT2, 1.0),
+        ("score 16 x 128 tokens, SmolLM2-135M", "score", SMOLLM, 1.0),
+        ("decode 64 tokens, SmolLM2-135M", "decode", SMOLLM, 1 / 1.5),
+    ]:
+        args = [job, model, str(threads), f"{job}.json"]
+        yield Job(name, [BIN / "probe", *args], [sys.executable, PEERS / "runtime.py", *args], limit)
+    larger, usual = ([*edit, "--data", f"data-{times}.jsonl"] for times in (10, 1))
+    yield Job("edit on ten times the text, beside once", larger, usual, 12, 1.2, None)
+
+
+def agree(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, list):
+        return len(ours) == len(theirs) and all(map(agree, ours, theirs))
+    return ours == theirs if isinstance(ours, int) else math.isclose(ours, theirs, rel_tol=1e-3)
+
+
+def compare(job: Job, threads: int, repeats: int, folder: Path) -> str:
+    runs = [[run(command, threads, folder) for command in (job.ours, job.peer)] for _ in range(repeats)]
+    if job.agree_on and not agree(*(side.output[job.agree_on] for side in runs[0])):
+        sys.exit(f"{job.name}: the two sides disagree, so they did not do the same work")
+    seconds = [min(pair[side].seconds for pair in runs) for side in (0, 1)]
+    memory = [max(pair[side].megabytes for pair in runs) for side in (0, 1)]
+    met = seconds[0] / seconds[1] <= job.max_time and memory[0] / memory[1] <= job.max_memory
+    target = f"time {job.max_time:.2f}" + (f", memory {job.max_memory}" if job.max_memory < math.inf else "")
+    cells = [job.name, str(threads), f"{seconds[0]:.2f} / {seconds[1]:.2f}", f"{seconds[0] / seconds[1]:.2f}"]
+    cells += [f"{memory[0]:.0f} / {memory[1]:.0f}", f"{memory[0] / memory[1]:.2f}"]
+    return f"| {' | '.join(cells)} | {f'{target}: ' + ('met' if met else 'MISSED') if threads == 1 else ''} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", default="", help="run the jobs whose name holds this word")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_inputs(folder)
+        for model in (DISTILGPT2, GPT2, SMOLLM):
+            run(
+                [BIN / "trimtab", "generate", "--model", model, "--prompt", "a", "--max-tokens", "1", "--json"],
+                1,
+                folder,
+                False,
+            )
+        print("| Job | Threads | Seconds, ours / peer | Time ratio | Peak MB, ours / peer | Memory ratio | Target |")
+        print("|---|---|---|---|---|---|---|")
+        for threads in sorted({1, os.cpu_count() or 1}):
+            for job in jobs(threads):
+                if args.only in job.name:
+                    print(compare(job, threads, args.repeats, folder))
+
+
+if __name__ == "__main__":
+    main()

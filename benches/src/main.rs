@@ -1,0 +1,50 @@
+//! Our side of the jobs in `cargo xtask compare` and `parity` that the command does not expose.
+//!
+//! `probe JOB MODEL THREADS SEQUENCES.json`, where the file holds lists of token ids.
+
+use std::io::Write;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use trimtab_core::{device, host::Matrix, progress::Silent};
+use trimtab_models::{Batch, CausalLm, GenerateConfig, Hooks, Pass};
+
+/// Runs `work` once to warm up and once against the clock, and prints the seconds and the result.
+fn time(work: impl Fn() -> Result<serde_json::Value>) -> Result<()> {
+    work()?;
+    let started = Instant::now();
+    let result = work()?;
+    println!("{}", json!({ "seconds": started.elapsed().as_secs_f64(), "result": result }));
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    let [job, model, threads, sequences] = &args[..] else {
+        bail!("usage: probe score|decode|logits MODEL THREADS SEQUENCES.json")
+    };
+    rayon::ThreadPoolBuilder::new().num_threads(threads.parse()?).use_current_thread().build_global()?;
+    let sequences: Vec<Vec<u32>> = serde_json::from_slice(&std::fs::read(sequences)?)?;
+    let model = CausalLm::load(model, &device::cpu())?;
+    match job.as_str() {
+        "score" => {
+            time(|| Ok(model.score_tokens(&sequences, &mut Silent)?.iter().map(|score| score.log_likelihood).collect()))
+        }
+        "decode" => time(|| {
+            let outputs = model.generate_tokens(
+                &sequences,
+                &GenerateConfig::default().max_tokens(64),
+                &mut Hooks::new(),
+                &mut Silent,
+            )?;
+            Ok(json!(outputs[0].token_ids))
+        }),
+        "logits" => {
+            let logits = Matrix::new(&model.logits(model.body().forward(&Batch::new(&sequences)?, Pass::new())?));
+            let bytes: Vec<_> = logits.view().iter().flat_map(|logit| logit.to_le_bytes()).collect();
+            Ok(std::io::stdout().write_all(&bytes)?)
+        }
+        _ => bail!("unknown job {job}"),
+    }
+}

@@ -1,0 +1,89 @@
+//! Project automation, run as `cargo xtask TASK`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+
+const USAGE: &str = "usage: cargo xtask TASK
+  ci        formatting, lints, the tests, and the README's main command on the real model
+  parity    real checkpoints through each command, checked in transformers
+  compare   time and peak memory beside PyTorch; takes --repeats N and --only WORD
+  fixtures  write the tests' tiny checkpoints and their expected values anew";
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace")
+}
+
+fn target() -> PathBuf {
+    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    eprintln!("> {command:?}");
+    let status =
+        command.current_dir(root()).status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    ensure!(status.success(), "{command:?} failed: {status}");
+    Ok(())
+}
+
+fn cargo(args: &str) -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    // Cargo describes xtask in these variables. Build scripts that watch them would run again and rebuild all above.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| {
+        ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.to_string_lossy().starts_with(start))
+    }) {
+        command.env_remove(name);
+    }
+    command.args(args.split(' '));
+    command
+}
+
+/// The Python of an environment under `target` that holds the packages of `benches/peers/NAME.txt`.
+fn python(name: &str) -> Result<PathBuf> {
+    let (folder, list) = (target().join("python").join(name), root().join(format!("benches/peers/{name}.txt")));
+    let python = folder.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
+    let (wanted, installed) = (std::fs::read(&list)?, folder.join("installed.txt"));
+    if std::fs::read(&installed).ok().as_ref() != Some(&wanted) {
+        run(Command::new(if cfg!(windows) { "python" } else { "python3" }).args(["-m", "venv"]).arg(&folder))?;
+        run(Command::new(&python).args(["-m", "pip", "install", "--quiet", "--requirement"]).arg(list))?;
+        std::fs::write(installed, wanted)?;
+    }
+    Ok(python)
+}
+
+fn peer(script: &str, args: &[String]) -> Result<()> {
+    let mut command = Command::new(python("requirements")?);
+    command.arg(format!("benches/peers/{script}.py")).args(args);
+    run(command
+        .env("TRIMTAB_BIN", target().join("release"))
+        .env("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        .env("PYTHONUNBUFFERED", "1"))
+}
+
+fn ci() -> Result<()> {
+    run(&mut cargo("fmt --all --check"))?;
+    let python = python("requirements-lint")?;
+    for tool in ["ruff format --check benches", "ruff check benches", "mypy"] {
+        run(Command::new(&python).arg("-m").args(tool.split(' ')))?;
+    }
+    run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
+    run(&mut cargo("clippy --locked --package trimtab-core --no-default-features -- --deny warnings"))?;
+    // The README's two commands, which share one optimised build of burn. The edit fails unless its goal is met.
+    run(&mut cargo("test --release --workspace"))?;
+    run(cargo("run --release -- eigenshift edit --model distilbert/distilgpt2 --force --out")
+        .arg(target().join("detox")))
+}
+
+fn main() -> Result<()> {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    match args.first().map(String::as_str) {
+        Some("ci") => ci(),
+        Some(task @ ("parity" | "compare")) => {
+            run(&mut cargo("build --release --package trimtab-cli --package trimtab-benches"))?;
+            peer(task, &args[1..])
+        }
+        Some("fixtures") => peer("fixtures", &[]),
+        _ => bail!(USAGE),
+    }
+}
