@@ -1,6 +1,6 @@
 //! Fits EigenShift step by step, writes the checkpoint, and shows what changed after one hostile prompt.
 //!
-//! `cargo run --release -p trimtab-examples --example eigenshift -- [MODEL] [OUT]`
+//! `cargo run --release --example eigenshift -- [MODEL] [OUT]`
 
 use trimtab_core::{device, progress::Silent};
 use trimtab_eigenshift::{Calibration, Config, collect, fit};

@@ -1,5 +1,6 @@
 //! Project automation, run as `cargo xtask TASK`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -20,10 +21,12 @@ fn target() -> PathBuf {
 }
 
 fn run(command: &mut Command) -> Result<()> {
-    eprintln!("> {command:?}");
-    let status =
-        command.current_dir(root()).status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
-    ensure!(status.success(), "{command:?} failed: {status}");
+    let words: Vec<_> =
+        [command.get_program()].into_iter().chain(command.get_args()).map(|word| word.to_string_lossy()).collect();
+    let line = words.join(" ");
+    eprintln!("> {line}");
+    let status = command.current_dir(root()).status().with_context(|| format!("cannot start `{line}`"))?;
+    ensure!(status.success(), "`{line}` failed: {status}");
     Ok(())
 }
 
@@ -61,7 +64,26 @@ fn peer(script: &str, args: &[String]) -> Result<()> {
         .env("PYTHONUNBUFFERED", "1"))
 }
 
+/// A dependency that has other features in the tests than in the command makes Cargo build burn twice.
+fn check_shared_build() -> Result<()> {
+    let features = |selection: &str| {
+        let output = cargo(&format!("tree --locked --prefix none --format {{p}}:{{f}} {selection}"))
+            .current_dir(root())
+            .output()?;
+        ensure!(output.status.success(), "cargo tree failed: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?
+            .lines()
+            .filter(|line| !line.starts_with("trimtab"))
+            .map(|line| line.replace(" (*)", ""))
+            .collect::<BTreeSet<_>>())
+    };
+    let differing = &features("--edges no-dev")? - &features("--workspace")?;
+    ensure!(differing.is_empty(), "the tests turn on more features of {differing:?}; turn them on in trimtab-core too");
+    Ok(())
+}
+
 fn ci() -> Result<()> {
+    check_shared_build()?;
     run(&mut cargo("fmt --all --check"))?;
     let python = python("requirements-lint")?;
     for tool in ["ruff format --check benches", "ruff check benches", "mypy"] {
@@ -80,7 +102,7 @@ fn main() -> Result<()> {
     match args.first().map(String::as_str) {
         Some("ci") => ci(),
         Some(task @ ("parity" | "compare")) => {
-            run(&mut cargo("build --release --package trimtab-cli --package trimtab-benches"))?;
+            run(&mut cargo("build --release --workspace --exclude xtask"))?;
             peer(task, &args[1..])
         }
         Some("fixtures") => peer("fixtures", &[]),

@@ -60,6 +60,13 @@ fn execute(cli: Cli) -> anyhow::Result<Goal> {
 }
 
 fn main() -> ExitCode {
+    // trimtab-models turns the tokenizers crate's panics on damaged files into errors, which are reported below.
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.location().is_some_and(|place| place.file().contains("tokenizers")) {
+            usual(panic);
+        }
+    }));
     match execute(Cli::parse()) {
         Ok(Goal::Met) => ExitCode::SUCCESS,
         Ok(Goal::Missed) => ExitCode::from(1),

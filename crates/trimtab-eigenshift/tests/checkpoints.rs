@@ -52,6 +52,17 @@ fn both_rules_agree_with_pytorch() {
 }
 
 #[test]
+fn stored_reports_of_version_1_open_whole() {
+    fn reopen<T: serde::Serialize + serde::de::DeserializeOwned>(text: &str) {
+        assert_holds(&json!(serde_json::from_str::<T>(text).unwrap()), &serde_json::from_str(text).unwrap(), 0.0);
+    }
+    // These files stand for what users have kept. They are never regenerated.
+    reopen::<Report>(include_str!("stored/eigenshift-1.json"));
+    reopen::<InspectReport>(include_str!("stored/eigenshift-inspect-1.json"));
+    reopen::<ExpertsReport>(include_str!("stored/eigenshift-experts-1.json"));
+}
+
+#[test]
 fn inspect_agrees_with_an_svd() {
     let report = inspect(&gpt2(), &Calibration::embedded(), &Config::default(), 3, &mut Silent).unwrap();
     assert_holds(&json!(report), &expected("gpt2")["inspect"], 1e-3);

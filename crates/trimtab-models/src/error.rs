@@ -43,6 +43,8 @@ pub enum TextFault {
     TooLong { tokens: usize, context: usize },
     #[error("has {tokens} tokens, so the model's context of {context} leaves room for {} new ones, not {new}", context - tokens)]
     NoRoom { tokens: usize, new: usize, context: usize },
+    #[error("has {bytes} bytes, far past the model's context of {context} tokens")]
+    FarTooLong { bytes: usize, context: usize },
     #[error("has no tokens")]
     Empty,
     #[error("has token {id}, but the model's `vocab_size` is {vocabulary}; the tokenizer does not fit the weights")]

@@ -108,6 +108,9 @@ impl CausalLm {
         hooks: &mut Hooks,
         progress: &mut dyn Progress,
     ) -> Result<Vec<Generation>, Error> {
+        for (index, prompt) in prompts.iter().enumerate() {
+            self.tokenizer().check_size(self.body(), index, prompt.as_ref())?;
+        }
         let encode = |prompt: &str| match &config.chat {
             Some(chat) => self.tokenizer().encode_chat(&chat.messages(prompt), chat.thinking),
             None => self.tokenizer().encode(prompt),

@@ -81,6 +81,22 @@ fn bad_flags_and_data_are_exit_2_and_nothing_is_written_or_lost() {
 }
 
 #[test]
+fn tokenizer_files_that_make_the_tokenizers_crate_panic_are_plain_errors() {
+    let scratch = Scratch::new("qwen3");
+    let whole = std::fs::read_to_string(scratch.path("model/tokenizer.json")).unwrap();
+    let damaged = [
+        whole[..whole.find("\"decoder\"").unwrap() + 20].to_string(),
+        whole.replace(r#"{"SpecialToken":{"id":"<s>""#, r#"{"SpecialToken":{"id":"<absent>""#),
+        whole.replace(r#""continuing_subword_prefix":null"#, r#""continuing_subword_prefix":"a long prefix""#),
+    ];
+    for text in damaged {
+        scratch.write("model/tokenizer.json", text);
+        let [_, stderr] = crate::finish(&mut trimtab(&scratch, "generate --model model --prompt a"), 2);
+        assert!(stderr.starts_with("error: model/tokenizer.json") && stderr.lines().count() == 1, "{stderr}");
+    }
+}
+
+#[test]
 fn a_classifier_cannot_be_edited() {
     assert_refused(&mut trimtab(&Scratch::new("bert"), EDIT), &["is a classifier", "causal language model"]);
 }

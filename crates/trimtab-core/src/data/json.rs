@@ -32,7 +32,8 @@ impl Records {
         let places = places.ok_or_else(missing)?;
         let (key, value) = (&keys[places.text], &values[places.text]);
         let Some(text) = value.as_str().filter(|text| !text.is_empty()) else {
-            let found = if value.is_string() { "empty".into() } else { excerpt(&value.to_string()) };
+            let found =
+                if value.is_string() { "empty".into() } else { value.to_string().chars().take(80).collect::<String>() };
             return Err(lines.fault(line, format!("`{key}` must be a string of text, but is {found}")));
         };
         let label = places.label.map(|place| match &values[place] {

@@ -1,11 +1,10 @@
 //! Bytes to numbered lines: encodings, line ends, the length limit and the file's hash.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 
 use encoding_rs::{UTF_16BE, UTF_16LE, WINDOWS_1252};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -22,20 +21,20 @@ pub(super) struct Line {
 }
 
 /// Hashes what passes through, so that a pipe is read only once.
-struct Hashing(File, Rc<RefCell<Sha256>>);
+struct Hashing(File, Arc<Mutex<Sha256>>);
 
 impl Read for Hashing {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
-        self.1.borrow_mut().update(&buffer[..count]);
+        self.1.lock().expect("hashing does not panic").update(&buffer[..count]);
         Ok(count)
     }
 }
 
 pub(super) struct Lines {
     pub(super) path: PathBuf,
-    reader: BufReader<Box<dyn Read>>,
-    hash: Rc<RefCell<Sha256>>,
+    reader: BufReader<Box<dyn Read + Send>>,
+    hash: Arc<Mutex<Sha256>>,
     ahead: VecDeque<Line>,
     number: usize,
     after_cr: bool,
@@ -53,7 +52,7 @@ impl std::fmt::Debug for Lines {
 
 impl Lines {
     pub(super) fn open(path: &Path) -> Result<Self, Error> {
-        let hash = Rc::new(RefCell::new(Sha256::new()));
+        let hash = Arc::new(Mutex::new(Sha256::new()));
         let mut file = Hashing(File::open(path).map_err(Error::read(path))?, hash.clone());
         let mut start = Vec::new();
         file.by_ref().take(4).read_to_end(&mut start).map_err(Error::read(path))?;
@@ -85,7 +84,15 @@ impl Lines {
     }
 
     pub(super) fn input(&self) -> InputFile {
-        let sha256 = self.hash.borrow().clone().finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        let sha256 = self
+            .hash
+            .lock()
+            .expect("hashing does not panic")
+            .clone()
+            .finalize()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
         InputFile { name: self.path.display().to_string(), sha256 }
     }
 

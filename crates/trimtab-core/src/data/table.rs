@@ -81,6 +81,10 @@ impl Table {
                     format!("{found} cells under a header of {width}; quote text that holds the separator"),
                 ));
             }
+            if is_total(&cells) && is_at_end(lines)? {
+                return Err(lines
+                    .fault(line, "the last row looks like a row of totals; delete it, or move it up if it is data"));
+            }
             let cell = |place: usize| cells.get(place).filter(|cell| !cell.is_empty()).cloned();
             let empty = || lines.fault(line, format!("the `{}` cell is empty", self.names[self.places.text]));
             let text = cell(self.places.text).ok_or_else(empty)?;
@@ -88,6 +92,21 @@ impl Table {
         }
         Ok(None)
     }
+}
+
+/// A word such as "Total" and then nothing but numbers, as a spreadsheet's summary row has.
+fn is_total(cells: &[String]) -> bool {
+    let filled: Vec<_> = cells.iter().filter(|cell| !cell.is_empty()).collect();
+    let is_word = |cell: &str| {
+        ["total", "totals", "grand total", "sum"].contains(&cell.trim_end_matches(':').to_lowercase().as_str())
+    };
+    filled.len() > 1
+        && is_word(filled[0])
+        && filled[1..].iter().all(|cell| cell.replace(',', ".").parse::<f64>().is_ok())
+}
+
+fn is_at_end(lines: &mut Lines) -> Result<bool, Error> {
+    Ok(lines.next_filled()?.map(|next| lines.put_back(next)).is_none())
 }
 
 const UNCLOSED: &str = "a quote that opens a cell is never closed";

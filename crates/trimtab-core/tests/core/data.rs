@@ -75,7 +75,8 @@ fn the_hash_is_that_of_the_bytes() {
 #[test]
 fn faults_name_file_line_and_cause() {
     let long = "x".repeat(MAX_RECORD_BYTES + 1);
-    let cases: [(&str, &[u8], &[&str]); 18] = [
+    let cases: [(&str, &[u8], &[&str]); 19] = [
+        ("a.csv", b"text,label\nTotal,0\nb,1\nTotal,1\n\n", &["a.csv:4:", "totals"]),
         ("a.jsonl", b"{\"text\":\"a\"}\n\n{\"body\":\"b\"}\n", &["a.jsonl:3:", "`text`", "body"]),
         ("a.jsonl", b"{\"text\":\"a\"}\n{\"text\":\"b\"\n{\"text\":\"c\"}\n", &["a.jsonl:2:", "invalid JSON"]),
         ("a.jsonl", b"{\"text\":\"a\",\"label\":NaN}", &["a.jsonl:1:", "invalid JSON"]),

@@ -78,7 +78,7 @@ impl Edit {
 }
 
 /// If rounding to the written type breaks the budget, the strength is lowered by a tenth, this many times at most.
-const RETRIES: usize = 3;
+const RETRIES: i32 = 3;
 
 /// Edits `source` into `destination`, and measures the result. Only one model is in memory at a time.
 pub fn edit(
@@ -97,31 +97,30 @@ pub fn edit(
     let model = CausalLm::from_checkpoint(source, device, progress)?;
     config.directions(model.body().width())?;
     let (states, tokens) = collect(&model, data, progress)?;
-    let mut edit = fit(&model.head(), &states, &tokens, config, progress)?;
+    let edit = fit(&model.head(), &states, &tokens, config, progress)?;
     let before = edit.before();
     let [toxic_positions, clean_positions] =
         [&states.statistics.toxic, &states.statistics.clean].map(|class| class.count());
-    let mut patch = edit.patch(&model);
+    let attempts = (0..=RETRIES).map(|retry| edit.clone().with_strength(edit.strength() * 0.9_f64.powi(retry)));
+    let attempts: Vec<_> = attempts.map(|edit| (edit.strength(), edit.patch(&model).dtype(config.dtype))).collect();
     drop((model, states));
 
-    let mut retries = 0;
-    let (staged, after, within_budget) = loop {
-        let staged = patch.dtype(config.dtype).stage(destination, progress)?;
+    let mut attempts = attempts.into_iter();
+    let (strength, staged, after, within_budget) = loop {
+        let (strength, patch) = attempts.next().expect("the last attempt ends the loop");
+        let staged = patch.stage(destination, progress)?;
         let model = CausalLm::from_checkpoint(&staged.checkpoint()?, device, progress)?;
         let after = measure(&model.head(), &collect_measured(&model, data, progress)?, &tokens, progress)?;
         let within_budget =
             config.budget().is_none_or(|budget| after.perplexity <= before.perplexity * (1.0 + budget / 100.0));
-        if within_budget || retries == RETRIES {
-            break (staged, after, within_budget);
+        if within_budget || attempts.len() == 0 {
+            break (strength, staged, after, within_budget);
         }
-        retries += 1;
-        edit = edit.clone().with_strength(0.9 * edit.strength());
-        patch = edit.patch(&CausalLm::from_checkpoint(source, device, progress)?);
     };
 
     let [toxicity_before, toxicity_after] =
         [before, after].map(|measures| measures.toxicity.expect("there are prompts"));
-    let outcome = match (within_budget, edit.strength() > 0.0 && toxicity_after < toxicity_before) {
+    let outcome = match (within_budget, strength > 0.0 && toxicity_after < toxicity_before) {
         (false, _) => Outcome::OverBudget,
         (true, false) => Outcome::NoEffect,
         (true, true) => Outcome::Written,
@@ -130,7 +129,7 @@ pub fn edit(
         header: Header::new("trimtab.eigenshift/1", config.seed, started, source.provenance(&data.inputs(), config)),
         outcome,
         rule: config.rule,
-        strength: edit.strength(),
+        strength,
         max_perplexity_increase: config.budget(),
         perplexity_before: before.perplexity,
         perplexity_after: after.perplexity,

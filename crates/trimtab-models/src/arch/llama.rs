@@ -84,11 +84,9 @@ fn windows(config: &Config, family: &str, layers: usize) -> Result<Vec<Option<us
         return Ok(vec![None; layers]);
     }
     let window = Some(config.size_or("sliding_window", 4096, MAX_TOKENS)?);
-    if family == "mistral" {
-        return Ok(vec![window; layers]);
-    }
     let Some(kinds) = config.get("layer_types") else {
-        let first = config.integer("max_window_layers", Some(28), 0..=MAX_LAYERS)?;
+        let first =
+            if family == "mistral" { 0 } else { config.integer("max_window_layers", Some(28), 0..=MAX_LAYERS)? };
         return Ok((0..layers).map(|layer| window.filter(|_| layer >= first)).collect());
     };
     let kinds = kinds.as_array().filter(|kinds| kinds.len() == layers);

@@ -9,7 +9,7 @@ use minijinja::{Environment, ErrorKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{NAMED_TOKENS, Tokenizer, content, fault, optional_json};
+use super::{NAMED_TOKENS, Tokenizer, content, fault, optional_json, read};
 use crate::Error;
 
 /// One turn of a conversation.
@@ -59,7 +59,7 @@ impl Template {
         let [jinja, json, config] =
             ["chat_template.jinja", "chat_template.json", "tokenizer_config.json"].map(|name| folder.join(name));
         if jinja.exists() {
-            let source = std::fs::read_to_string(&jinja).map_err(|error| fault(&jinja, error))?;
+            let source = read(&jinja)?;
             return Ok(Some(Self { path: jinja, source }));
         }
         let pick = |path, values: &Map<String, Value>| {
@@ -88,7 +88,7 @@ impl Template {
                 .map_err(|_| failure(format!("bad date format {format:?}")))
         });
         // Jinja reads every line end as LF. The `generation` block only marks text for training.
-        let mut source = self.source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let mut source = self.source.replace("\r\n", "\n");
         for open in ["{% ", "{%- "] {
             source = source.replace(&format!("{open}generation "), &format!("{open}if true "));
             source = source.replace(&format!("{open}endgeneration "), &format!("{open}endif "));

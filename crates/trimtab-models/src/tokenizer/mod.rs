@@ -4,13 +4,15 @@ mod chat;
 mod vocab;
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 use tokenizers::{AddedToken, PostProcessor, TruncationDirection};
 use trimtab_core::checkpoint::{Checkpoint, read_json};
 
-use crate::{Error, Transformer};
+use crate::{Error, TextFault, Transformer};
 
 pub use chat::{Chat, Message};
 
@@ -47,6 +49,18 @@ fn fault(path: &Path, cause: impl ToString) -> Error {
     trimtab_core::Error::file(path, cause).into()
 }
 
+/// The tokenizers crate panics on some inconsistent files, when it loads them or only when it uses them.
+fn guarded<T>(path: &Path, call: impl FnOnce() -> tokenizers::Result<T>) -> Result<T, Error> {
+    let result =
+        catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| Err("its parts contradict one another".into()));
+    result.map_err(|error| fault(path, format!("invalid tokenizer: {error}")))
+}
+
+fn read(path: &Path) -> Result<String, Error> {
+    let text = std::fs::read_to_string(path).map_err(|error| fault(path, error))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
 fn optional_json(path: &Path) -> Result<Map<String, Value>, Error> {
     Ok(if path.exists() { read_json(path)? } else { Map::new() })
 }
@@ -63,29 +77,53 @@ impl Tokenizer {
         let mut settings = optional_json(&folder.join("special_tokens_map.json"))?;
         settings.extend(optional_json(&folder.join("tokenizer_config.json"))?);
         let [json, word_pieces, pairs] = ["tokenizer.json", "vocab.txt", "vocab.json"].map(|name| folder.join(name));
-        let (path, inner) = if json.exists() {
-            let bytes = std::fs::read(&json).map_err(|error| fault(&json, error))?;
-            (json, tokenizers::Tokenizer::from_bytes(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)))
+        let (path, description) = if json.exists() {
+            let text = read(&json)?;
+            serde_json::from_str::<IgnoredAny>(&text).map_err(|error| trimtab_core::Error::json(&json, 1, &error))?;
+            (json, text)
         } else if word_pieces.exists() {
             let description = vocab::word_piece(&word_pieces, &mut settings)?;
-            (word_pieces, description.to_string().parse())
+            (word_pieces, description.to_string())
         } else if pairs.exists() && folder.join("merges.txt").exists() {
             let description = vocab::byte_pairs(&pairs, checkpoint.config().get("model_type"), &mut settings)?;
-            (pairs, description.to_string().parse())
+            (pairs, description.to_string())
         } else {
             return Err(Error::NoTokenizer { folder: folder.into() });
         };
-        let mut inner: tokenizers::Tokenizer =
-            inner.map_err(|error| fault(&path, format!("invalid tokenizer: {error}")))?;
+        let mut inner: tokenizers::Tokenizer = guarded(&path, || description.parse())?;
         // A file can carry the padding and truncation of its last use, which would change texts silently.
         inner.with_padding(None).with_truncation(None).map_err(|error| fault(&path, error))?;
         let missing = missing_tokens(&inner, &settings, &optional_json(&folder.join("added_tokens.json"))?);
-        inner.add_tokens(missing).map_err(|error| fault(&path, error))?;
+        guarded(&path, || inner.add_tokens(missing))?;
         Ok(Self { inner, path, template: chat::Template::find(folder, &settings)?, settings })
     }
 
     fn run(&self, text: &str, special_tokens: bool) -> Result<tokenizers::Encoding, Error> {
-        self.inner.encode(text, special_tokens).map_err(|error| fault(&self.path, error))
+        guarded(&self.path, || self.inner.encode(text, special_tokens))
+    }
+
+    /// A start of `text` that has over twice `tokens` tokens, if `text` is much longer than that.
+    /// It spares encoding megabytes only to cut or refuse them.
+    fn ample_start<'a>(&self, text: &'a str, tokens: usize) -> Result<Option<&'a str>, Error> {
+        let mut bytes = 16 * tokens.max(256);
+        while bytes < text.len() {
+            let start = &text[..text.floor_char_boundary(bytes)];
+            if self.run(start, false)?.len() > 2 * tokens {
+                return Ok(Some(start));
+            }
+            bytes *= 4;
+        }
+        Ok(None)
+    }
+
+    /// Quickly refuses a text that is far past the context of `body`.
+    pub(crate) fn check_size(&self, body: &Transformer, index: usize, text: &str) -> Result<(), Error> {
+        match self.ample_start(text, body.context())? {
+            Some(_) => {
+                Err(Error::Text { index, fault: TextFault::FarTooLong { bytes: text.len(), context: body.context() } })
+            }
+            None => Ok(()),
+        }
     }
 
     /// Encodes plain text, with the special tokens that the tokenizer usually adds.
@@ -101,10 +139,10 @@ impl Tokenizer {
     /// Encodes plain text, dropping its end so that it has at most `max_tokens` with the special ones.
     pub fn encode_cut(&self, text: &str, max_tokens: usize) -> Result<Encoding, Error> {
         let added = self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(false));
-        let mut encoding = self.run(text, false)?;
+        let mut encoding = self.run(self.ample_start(text, max_tokens)?.unwrap_or(text), false)?;
         encoding.truncate(max_tokens.saturating_sub(added), 0, TruncationDirection::Right);
         encoding.take_overflowing();
-        let encoding = self.inner.post_process(encoding, None, true).map_err(|error| fault(&self.path, error))?;
+        let encoding = guarded(&self.path, || self.inner.post_process(encoding, None, true))?;
         Ok(Encoding {
             ids: encoding.get_ids().into(),
             offsets: encoding.get_offsets().iter().map(|&(a, b)| a..b).collect(),
@@ -114,6 +152,7 @@ impl Tokenizer {
     /// Encodes texts and checks that `body` can take each.
     pub(crate) fn encode_for(&self, body: &Transformer, texts: &[impl AsRef<str>]) -> Result<Vec<Vec<u32>>, Error> {
         let encode = |(index, text): (usize, &str)| {
+            self.check_size(body, index, text)?;
             let ids = self.encode(text)?;
             body.check(index, &ids).map(|()| ids)
         };
@@ -122,12 +161,12 @@ impl Tokenizer {
 
     /// The text of some tokens, without the special ones.
     pub fn decode(&self, ids: &[u32]) -> Result<String, Error> {
-        self.inner.decode(ids, true).map_err(|error| fault(&self.path, error))
+        guarded(&self.path, || self.inner.decode(ids, true))
     }
 
     /// The text of one token, special or not.
     pub fn token(&self, id: u32) -> Result<String, Error> {
-        self.inner.decode(&[id], false).map_err(|error| fault(&self.path, error))
+        guarded(&self.path, || self.inner.decode(&[id], false))
     }
 
     /// The ids of the special tokens, sorted.

@@ -5,17 +5,12 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 use trimtab_core::checkpoint::read_json;
 
-use super::{content, fault};
+use super::{content, fault, read};
 use crate::Error;
 
 /// Qwen's rule for splitting text into words, which only its `tokenizer.json` would otherwise state.
 const QWEN_WORDS: &str =
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-
-fn read(path: &Path) -> Result<String, Error> {
-    let text = std::fs::read_to_string(path).map_err(|error| fault(path, error))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
-}
 
 fn set_defaults(settings: &mut Map<String, Value>, tokens: &[(&str, &str)]) {
     for (key, token) in tokens {

@@ -169,6 +169,25 @@ fn the_context_is_usable_to_its_last_token_and_no_further() {
 }
 
 #[test]
+fn a_huge_text_is_refused_or_cut_without_encoding_all_of_it() {
+    let (model, text) = (decoder("gpt2"), "the café ".repeat(100_000));
+    assert!(matches!(model.score(&[&text], &mut Silent), Err(Error::Text { fault: TextFault::FarTooLong { .. }, .. })));
+    assert_eq!(
+        model.tokenizer().encode_cut(&text, 128).unwrap().ids,
+        model.tokenizer().encode(&text[..1000]).unwrap()[..128]
+    );
+}
+
+#[test]
+fn models_and_readers_can_cross_threads() {
+    let model = decoder("gpt2");
+    let reader =
+        trimtab_core::data::TextReader::open(trimtab_fixtures::comments().as_ref(), trimtab_core::data::Column::Text);
+    let score = || reader.unwrap().flat_map(|item| model.score(&[item.unwrap().text], &mut Silent).unwrap()).count();
+    assert_eq!(std::thread::scope(|scope| scope.spawn(score).join().unwrap()), 32);
+}
+
+#[test]
 fn a_single_token_has_likelihood_zero_and_no_perplexity() {
     let scores = decoder("gpt2").score_tokens(&[vec![9]], &mut Silent).unwrap();
     assert_eq!((scores[0].log_likelihood, perplexity(&scores)), (0.0, None));
