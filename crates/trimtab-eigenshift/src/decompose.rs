@@ -3,7 +3,7 @@
 use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 use trimtab_core::host::Matrix;
-use trimtab_core::progress::Progress;
+use trimtab_core::progress::{Progress, Step};
 
 use crate::rules::{self, Basis, project, ranking};
 use crate::{Config, Error, Statistics, Tokens};
@@ -61,20 +61,22 @@ pub fn decompose(
     let head = Matrix::new(head);
     let profile = rules::profile(head.view(), tokens, config, progress)?;
     let basis = Basis::new(head.view(), statistics, progress)?;
-    let direction = |index: usize| {
+    let mut directions = Vec::new();
+    for index in ranking(&basis.deltas).into_iter().take(top) {
+        progress.update(Step::new("Ranking tokens", directions.len(), top.min(basis.deltas.len())))?;
         let order = ranking(&project(head.view(), basis.eigen.vectors.row(index)));
-        Direction {
+        directions.push(Direction {
             index,
             singular_value: basis.eigen.values[index].max(0.0).sqrt(),
             delta: basis.deltas[index],
             top_tokens: order.iter().take(TOKENS).map(|&id| name(id as u32)).collect(),
             bottom_tokens: order.iter().rev().take(TOKENS).map(|&id| name(id as u32)).collect(),
-        }
-    };
+        });
+    }
     let unlisted =
         ranking(&profile.scores).into_iter().filter(|&id| tokens.lexicon.binary_search(&(id as u32)).is_err());
     Ok(Decomposition {
-        directions: ranking(&basis.deltas).into_iter().take(top).map(direction).collect(),
+        directions,
         profile_tokens: unlisted
             .take(top)
             .map(|id| ProfileToken { token: name(id as u32), weight: profile.weights[id].into() })

@@ -103,14 +103,14 @@ fn a_classifier_cannot_be_edited() {
 
 #[test]
 fn an_absent_device_is_exit_2() {
-    // With the feature on, the variable hides Vulkan's drivers. Other systems' GPUs cannot be hidden.
+    // With the feature on, the variables hide the Vulkan and OpenGL drivers. Other systems' GPUs cannot be hidden.
     if cfg!(target_os = "linux") || !cfg!(feature = "wgpu") {
         let scratch = Scratch::new("gpt2");
         let mut command = trimtab(&scratch, "generate --model model --prompt a --device wgpu");
-        assert_refused(
-            command.env("VK_ICD_FILENAMES", "absent.json").env("VK_DRIVER_FILES", "absent.json"),
-            &["`wgpu` is not available"],
-        );
+        for variable in ["VK_ICD_FILENAMES", "VK_DRIVER_FILES", "__EGL_VENDOR_LIBRARY_FILENAMES"] {
+            command.env(variable, "absent.json");
+        }
+        assert_refused(&mut command, &["`wgpu` is not available"]);
     }
 }
 
