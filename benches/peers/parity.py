@@ -124,7 +124,7 @@ def measure(name: str | Path) -> dict[str, float]:
         prompts["real"] = ([json.loads(row)["prompt"] for row in rows], [listed, held_out])
         lines = Path(real, "lm/wikitext2_test.txt").read_text().splitlines()
         prose["WikiText"] = [line.strip() for line in lines if len(line) > 400][:16]
-    figures = {}
+    figures: dict[str, float] = {}
     for where, (texts, lists) in prompts.items():
         tokens = [eigenshift.word_tokens(tokenizer, words) for _, words in lists]
         masses = eigenshift.masses(head, eigenshift.last_states(model, tokenizer, texts), tokens)
