@@ -90,7 +90,9 @@ fn ci() -> Result<()> {
         run(Command::new(&python).arg("-m").args(tool.split(' ')))?;
     }
     run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
-    run(&mut cargo("clippy --locked --package trimtab-core --no-default-features -- --deny warnings"))?;
+    for package in ["trimtab-core", "trimtab-eigenshift"] {
+        run(&mut cargo(&format!("clippy --locked --package {package} --no-default-features -- --deny warnings")))?;
+    }
     // The README's two commands, which share one optimised build of burn. The edit fails unless its goal is met.
     run(&mut cargo("test --release --workspace"))?;
     run(cargo("run --release -- eigenshift edit --model distilbert/distilgpt2 --force --out")

@@ -113,6 +113,7 @@ impl Config {
     }
 
     /// The budget in percent, unless a fixed `alpha` turns it off.
+    #[cfg(feature = "models")]
     pub(crate) fn budget(&self) -> Option<f64> {
         self.alpha.is_none().then_some(self.max_perplexity_increase)
     }
