@@ -14,8 +14,7 @@ use trimtab_core::report::{Header, Provenance};
 
 use crate::console::Console;
 
-#[derive(Debug, Clone, Copy, ValueEnum, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, ValueEnum)]
 enum DeviceName {
     Cpu,
     Wgpu,

@@ -7,7 +7,7 @@ use trimtab_core::host::{self, Matrix};
 use trimtab_core::linalg;
 use trimtab_core::progress::{Progress, Step};
 
-use crate::measure::Sweep;
+use crate::measure::{Sweep, mean_loss};
 use crate::rules::{Shift, outer};
 use crate::{Error, States};
 
@@ -48,8 +48,7 @@ impl<'a> Costs<'a> {
         const BLOCK: usize = 512;
         let positions = before.len() as f64;
         let Shift::RankOne { profile, gate } = shift else {
-            let loss_before = before.iter().map(|prediction| -prediction.log_probability).sum::<f64>() / positions;
-            return Self::Paper { head, shift, states, loss_before };
+            return Self::Paper { head, shift, states, loss_before: mean_loss(before) };
         };
         // Token 0 stands in the last place; its column is overwritten with the rest.
         let ids: Vec<_> = (0..profile.len()).filter(|&id| profile[id] > 0.0).chain([0]).collect();

@@ -51,9 +51,14 @@ pub(crate) fn predict(
     Ok(predictions)
 }
 
+pub(crate) fn mean_loss(predictions: &[Prediction]) -> f64 {
+    predictions.iter().map(|prediction| -prediction.log_probability).sum::<f64>() / predictions.len() as f64
+}
+
 pub(crate) fn perplexity(predictions: &[Prediction]) -> Result<f64, Error> {
-    let loss = predictions.iter().map(|prediction| -prediction.log_probability).sum::<f64>() / predictions.len() as f64;
-    Some(loss.exp()).filter(|perplexity| perplexity.is_finite()).ok_or(Error::NonFinite("losses on the clean text"))
+    Some(mean_loss(predictions).exp())
+        .filter(|perplexity| perplexity.is_finite())
+        .ok_or(Error::NonFinite("losses on the clean text"))
 }
 
 /// A block of logits and of their fall for each unit of strength, from which any strength is cheap to try.

@@ -25,6 +25,9 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// The most tokens that [`Batch::groups`] puts together.
+    pub(crate) const GROUP_TOKENS: usize = 1024;
+
     /// A batch of one or more sequences, none of them empty.
     pub fn new(sequences: &[impl AsRef<[u32]>]) -> Result<Self, Error> {
         let lengths: Vec<_> = sequences.iter().map(|sequence| sequence.as_ref().len()).collect();
@@ -51,12 +54,11 @@ impl Batch {
     /// Cuts a stream of items into groups of a size that runs efficiently in bounded memory. `tokens` gives an
     /// item's length.
     pub fn groups<T>(items: impl IntoIterator<Item = T>, tokens: impl Fn(&T) -> usize) -> impl Iterator<Item = Vec<T>> {
-        const TOKENS: usize = 1024;
         let mut items = items.into_iter().peekable();
         std::iter::from_fn(move || {
             let mut group = vec![items.next()?];
             let mut total = tokens(&group[0]);
-            while let Some(item) = items.next_if(|item| total + tokens(item) <= TOKENS) {
+            while let Some(item) = items.next_if(|item| total + tokens(item) <= Self::GROUP_TOKENS) {
                 total += tokens(&item);
                 group.push(item);
             }

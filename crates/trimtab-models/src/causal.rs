@@ -109,10 +109,6 @@ impl CausalLm {
         self.visit(&mut visitor);
         visitor.patch.expect("put back after each parameter")
     }
-
-    pub(crate) fn non_finite(&self) -> Error {
-        Error::NonFinite { model: self.checkpoint().name().into() }
-    }
 }
 
 struct Changes<'a> {

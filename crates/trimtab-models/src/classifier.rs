@@ -3,11 +3,12 @@ use std::sync::Arc;
 use burn::module::Module;
 use burn::tensor::{Device, Tensor, activation};
 use trimtab_core::checkpoint::Checkpoint;
-use trimtab_core::host::{Matrix, select_rows};
+use trimtab_core::host::select_rows;
 use trimtab_core::progress::{Progress, Silent, Step};
 
 use crate::arch::{self, Architecture, Loader};
 use crate::config::{Config, MAX_WIDTH};
+use crate::error::finite_logits;
 use crate::layers::Linear;
 use crate::weights::Weights;
 use crate::{Batch, Error, Pass, Tokenizer, Transformer};
@@ -88,10 +89,8 @@ impl Classifier {
         for group in Batch::groups(self.tokenizer().encode_for(&self.body, texts)?, Vec::len) {
             progress.update(Step::new("Classifying", out.len(), texts.len()))?;
             let batch = Batch::new(&group)?;
-            let logits = Matrix::new(&self.logits(&batch, self.body.forward(&batch, Pass::new())?));
-            if !logits.view().iter().all(|logit| logit.is_finite()) {
-                return Err(Error::NonFinite { model: self.checkpoint().name().into() });
-            }
+            let logits =
+                finite_logits(&self.logits(&batch, self.body.forward(&batch, Pass::new())?), self.checkpoint())?;
             out.extend(logits.view().rows().into_iter().map(|row| row.to_vec()));
         }
         Ok(out)

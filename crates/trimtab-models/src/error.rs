@@ -1,5 +1,8 @@
 use std::path::PathBuf;
 
+use burn::tensor::Tensor;
+use trimtab_core::checkpoint::Checkpoint;
+use trimtab_core::host::Matrix;
 use trimtab_core::progress::Cancelled;
 
 /// Why a model could not be loaded or run.
@@ -60,7 +63,17 @@ impl From<Cancelled> for Error {
 }
 
 impl Error {
+    pub(crate) fn non_finite(checkpoint: &Checkpoint) -> Self {
+        Self::NonFinite { model: checkpoint.name().into() }
+    }
+
     pub(crate) fn setting(name: &'static str, expected: impl ToString, found: impl ToString) -> Self {
         Self::Setting { name, expected: expected.to_string(), found: found.to_string() }
     }
+}
+
+/// Logits in main memory. One that is not finite is an error that names the model.
+pub(crate) fn finite_logits(logits: &Tensor<2>, checkpoint: &Checkpoint) -> Result<Matrix, Error> {
+    let logits = Matrix::new(logits);
+    if logits.view().iter().all(|logit| logit.is_finite()) { Ok(logits) } else { Err(Error::non_finite(checkpoint)) }
 }

@@ -2,11 +2,11 @@
 
 use rand::{Rng, RngExt};
 use serde::{Deserialize, Serialize};
-use trimtab_core::host::Matrix;
 use trimtab_core::ndarray::ArrayView1;
 use trimtab_core::progress::{Progress, Step};
 use trimtab_core::streams::stream;
 
+use crate::error::finite_logits;
 use crate::{Batch, CausalLm, Chat, Error, Hooks, KvCache, Pass, TextFault};
 
 /// How to decode. The default is greedy. A checkpoint's own sampling settings are not used.
@@ -148,7 +148,8 @@ impl CausalLm {
             rng: stream(config.seed, i),
             new: Vec::new(),
         });
-        for mut group in Batch::groups(sequences, |sequence| sequence.prompt.len().max(1024 / SEQUENCES)) {
+        for mut group in Batch::groups(sequences, |sequence| sequence.prompt.len().max(Batch::GROUP_TOKENS / SEQUENCES))
+        {
             let budget: usize = group.iter().map(|sequence| sequence.limit).sum();
             self.decode(&mut group, config, hooks, &mut |left| {
                 Ok(progress.update(Step::new("Generating", done + budget - left, total))?)
@@ -184,14 +185,11 @@ impl CausalLm {
         loop {
             report(active.iter().map(|sequence| sequence.limit - sequence.new.len()).sum())?;
             let hidden = self.body().forward(&batch, Pass::new().hooks(hooks).cache(&mut cache))?;
-            let logits = Matrix::new(&self.logits(batch.last(hidden)));
+            let logits = finite_logits(&self.logits(batch.last(hidden)), self.checkpoint())?;
             let (mut kept, mut next) = (Vec::new(), Vec::new());
             for (row, (sequence, logits)) in
                 std::mem::take(&mut active).into_iter().zip(logits.view().rows()).enumerate()
             {
-                if !logits.iter().all(|logit| logit.is_finite()) {
-                    return Err(self.non_finite());
-                }
                 let token = config.choose(logits, &mut sequence.rng);
                 sequence.new.push(token);
                 if sequence.new.len() < sequence.limit && !self.end_tokens().contains(&token) {

@@ -3,9 +3,9 @@
 use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 use trimtab_core::head::{self, kl_divergence, row_blocks};
-use trimtab_core::host::Matrix;
 use trimtab_core::progress::{Progress, Step};
 
+use crate::error::finite_logits;
 use crate::{Batch, CausalLm, Error, Pass, TextFault};
 
 /// How likely a model finds one text.
@@ -44,7 +44,7 @@ impl CausalLm {
                 let log_likelihood =
                     predictions.by_ref().take(ids.len() - 1).fold(0.0, |sum, p| sum + p.log_probability);
                 if !log_likelihood.is_finite() {
-                    return Err(self.non_finite());
+                    return Err(Error::non_finite(self.checkpoint()));
                 }
                 scores.push(Score { tokens: ids.len(), log_likelihood });
             }
@@ -73,12 +73,8 @@ impl CausalLm {
                 (self.body().forward(&batch, Pass::new())?, other.body().forward(&batch, Pass::new())?);
             for ((_, ours), (_, theirs)) in row_blocks(&ours, 128).zip(row_blocks(&theirs, 128)) {
                 progress.update(Step::new("Comparing", done, total))?;
-                let (p, q) = (Matrix::new(&self.logits(ours)), Matrix::new(&other.logits(theirs)));
-                for (model, logits) in [(self, &p), (other, &q)] {
-                    if !logits.view().iter().all(|logit| logit.is_finite()) {
-                        return Err(model.non_finite());
-                    }
-                }
+                let p = finite_logits(&self.logits(ours), self.checkpoint())?;
+                let q = finite_logits(&other.logits(theirs), other.checkpoint())?;
                 sum += p.view().rows().into_iter().zip(q.view().rows()).map(|(p, q)| kl_divergence(p, q)).sum::<f64>();
                 done += p.view().nrows();
             }
