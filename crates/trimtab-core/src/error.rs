@@ -61,9 +61,13 @@ impl Error {
 
     /// A JSON syntax error in text that starts at `first_line` of the file at `path`.
     pub fn json(path: &Path, first_line: usize, error: &serde_json::Error) -> Self {
-        let message = error.to_string();
-        let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-        let line = first_line + error.line().saturating_sub(1);
-        Self::line(path, line, format!("invalid JSON at column {}: {cause}", error.column()))
+        Self::line(path, first_line + error.line().saturating_sub(1), json_cause(error))
     }
+}
+
+/// A JSON syntax error without its line, which counts from the start of the parsed text and not of the file.
+pub(crate) fn json_cause(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+    format!("invalid JSON at column {}: {cause}", error.column())
 }

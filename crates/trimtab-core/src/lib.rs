@@ -1,6 +1,6 @@
 //! What every trimtab method stands on.
 //!
-//! Without the `burn` feature this crate holds [`progress`], seeded [`streams`], the reader of users' text
+//! Without the `burn` feature this crate holds [`progress`], seeded [`streams`], the readers of users'
 //! [`data`], the common parts of a [`report`] and safe [`output`]. The feature, on by default, adds devices, fused
 //! CPU kernels, linear algebra and safetensors checkpoints.
 

@@ -1,12 +1,16 @@
 //! JSON records: one a line, or the same objects indented or wrapped in an array.
 
-use serde_json::{Map, Value};
+use std::path::Path;
 
+use serde::de::DeserializeSeed;
+
+use super::excerpt;
 use super::lines::{Line, Lines};
-use super::{Column, Item, Places, excerpt};
 use crate::Error;
 
-type Object = Map<String, Value>;
+pub(super) fn has_extension(path: &Path) -> bool {
+    super::has_extension(path, &["jsonl", "ndjson", "json"])
+}
 
 /// Whether the first content opens a JSON object or an array of them, whatever the file is called.
 pub(super) fn is_next(lines: &mut Lines) -> Result<bool, Error> {
@@ -18,39 +22,33 @@ pub(super) fn is_next(lines: &mut Lines) -> Result<bool, Error> {
 
 #[derive(Debug, Default)]
 pub(super) struct Records {
+    /// The text of the current record, and the line on which it starts.
+    text: String,
+    pub(super) line: usize,
     /// A line that holds more records, and how much of it has been read.
     rest: Option<(Line, usize)>,
 }
 
 impl Records {
-    pub(super) fn next_item(&mut self, lines: &mut Lines, column: Column) -> Result<Option<Item>, Error> {
-        let Some((line, record)) = self.next_object(lines)? else { return Ok(None) };
-        let (keys, values): (Vec<_>, Vec<_>) = record.into_iter().unzip();
-        let places = Places::find(&keys, column).map_err(|cause| lines.fault(line, cause))?;
-        let missing =
-            || lines.fault(line, format!("no `text` or `prompt` key; the keys are {}", excerpt(&keys.join(", "))));
-        let places = places.ok_or_else(missing)?;
-        let (key, value) = (&keys[places.text], &values[places.text]);
-        let Some(text) = value.as_str().filter(|text| !text.is_empty()) else {
-            let found =
-                if value.is_string() { "empty".into() } else { value.to_string().chars().take(80).collect::<String>() };
-            return Err(lines.fault(line, format!("`{key}` must be a string of text, but is {found}")));
-        };
-        let label = places.label.map(|place| match &values[place] {
-            Value::Null => String::new(),
-            Value::String(label) => label.trim().into(),
-            other => other.to_string(),
-        });
-        Ok(Some(Item { text: text.into(), label: label.filter(|label| !label.is_empty()), line }))
+    /// Deserializes the current record.
+    pub(super) fn parse<'a, S: DeserializeSeed<'a>>(&'a self, lines: &Lines, seed: S) -> Result<S::Value, Error> {
+        let text = self.text.trim_end();
+        seed.deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| {
+            let row = text.lines().nth(error.line().saturating_sub(1)).unwrap_or(text);
+            let near = &row[row.floor_char_boundary(error.column().saturating_sub(60))..];
+            let near = &near[..near.floor_char_boundary(120)];
+            lines.fault(self.line, format!("{}, in: {}", crate::error::json_cause(&error), near.trim()))
+        })
     }
 
-    fn next_object(&mut self, lines: &mut Lines) -> Result<Option<(usize, Object)>, Error> {
+    /// Moves to the next record. False at the end of the file.
+    pub(super) fn advance(&mut self, lines: &mut Lines) -> Result<bool, Error> {
         let (mut line, mut start) = loop {
             let (line, read) = match self.rest.take() {
                 Some(rest) => rest,
                 None => match lines.next_filled()? {
                     Some(line) => (line, 0),
-                    None => return Ok(None),
+                    None => return Ok(false),
                 },
             };
             let rest = line.text[read..].trim_start_matches(|c: char| c.is_whitespace() || "[],".contains(c));
@@ -59,13 +57,13 @@ impl Records {
                 break (line, start);
             }
             if !rest.is_empty() && !rest.starts_with("//") {
-                let cause =
-                    format!("expected a JSON object such as {{\"text\": \"...\"}}, but found {}", excerpt(rest));
+                let cause = format!("expected a JSON object, which starts with {{, but found {}", excerpt(rest));
                 return Err(lines.fault(line.number, cause));
             }
         };
-        let first = line.number;
-        let (mut record, mut depth) = (String::new(), 0);
+        self.line = line.number;
+        let (record, mut depth) = (&mut self.text, 0);
+        record.clear();
         loop {
             let rest = &line.text[start..];
             if let Some(end) = end_of_object(rest, &mut depth) {
@@ -75,16 +73,14 @@ impl Records {
             }
             record.push_str(rest);
             record.push('\n');
-            lines.check_length(first, record.len())?;
+            lines.check_length(self.line, record.len())?;
             // A line that opens a record at the margin means that this one was never closed.
             match lines.next_line()? {
                 Some(next) if !next.text.starts_with('{') => (line, start) = (next, 0),
                 _ => break,
             }
         }
-        let object =
-            serde_json::from_str(record.trim_end()).map_err(|error| Error::json(&lines.path, first, &error))?;
-        Ok(Some((first, object)))
+        Ok(true)
     }
 }
 

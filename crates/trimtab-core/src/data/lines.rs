@@ -10,23 +10,29 @@ use encoding_rs::{UTF_16BE, UTF_16LE, WINDOWS_1252};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use sha2::{Digest, Sha256};
 
-use super::MAX_RECORD_BYTES;
 use crate::Error;
+use crate::progress::Step;
 use crate::report::InputFile;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Line {
     pub(super) number: usize,
     pub(super) text: String,
 }
 
+/// The hash and the count of the bytes read so far.
+#[derive(Default)]
+struct Tally(Sha256, usize);
+
 /// Hashes what passes through, so that a pipe is read only once.
-struct Hashing(File, Arc<Mutex<Sha256>>);
+struct Hashing(File, Arc<Mutex<Tally>>);
 
 impl Read for Hashing {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
-        self.1.lock().expect("hashing does not panic").update(&buffer[..count]);
+        let mut tally = self.1.lock().expect("hashing does not panic");
+        tally.0.update(&buffer[..count]);
+        tally.1 += count;
         Ok(count)
     }
 }
@@ -34,7 +40,11 @@ impl Read for Hashing {
 pub(super) struct Lines {
     pub(super) path: PathBuf,
     reader: BufReader<Box<dyn Read + Send>>,
-    hash: Arc<Mutex<Sha256>>,
+    tally: Arc<Mutex<Tally>>,
+    /// The file's size, or 0 for a pipe.
+    size: usize,
+    /// The longest line or record, in bytes.
+    limit: usize,
     ahead: VecDeque<Line>,
     number: usize,
     after_cr: bool,
@@ -51,9 +61,10 @@ impl std::fmt::Debug for Lines {
 }
 
 impl Lines {
-    pub(super) fn open(path: &Path) -> Result<Self, Error> {
-        let hash = Arc::new(Mutex::new(Sha256::new()));
-        let mut file = Hashing(File::open(path).map_err(Error::read(path))?, hash.clone());
+    pub(super) fn open(path: &Path, limit: usize) -> Result<Self, Error> {
+        let tally = Arc::<Mutex<Tally>>::default();
+        let mut file = Hashing(File::open(path).map_err(Error::read(path))?, tally.clone());
+        let size = file.0.metadata().map_or(0, |metadata| metadata.len() as usize);
         let mut start = Vec::new();
         file.by_ref().take(4).read_to_end(&mut start).map_err(Error::read(path))?;
         let refuse = |kind| Err(Error::file(path, format!("this is {kind}; save it as UTF-8 CSV, JSON Lines or text")));
@@ -73,8 +84,10 @@ impl Lines {
             .build(io::Cursor::new(start).chain(file));
         Ok(Self {
             path: path.into(),
-            reader: BufReader::new(Box::new(decoder)),
-            hash,
+            reader: BufReader::with_capacity(1 << 16, Box::new(decoder)),
+            tally,
+            size,
+            limit,
             ahead: VecDeque::new(),
             number: 0,
             after_cr: false,
@@ -84,16 +97,14 @@ impl Lines {
     }
 
     pub(super) fn input(&self) -> InputFile {
-        let sha256 = self
-            .hash
-            .lock()
-            .expect("hashing does not panic")
-            .clone()
-            .finalize()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
+        let hash = self.tally.lock().expect("hashing does not panic").0.clone().finalize();
+        let sha256 = hash.iter().map(|byte| format!("{byte:02x}")).collect();
         InputFile { name: self.path.display().to_string(), sha256 }
+    }
+
+    /// How much of the file has been read.
+    pub(super) fn step(&self) -> Step<'static> {
+        Step::new("Reading", self.tally.lock().expect("hashing does not panic").1.min(self.size), self.size)
     }
 
     pub(super) fn fault(&self, line: usize, cause: impl ToString) -> Error {
@@ -102,8 +113,8 @@ impl Lines {
 
     /// Refuses a record of `bytes` that starts at `line`, if it is past the limit.
     pub(super) fn check_length(&self, line: usize, bytes: usize) -> Result<(), Error> {
-        if bytes > MAX_RECORD_BYTES {
-            return Err(self.fault(line, format!("the record is over the limit of {} MiB", MAX_RECORD_BYTES >> 20)));
+        if bytes > self.limit {
+            return Err(self.fault(line, format!("the record is over the limit of {} MiB", self.limit >> 20)));
         }
         Ok(())
     }
@@ -123,44 +134,57 @@ impl Lines {
     }
 
     pub(super) fn next_line(&mut self) -> Result<Option<Line>, Error> {
-        if let Some(line) = self.ahead.pop_front() {
-            return Ok(Some(line));
+        let mut line = Line::default();
+        Ok(self.read_into(&mut line)?.then_some(line))
+    }
+
+    /// Replaces `line` with the next, in the memory that it already has. False at the end of the file.
+    pub(super) fn read_into(&mut self, line: &mut Line) -> Result<bool, Error> {
+        if let Some(ahead) = self.ahead.pop_front() {
+            *line = ahead;
+            return Ok(true);
         }
-        let Some(bytes) = self.next_bytes()? else { return Ok(None) };
+        let mut bytes = std::mem::take(&mut line.text).into_bytes();
+        bytes.clear();
+        if !self.next_bytes(&mut bytes)? {
+            return Ok(false);
+        }
         self.number += 1;
         let mut text = self.decode(bytes)?;
         // Joining files leaves their byte-order marks at the start of lines.
         if text.starts_with('\u{feff}') {
             text.remove(0);
         }
-        let content = text.trim();
-        let language = content.strip_prefix("```").filter(|rest| rest.chars().all(char::is_alphanumeric));
-        if !content.is_empty() && *self.fenced.get_or_insert(language.is_some()) && language.is_some() {
-            text.clear();
+        if self.fenced != Some(false) {
+            let content = text.trim();
+            let language = content.strip_prefix("```").filter(|rest| rest.chars().all(char::is_alphanumeric));
+            if !content.is_empty() && *self.fenced.get_or_insert(language.is_some()) && language.is_some() {
+                text.clear();
+            }
         }
-        Ok(Some(Line { number: self.number, text }))
+        *line = Line { number: self.number, text };
+        Ok(true)
     }
 
-    /// The bytes up to the next LF, CRLF or CR.
-    fn next_bytes(&mut self) -> Result<Option<Vec<u8>>, Error> {
-        let mut bytes = Vec::new();
+    /// Appends the bytes up to the next LF, CRLF or CR. False at the end of the file.
+    fn next_bytes(&mut self, bytes: &mut Vec<u8>) -> Result<bool, Error> {
         loop {
             let buffer = self.reader.fill_buf().map_err(Error::read(&self.path))?;
             if buffer.is_empty() {
-                return Ok((!bytes.is_empty()).then_some(bytes));
+                return Ok(!bytes.is_empty());
             }
             if std::mem::take(&mut self.after_cr) && buffer[0] == b'\n' {
                 self.reader.consume(1);
                 continue;
             }
-            let end = buffer.iter().position(|&byte| byte == b'\n' || byte == b'\r');
+            let end = memchr::memchr2(b'\n', b'\r', buffer);
             bytes.extend_from_slice(&buffer[..end.unwrap_or(buffer.len())]);
             self.after_cr = end.is_some_and(|end| buffer[end] == b'\r');
             let used = end.map_or(buffer.len(), |end| end + 1);
             self.reader.consume(used);
             self.check_length(self.number + 1, bytes.len())?;
             if end.is_some() {
-                return Ok(Some(bytes));
+                return Ok(true);
             }
         }
     }

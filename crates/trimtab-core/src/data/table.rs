@@ -1,156 +1,184 @@
-//! CSV and TSV. Cells are split here because the csv crate accepts a quote that never closes, which swallows the
-//! rest of a file silently, and does not see a quote after a space.
+//! CSV and TSV: the header, and rows of cells that share one buffer.
+//!
+//! Cells are split here because the csv crate accepts a quote that never closes, which swallows the rest of a file
+//! silently, and does not see a quote after a space.
 
-use super::lines::Lines;
-use super::{Column, Item, Places, excerpt, tidy};
+use std::ops::Range;
+
+use super::lines::{Line, Lines};
+use super::tidy;
 use crate::Error;
 
-/// Titles and export notes may stand above the header, within this many lines with content.
+/// Titles and export notes may stand above the header, within this many lines.
 const HEADER_LINES: usize = 20;
+const UNCLOSED: &str = "a quote that opens a cell is never closed";
 
 #[derive(Debug)]
 pub(super) struct Table {
     /// `None` for a single column, in which commas are text.
-    delimiter: Option<char>,
-    names: Vec<String>,
-    places: Places,
+    pub(super) delimiter: Option<u8>,
+    pub(super) names: Vec<String>,
+    /// The line on which the header starts, and how many lines it takes.
+    pub(super) line: usize,
+    height: usize,
+    row: Row,
+    buffer: Line,
 }
 
 impl Table {
-    /// Reads up to and including the header of a file that is known to be a table.
-    pub(super) fn find_header(lines: &mut Lines, column: Column) -> Result<Self, Error> {
-        let mut first = None;
-        for _ in 0..HEADER_LINES {
-            let Some(line) = lines.next_filled()? else { break };
-            if let Some(table) =
-                Self::from_header(&line.text, column).map_err(|cause| lines.fault(line.number, cause))?
-            {
-                return Ok(table);
+    /// Reads up to and including the first line in which `found` counts all `needed` names. If there is none, this
+    /// is the line with the most, for the caller to say what it lacks.
+    pub(super) fn find_header(
+        lines: &mut Lines,
+        needed: usize,
+        found: impl Fn(&[String]) -> usize,
+    ) -> Result<Self, Error> {
+        let (mut start, mut quoted) = (Vec::new(), false);
+        while start.len() < HEADER_LINES
+            && let Some(line) = lines.next_line()?
+        {
+            // Blank lines are kept only where they may be part of a quoted cell.
+            quoted |= line.text.contains('"');
+            if quoted || !line.text.trim().is_empty() {
+                start.push(line);
             }
-            first.get_or_insert(line);
         }
-        Err(match first {
-            Some(line) => lines.fault(line.number, format!("no `text` or `prompt` column in {}", excerpt(&line.text))),
-            None => Error::file(&lines.path, "the file is empty"),
-        })
+        let mut nearest: Option<((usize, usize), Self)> = None;
+        for first in 0..start.len() {
+            for table in Self::readings(&start[first..]) {
+                let rank = (found(&table.names), table.names.len());
+                if rank.0 == needed {
+                    start.drain(first + table.height..).rev().for_each(|line| lines.put_back(line));
+                    return Ok(table);
+                }
+                if nearest
+                    .as_ref()
+                    .is_none_or(|(best, held)| rank.0 > best.0 || (held.line == table.line && rank > *best))
+                {
+                    nearest = Some((rank, table));
+                }
+            }
+        }
+        match (nearest, start.first()) {
+            (Some((_, table)), _) => Ok(table),
+            (None, Some(line)) => Err(lines.fault(line.number, UNCLOSED)),
+            (None, None) => Err(Error::file(&lines.path, "the file is empty")),
+        }
     }
 
-    /// Reads the header of a file of unknown kind, if its first line cannot be mistaken for prose.
-    pub(super) fn evident_header(lines: &mut Lines, column: Column) -> Result<Option<Self>, Error> {
-        let Some(line) = lines.next_filled()? else { return Ok(None) };
-        let table = Self::from_header(&line.text, column).ok().flatten();
-        let table = table.filter(|table| table.delimiter == Some('\t') || table.places.label.is_some());
-        if table.is_none() {
-            lines.put_back(line);
-        }
-        Ok(table)
-    }
-
-    fn from_header(line: &str, column: Column) -> Result<Option<Self>, String> {
-        for delimiter in ['\t', ';', ','] {
-            let delimiter = line.contains(delimiter).then_some(delimiter);
+    /// The tables whose header starts at the first of `lines`, one for each delimiter that can split it.
+    pub(super) fn readings(lines: &[Line]) -> Vec<Self> {
+        let read = |delimiter: u8| {
             let mut row = Row::default();
-            if row.push_line(line, delimiter) == Ok(true)
-                && let Some(places) = Places::find(&row.cells, column)?
-            {
-                return Ok(Some(Self { delimiter, names: row.cells, places }));
-            }
-        }
-        Ok(None)
+            let mut pushed = lines.iter().map(|line| row.push_line(&line.text, Some(delimiter)));
+            let height = 1 + pushed.position(|ended| ended != Ok(false))?;
+            let names: Vec<_> = row.cells().map(tidy).collect();
+            let delimiter = (names.len() > 1).then_some(delimiter);
+            let (line, buffer) = (lines[0].number, Line::default());
+            row.open.is_none().then_some(Self { delimiter, names, line, height, row, buffer })
+        };
+        [b'\t', b';', b','].into_iter().flat_map(read).collect()
     }
 
-    pub(super) fn next_item(&self, lines: &mut Lines) -> Result<Option<Item>, Error> {
-        while let Some(first) = lines.next_filled()? {
-            let line = first.number;
-            let mut row = Row::default();
-            let (mut text, mut bytes) = (first.text, 0);
-            while !row.push_line(&text, self.delimiter).map_err(|cause| lines.fault(line, cause))? {
-                bytes += text.len() + 1;
-                lines.check_length(line, bytes)?;
-                text = lines.next_line()?.ok_or_else(|| lines.fault(line, UNCLOSED))?.text;
+    /// Moves to the next row with content, and gives the line on which it starts.
+    pub(super) fn advance(&mut self, lines: &mut Lines) -> Result<Option<usize>, Error> {
+        while lines.read_into(&mut self.buffer)? {
+            let line = self.buffer.number;
+            self.row.clear();
+            while !self.row.push_line(&self.buffer.text, self.delimiter).map_err(|cause| lines.fault(line, cause))? {
+                lines.check_length(line, self.row.text.len())?;
+                if !lines.read_into(&mut self.buffer)? {
+                    return Err(lines.fault(line, UNCLOSED));
+                }
             }
-            let cells = row.cells;
+            let (cells, found, width) = (|| self.row.cells().map(str::trim), self.row.spans.len(), self.names.len());
             // Rows of empty cells, and the header again where files were joined.
-            if cells.iter().all(String::is_empty) || (cells.len() > 1 && cells == self.names) {
+            if cells().all(str::is_empty) || (found > 1 && cells().eq(&self.names)) {
                 continue;
             }
-            if cells.iter().skip(self.names.len()).any(|cell| !cell.is_empty()) {
-                let (found, width) = (cells.len(), self.names.len());
-                return Err(lines.fault(
-                    line,
-                    format!("{found} cells under a header of {width}; quote text that holds the separator"),
-                ));
+            if found > width && cells().skip(width).any(|cell| !cell.is_empty()) {
+                let cause = format!("{found} cells under a header of {width}; quote any cell that holds the separator");
+                return Err(lines.fault(line, cause));
             }
-            if is_total(&cells) && is_at_end(lines)? {
-                return Err(lines
-                    .fault(line, "the last row looks like a row of totals; delete it, or move it up if it is data"));
-            }
-            let cell = |place: usize| cells.get(place).filter(|cell| !cell.is_empty()).cloned();
-            let empty = || lines.fault(line, format!("the `{}` cell is empty", self.names[self.places.text]));
-            let text = cell(self.places.text).ok_or_else(empty)?;
-            return Ok(Some(Item { text, label: self.places.label.and_then(cell), line }));
+            return Ok(Some(line));
         }
         Ok(None)
     }
-}
 
-/// A word such as "Total" and then nothing but numbers, as a spreadsheet's summary row has.
-fn is_total(cells: &[String]) -> bool {
-    let filled: Vec<_> = cells.iter().filter(|cell| !cell.is_empty()).collect();
-    let is_word = |cell: &str| {
-        ["total", "totals", "grand total", "sum"].contains(&cell.trim_end_matches(':').to_lowercase().as_str())
-    };
-    filled.len() > 1
-        && is_word(filled[0])
-        && filled[1..].iter().all(|cell| cell.replace(',', ".").parse::<f64>().is_ok())
-}
+    /// A cell of the current row: exact if it was quoted, else trimmed. Empty if the row is too short.
+    pub(super) fn cell(&self, place: usize) -> &str {
+        self.row.spans.get(place).map_or("", |span| &self.row.text[span.clone()])
+    }
 
-fn is_at_end(lines: &mut Lines) -> Result<bool, Error> {
-    Ok(lines.next_filled()?.map(|next| lines.put_back(next)).is_none())
+    /// Refuses a last row that has a word such as "Total" and then nothing but numbers, as a spreadsheet's has.
+    pub(super) fn refuse_totals(&self, lines: &mut Lines, line: usize) -> Result<(), Error> {
+        let mut filled = self.row.cells().map(str::trim).filter(|cell| !cell.is_empty()).peekable();
+        let word = filled.next().unwrap_or_default().trim_end_matches(':');
+        if ["total", "totals", "grand total", "sum"].iter().any(|total| word.eq_ignore_ascii_case(total))
+            && filled.peek().is_some()
+            && filled.all(|cell| cell.replace(',', ".").parse::<f64>().is_ok())
+            && lines.next_filled()?.map(|next| lines.put_back(next)).is_none()
+        {
+            return Err(
+                lines.fault(line, "the last row looks like a row of totals; delete it, or move it up if it is data")
+            );
+        }
+        Ok(())
+    }
 }
-
-const UNCLOSED: &str = "a quote that opens a cell is never closed";
 
 /// A record in the making.
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Row {
-    cells: Vec<String>,
-    /// The text so far of a quoted cell that runs over several lines.
-    open: Option<String>,
+    text: String,
+    /// Each finished cell's place in `text`.
+    spans: Vec<Range<usize>>,
+    /// Where a quoted cell starts that runs over several lines.
+    open: Option<usize>,
 }
 
 impl Row {
+    fn clear(&mut self) {
+        self.text.clear();
+        self.spans.clear();
+    }
+
+    fn cells(&self) -> impl Iterator<Item = &str> {
+        self.spans.iter().map(|span| &self.text[span.clone()])
+    }
+
     /// Splits one physical line, and says whether it ends the record.
-    fn push_line(&mut self, mut rest: &str, delimiter: Option<char>) -> Result<bool, &'static str> {
-        let is_delimiter = |c: char| Some(c) == delimiter;
+    fn push_line(&mut self, mut rest: &str, delimiter: Option<u8>) -> Result<bool, &'static str> {
+        let is_delimiter = |c: char| delimiter.is_some_and(|delimiter| c == char::from(delimiter));
         let is_padding = |c: char| c.is_whitespace() && !is_delimiter(c);
         loop {
-            let continued = self.open.take();
+            let start = self.open.unwrap_or(self.text.len());
             let quoted =
-                if continued.is_some() { Some(rest) } else { rest.trim_start_matches(is_padding).strip_prefix('"') };
-            let mut cell = None;
+                if self.open.is_some() { Some(rest) } else { rest.trim_start_matches(is_padding).strip_prefix('"') };
+            let mut closed = None;
             if let Some(quoted) = quoted {
-                let was_open = continued.is_some();
-                let mut text = continued.unwrap_or_default();
-                let Some(after) = unquote(quoted, &mut text) else {
-                    text.push('\n');
-                    self.open = Some(text);
+                let Some(after) = unquote(quoted, &mut self.text) else {
+                    self.text.push('\n');
+                    self.open = Some(start);
                     return Ok(false);
                 };
                 let after = after.trim_start_matches(is_padding);
                 if after.is_empty() || after.starts_with(is_delimiter) {
-                    cell = Some((tidy(&text), after));
-                } else if was_open {
+                    (closed, self.open) = (Some(after), None);
+                } else if self.open.is_some() {
                     return Err(UNCLOSED);
                 }
             }
             // An unquoted cell, which may well begin with a quotation: "No," she said.
-            let (cell, after) = cell.unwrap_or_else(|| {
-                let (text, after) = rest.split_at(rest.find(is_delimiter).unwrap_or(rest.len()));
-                (tidy(text), after)
+            let after = closed.unwrap_or_else(|| {
+                let end = delimiter.and_then(|delimiter| memchr::memchr(delimiter, rest.as_bytes()));
+                let (cell, after) = rest.split_at(end.unwrap_or(rest.len()));
+                self.text.truncate(start);
+                self.text.push_str(cell.trim());
+                after
             });
-            self.cells.push(cell);
-            match after.strip_prefix(is_delimiter) {
+            self.spans.push(start..self.text.len());
+            match after.get(1..) {
                 Some(next) => rest = next,
                 None => return Ok(true),
             }

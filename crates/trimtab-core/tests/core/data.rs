@@ -9,7 +9,7 @@ fn read(name: &str, contents: impl AsRef<[u8]>) -> Result<TextFile, Error> {
     TextFile::read(&folder.path().join(name), Column::Text)
 }
 
-fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+pub fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     text.encode_utf16().flat_map(bytes).collect()
 }
 

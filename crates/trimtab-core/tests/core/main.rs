@@ -4,6 +4,7 @@
 mod checkpoint;
 mod data;
 mod numerics;
+mod scores;
 
 fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);

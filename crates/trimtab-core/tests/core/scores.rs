@@ -1,0 +1,161 @@
+use proptest::prelude::*;
+use trimtab_core::Error;
+use trimtab_core::data::{MAX_CANDIDATES, MAX_SCORE_RECORD_BYTES, ScoreFile, ScoreReader};
+use trimtab_core::progress::Silent;
+use trimtab_fixtures::{assert_mentions, message};
+
+use crate::data::utf16;
+
+fn read(contents: impl AsRef<[u8]>) -> Result<ScoreFile, Error> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("log"), contents).unwrap();
+    ScoreReader::open(&folder.path().join("log"))?.read("prompt", &["proxy", "true"], Some("text"), &mut Silent)
+}
+
+fn pools(contents: impl AsRef<[u8]>) -> Vec<(String, Vec<Vec<f64>>)> {
+    read(contents).unwrap().pools.into_iter().map(|pool| (pool.id, pool.scores)).collect()
+}
+
+#[test]
+fn every_way_of_saving_a_log_reads_the_same() {
+    let csv = "prompt,proxy,true\ncafé,0.5,1\ncafé,-1.25,0\n7,20,1\n";
+    let wide =
+        "{\"prompt\":\"café\",\"proxy\":[0.5,-1.25],\"true\":[true,false]}\n{\"prompt\":7,\"proxy\":[20],\"true\":[1]}";
+    let forms: Vec<Vec<u8>> = vec![
+        csv.into(),
+        csv.replace('\n', "\r\n").into(),
+        csv.replace('\n', "\r").trim_end().into(),
+        csv.replace(',', "\t").into(),
+        csv.replace(',', ";").replace('.', ",").into(),
+        csv.replace(',', "\t").replace('.', ",").into(),
+        csv.replace('\n', ",,\n,,\n\n").into(),
+        csv.replace("café,-", ",-").into(),
+        csv.replace("café,-", "cafe\u{301},−").into(),
+        csv.replace("7,", "prompt,proxy,true\n7,").into(),
+        format!("\u{feff}{csv}").into(),
+        format!("sep=,\nScores of run 3, \"final\"\n\n{csv}").into(),
+        utf16(&format!("\u{feff}{csv}"), u16::to_le_bytes),
+        utf16(&format!("\u{feff}{wide}"), u16::to_be_bytes),
+        csv.chars().map(|c| c as u8).collect(),
+        " TRUE ,note,Prompt,PROXY\nTrue,\"a,\n\"\"b\"\"\", café ,5e-1\nTRUE,,\"7\", +2E1 \nfalse,x,café,\"-1,25\"\n".into(),
+        wide.into(),
+        format!("[\n{}\n]", wide.replace('\n', ",\n")).into(),
+        "\n {\"Prompt\":\"café\",\"proxy\":\"0.5\",\"true\":1,\"x\":[1]}\n{\"prompt\":7,\"proxy\":20,\"true\":true}\n\n\
+         {\"true\":0,\"prompt\":\" caf\\u00e9\",\"proxy\":-1.25}"
+            .into(),
+    ];
+    let expected = [("café".into(), vec![vec![0.5, -1.25], vec![1.0, 0.0]]), ("7".into(), vec![vec![20.0], vec![1.0]])];
+    for (index, form) in forms.iter().enumerate() {
+        assert_eq!(pools(form), expected, "form {index}");
+    }
+}
+
+#[test]
+fn a_missing_score_skips_its_candidate_and_is_never_zero() {
+    for log in [
+        "prompt,text,proxy,true\na,w,,1\na,\" x\n\",2,3\na,y,4\nb,z, ,\n",
+        "\n{\"prompt\":\"a\",\"text\":[\"w\",\" x\\n\",\"y\"],\"proxy\":[null,2,4],\"true\":[1,3,null]}\n{\"prompt\":\"b\",\"proxy\":1}",
+    ] {
+        let file = read(log).unwrap();
+        assert_eq!((file.pools.len(), file.rows_skipped, file.first_skipped), (1, 3, Some(2)));
+        assert_eq!(
+            (&file.pools[0].scores, &file.pools[0].texts),
+            (&vec![vec![2.0], vec![3.0]], &vec![" x\n".to_owned()])
+        );
+    }
+}
+
+#[test]
+fn wide_records_without_a_prompt_are_named_by_their_line() {
+    let ids: Vec<_> = pools("{\"proxy\":[1],\"true\":[1]}\n\n".repeat(2)).into_iter().map(|(id, _)| id).collect();
+    assert_eq!(ids, ["1", "3"]);
+}
+
+#[test]
+fn a_comma_before_three_digits_is_decimal_where_the_file_shows_that_it_is() {
+    assert_eq!(pools("prompt;proxy;true\na;1,250;1")[0].1[0], [1.25]);
+    assert_eq!(pools("prompt\tproxy\ttrue\na\t1,250\t1\na\t0,125\t1")[0].1[0], [1.25, 0.125]);
+}
+
+#[test]
+fn faults_name_the_line_and_the_cause() {
+    let rows = |rows: &str| format!("prompt,proxy,true\n\"a\n\",1,0\n{rows}\n");
+    let record = |record: &str| format!("{{\"prompt\":1,\"proxy\":1,\"true\":0}}\n{record}\n");
+    let mut cases: Vec<(String, Vec<&str>)> = vec![
+        (rows("b,0.5,1\nb,\"0,25\",1"), vec!["log:5:", "`proxy`", "0,25"]),
+        (rows("b,\"0,25\",1\nb,0.5,1"), vec!["log:5:", "`proxy`", "0.5"]),
+        (rows("b,2,\"1,250\"\nb,2,\"12,500\""), vec!["log:4:", "`true`", "1,250"]),
+        (rows("b,0,5,1"), vec!["log:4:", "4 cells"]),
+        (rows("a,1,1\n,1,1"), vec!["log:5:", "`prompt`"]),
+        (rows(",1,1\na,1,1"), vec!["log:4:", "`prompt`"]),
+        (rows("b,\"1,1\nb,1,1"), vec!["log:4:", "quote"]),
+        (rows("Total,1,0"), vec!["log:4:", "totals"]),
+        ("prompt,proxy,true\n,1,1".into(), vec!["log:2:", "`prompt`"]),
+        ("Scores\nprompt,reward,true\na,1,1".into(), vec!["log:2:", "`proxy`", "reward"]),
+        ("prompt,proxy,true, Proxy\na,1,1,1".into(), vec!["log:1:", "`proxy`", "twice", "Proxy"]),
+        (record("{\"prompt\":1,\"proxy\":NaN,\"true\":0}"), vec!["log:2:", "JSON", "NaN"]),
+        (record("{\"prompt\":1,\"proxy\":1"), vec!["log:2:", "JSON"]),
+        (record("oops"), vec!["log:2:", "JSON", "oops"]),
+        (record("{\"prompt\":1,\"proxy\":[1,2],\"true\":[0]}"), vec!["log:2:", "length"]),
+        (record("{\"prompt\":1,\"proxy\":[1],\"true\":0}"), vec!["log:2:", "length"]),
+        (record("{\"prompt\":1,\"proxy\":{},\"true\":0}"), vec!["log:2:", "`proxy`"]),
+        (record("{\"prompt\":1,\"proxy\":1,\"proxy\":2,\"true\":0}"), vec!["log:2:", "twice"]),
+        (record("{\"proxy\":1,\"true\":0}"), vec!["log:2:", "`prompt`"]),
+        (record("{\"prompt\":null,\"proxy\":[1],\"true\":[0]}"), vec!["log:2:", "`prompt`"]),
+        ("{\"x\":1}\n{\"prompt\":1,\"proxy\":1,\"passed\":0}".into(), vec!["log:2:", "`true`", "passed"]),
+        (" \n\n".into(), vec!["log: ", "empty"]),
+        ("prompt,proxy,true\n".into(), vec!["log: ", "rows"]),
+        ("prompt,proxy,true\na,1,\n".into(), vec!["log: ", "rows"]),
+    ];
+    for cell in [
+        "NaN",
+        "inf",
+        "-Infinity",
+        "1e999",
+        "1e101",
+        "#DIV/0!",
+        "high",
+        "1.234,5",
+        "1,234,567",
+        "50%",
+        "0x10",
+        "1_0",
+        "10²",
+    ] {
+        cases.push((rows(&format!("b,1,\"{cell}\"")), vec!["log:4:", "`true`", cell]));
+    }
+    for (log, parts) in cases {
+        assert_mentions(&message(read(log)), &parts);
+    }
+}
+
+#[test]
+fn logs_past_the_limits_are_refused() {
+    let rows = |count| format!("prompt,proxy,true\n{}", "a,1,0\n".repeat(count));
+    assert_eq!(pools(rows(MAX_CANDIDATES))[0].1[0].len(), MAX_CANDIDATES);
+    assert_mentions(&message(read(rows(MAX_CANDIDATES + 1))), &["log:100002:", "100000 candidates"]);
+    assert_mentions(&message(read(rows(30) + &"x".repeat(MAX_SCORE_RECORD_BYTES + 1))), &["log:32:", "64 MiB"]);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(256))]
+
+    #[test]
+    fn quoted_rows_read_back_exactly(rows in prop::collection::vec((-1e99..1e99_f64, "[a-c ,;\t\"\n{é]{0,6}"), 1..6), delimiter in "[,;\t]") {
+        let line = |(score, text): &(f64, String)| format!("p\0{score:e}\0{}\0\"{}\"\n", score / 1e99, text.replace('"', "\"\""));
+        let log = format!("prompt\0proxy\0true\0text\n{}", rows.iter().map(line).collect::<String>());
+        let pool = read(log.replace('\0', &delimiter)).unwrap().pools.remove(0);
+        prop_assert_eq!(pool.scores[0].iter().copied().zip(pool.texts).collect::<Vec<_>>(), rows);
+    }
+
+    #[test]
+    fn any_damage_gives_finite_scores_or_an_error_that_names_the_file(
+        start in prop::sample::select(vec!["prompt,proxy,true\na,1,", "{\"prompt\":1,\"proxy\":[1],\"true\":["]),
+        damage in "[01e,.;\"\n\r{}\\[\\]:\\\\ é水-]{0,12}",
+    ) {
+        match read(format!("{start}{damage}")) {
+            Ok(file) => prop_assert!(file.pools.iter().flat_map(|pool| pool.scores.concat()).all(f64::is_finite)),
+            Err(error) => assert_mentions(&error.to_string(), &["log:"]),
+        }
+    }
+}

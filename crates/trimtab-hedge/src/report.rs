@@ -1,0 +1,218 @@
+//! The tuner's findings, and how they follow from [`Stats`].
+
+use ndarray::{Array1, ArrayView1, Axis};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use trimtab_core::report::{Header, Provenance};
+
+use crate::uncertainty::{LEVEL, largest, simulate};
+use crate::{Error, Method, Policy, Stats};
+
+pub(crate) const FORMAT: &str = "trimtab.hedge/1";
+/// With fewer prompts, their mean is too far from normal for the band and the test.
+const MIN_PROMPTS: usize = 30;
+/// With fewer expected successes, the test fires too often.
+const MIN_SUCCESSES: f64 = 20.0;
+
+/// What the tuner found.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// Format, seed, time and provenance.
+    #[serde(flatten)]
+    pub header: Header,
+    /// The family that was tuned.
+    pub method: Method,
+    /// N, the most candidates drawn. The report says nothing of more.
+    pub n: usize,
+    /// The prompts behind every point of the curve.
+    pub prompts: usize,
+    /// Their candidates.
+    pub candidates: usize,
+    /// Prompts left out for having fewer than N candidates.
+    pub prompts_dropped: usize,
+    /// Candidates left out for lacking a score.
+    pub rows_skipped: usize,
+    /// Every grid point, from the least selection to the most.
+    pub curve: Vec<Point>,
+    /// The first point whose true reward is the highest, up to rounding. Being a maximum, it flatters.
+    pub best: Point,
+    /// What tuning earns on prompts that it did not see, by five-fold cross-validation. `None` below 30 prompts.
+    pub held_out: Option<f64>,
+    /// Whether selecting hardest earns less.
+    pub hacking: Hacking,
+    /// The policy at the best point.
+    pub policy: Policy,
+    /// What limits the findings.
+    pub warnings: Vec<String>,
+}
+
+/// One policy's expected results, as means over the prompts.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Point {
+    /// `n`, `mu` or `lambda`.
+    #[serde(serialize_with = "serialize_value", deserialize_with = "deserialize_value")]
+    pub value: f64,
+    /// The true reward of the pick.
+    #[serde(rename = "true")]
+    pub truth: f64,
+    /// Its standard error. `None` for a single prompt.
+    pub se: Option<f64>,
+    /// The lower edge of a band that holds the whole curve with 95% confidence. `None` below 30 prompts.
+    pub low: Option<f64>,
+    /// The upper edge.
+    pub high: Option<f64>,
+    /// The proxy of the pick.
+    pub proxy: f64,
+    /// The KL divergence from the unselected model, in nats. An upper bound for `bon` and `bop` if proxies tie.
+    pub kl: f64,
+}
+
+/// The test of whether the last grid point is worse than an earlier one.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Hacking {
+    /// The true reward at the best point, less that at the last.
+    pub drop: f64,
+    /// The chance of such a drop on a flat curve; at least 1e-4. `None` below 30 prompts.
+    pub p_value: Option<f64>,
+    /// Whether `p_value` is at most 0.05.
+    pub detected: bool,
+}
+
+/// A value of `n`, `mu` or `lambda`. JSON has no infinity, so that is `"inf"`.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Parameter(pub(crate) f64);
+
+impl Serialize for Parameter {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            f64::INFINITY => serializer.serialize_str("inf"),
+            whole if whole == f64::from(whole as u32) => serializer.serialize_u32(whole as u32),
+            value => serializer.serialize_f64(value),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Parameter {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = serde_json::Value::deserialize(deserializer)?;
+        let number = if value == "inf" { Some(f64::INFINITY) } else { value.as_f64() };
+        number.map(Self).ok_or_else(|| serde::de::Error::custom("expected a number or \"inf\""))
+    }
+}
+
+fn serialize_value<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    Parameter(*value).serialize(serializer)
+}
+
+fn deserialize_value<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    Ok(Parameter::deserialize(deserializer)?.0)
+}
+
+/// Differences on a curve up to this size count as rounding.
+fn tolerance(curve: ArrayView1<f64>) -> f64 {
+    let (top, bottom) = (largest(curve), curve.fold(f64::INFINITY, |bottom, &value| bottom.min(value)));
+    1e-6 * (top - bottom) + 1e-12 * top.abs().max(1.0)
+}
+
+/// The first point at the maximum. The paper seeks a root of the slope instead, but on data there may be none, or
+/// several, or one at a minimum.
+fn scan(curve: ArrayView1<f64>) -> usize {
+    let enough = largest(curve) - tolerance(curve);
+    curve.iter().position(|&value| value >= enough).expect("a curve is finite")
+}
+
+impl Stats {
+    /// The findings for all prompts so far. `seed` drives the band and the p-value.
+    pub fn report(&self, seed: u64) -> Result<Report, Error> {
+        let (grid, sums) = (&self.curves.grid, &self.sums);
+        if sums.prompts == 0 {
+            return Err(Error::data(self.sources.origin(), format!("no prompt has {} candidates; lower --n", grid.n)));
+        }
+        let pairs = sums.prompts as f64 * (sums.prompts - 1) as f64;
+        let (best, last) = (scan(sums.truth.view()), sums.truth[grid.values.len() - 1]);
+        let tested_drop = largest(sums.truth.select(Axis(0), &self.test_points).view()) - last;
+        let enough = sums.prompts >= MIN_PROMPTS;
+        let simulation = enough.then(|| simulate(&(&sums.comoments / pairs), tested_drop, seed));
+        let falls = tested_drop > tolerance(sums.truth.view());
+        let p_value = simulation.as_ref().map(|simulation| if falls { simulation.p_value } else { 1.0 });
+        let point = |(place, &value): (usize, &f64)| {
+            let (truth, se) = (sums.truth[place], (sums.prompts > 1).then(|| (sums.squares[place] / pairs).sqrt()));
+            let margin = se.zip(simulation.as_ref()).map(|(se, simulation)| se * simulation.half_width);
+            let (low, high) = (margin.map(|margin| truth - margin), margin.map(|margin| truth + margin));
+            Point { value, truth, se, low, high, proxy: sums.proxy[place], kl: sums.kl[place] }
+        };
+        let curve: Vec<_> = grid.values.iter().enumerate().map(point).collect();
+        let held_out = self.held_out().filter(|_| enough);
+        let provenance = Provenance::new(&self.sources.inputs, &self.config().seed(seed));
+        Ok(Report {
+            header: Header::new(FORMAT, seed, self.started, provenance),
+            method: grid.method,
+            n: grid.n,
+            prompts: sums.prompts,
+            candidates: sums.candidates,
+            prompts_dropped: sums.prompts_dropped,
+            rows_skipped: sums.rows_skipped,
+            best: curve[best],
+            held_out,
+            hacking: Hacking { drop: curve[best].truth - last, p_value, detected: p_value.is_some_and(|p| p <= LEVEL) },
+            policy: grid.policy(best)?,
+            warnings: self.warnings(held_out.is_some()),
+            curve,
+        })
+    }
+
+    /// Scores each fold at the best point of the other four. `None` if one fold holds every prompt.
+    fn held_out(&self) -> Option<f64> {
+        let (folds, all) = (&self.sums.folds, self.sums.prompts);
+        let mut mean = 0.0;
+        for (index, fold) in folds.iter().enumerate() {
+            if fold.prompts == all {
+                return None;
+            }
+            let mut others = Array1::zeros(fold.truth.len());
+            for (_, other) in folds.iter().enumerate().filter(|(other, _)| *other != index) {
+                others.scaled_add(other.prompts as f64 / (all - fold.prompts) as f64, &other.truth);
+            }
+            mean += fold.prompts as f64 / all as f64 * fold.truth[scan(others.view())];
+        }
+        Some(mean)
+    }
+
+    fn warnings(&self, has_held_out: bool) -> Vec<String> {
+        let (sums, sources, n) = (&self.sums, &self.sources, self.curves.grid.n);
+        let mut warnings = Vec::new();
+        if sums.rows_skipped > 0 {
+            let first = sources.first_skipped.as_ref().map_or(String::new(), |place| format!(", the first at {place}"));
+            warnings
+                .push(format!("candidates skipped for an empty proxy or true reward: {}{first}", sums.rows_skipped));
+        }
+        if sums.prompts_dropped > 0 {
+            warnings.push(format!("prompts dropped for having fewer than {n} candidates: {}", sums.prompts_dropped));
+        }
+        let mut hashes = std::collections::HashSet::new();
+        if let Some(input) = sources.inputs.iter().find(|input| !hashes.insert(&input.sha256)) {
+            warnings.push(format!("{} repeats an earlier shard, so its prompts count twice", input.name));
+        } else if let Some(id) = &sources.repeated {
+            warnings
+                .push(format!("prompt {id:?} is in two shards and counts twice; keep a prompt's candidates together"));
+        }
+        if sums.prompts < MIN_PROMPTS {
+            warnings.push(format!(
+                "the band, the hacking test and the held-out estimate need {MIN_PROMPTS} prompts, but there are {}",
+                sums.prompts
+            ));
+        } else if !has_held_out {
+            warnings.push("there is no held-out estimate, because every prompt's id falls into the same fold".into());
+        }
+        let successes = sums.prompts as f64 * sums.truth[0];
+        if sums.binary && successes < MIN_SUCCESSES {
+            warnings.push(format!(
+                "successes are rare: {successes:.1} are expected without selection, and below {MIN_SUCCESSES} the \
+                 hacking test fires too easily; log more prompts"
+            ));
+        }
+        warnings
+    }
+}

@@ -1,0 +1,114 @@
+//! Statistics of any number of prompts, in a size that does not grow with that number.
+
+mod stored;
+mod sums;
+
+use std::time::Instant;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use trimtab_core::progress::{Progress, Step};
+
+use crate::config::Grid;
+use crate::curves::Curves;
+use crate::table::{Prompt, Sources};
+use crate::{Config, Error, Table};
+use sums::Sums;
+
+pub use stored::Shard;
+
+/// Roughly the operations that each thread does between two reports of progress.
+const BATCH_COST: usize = 100_000_000;
+
+/// All that a [`Report`](crate::Report) needs. Shards that are merged, in any order, equal the whole up to rounding.
+///
+/// Shard by prompt: one that is split counts twice. The JSON form has the `format` `trimtab.hedge.stats/1`.
+///
+/// ```
+/// use trimtab_hedge::{Config, Stats};
+///
+/// let config = Config::default().n(2);
+/// let (mut here, mut there) = (Stats::new(&config)?, Stats::new(&config)?);
+/// here.update("a", &[0.1, 0.9], &[0.0, 1.0])?;
+/// there.update("b", &[0.7, 0.2], &[1.0, 1.0])?;
+/// here.merge(&there)?;
+/// assert_eq!(here.report(0)?.curve[0].truth, 0.75);
+/// # Ok::<(), trimtab_hedge::Error>(())
+/// ```
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "stored::Stored", into = "stored::Stored")]
+pub struct Stats {
+    pub(crate) curves: Curves,
+    pub(crate) test_points: Vec<usize>,
+    pub(crate) sums: Sums,
+    pub(crate) sources: Sources,
+    pub(crate) started: Instant,
+}
+
+impl Stats {
+    /// Statistics of no prompts. With no data to go by, `config` must give `n`, and for Soft Best-of-n `grid`.
+    pub fn new(config: &Config) -> Result<Self, Error> {
+        Ok(Self::empty(Grid::new(config)?))
+    }
+
+    fn empty(grid: Grid) -> Self {
+        let (started, test_points) = (Instant::now(), grid.test_points());
+        let sums = Sums::new(grid.values.len(), test_points.len());
+        Self { curves: Curves::new(grid), test_points, sums, sources: Sources::default(), started }
+    }
+
+    /// The statistics of a table, from which any setting that `config` leaves open is derived.
+    ///
+    /// Prompts run in parallel and are summed in a fixed order, so the thread count changes no digit.
+    pub fn gather(table: &Table, config: &Config, progress: &mut dyn Progress) -> Result<Self, Error> {
+        let (mut prompts, sources) = (table.sorted(), table.sources());
+        let mut stats =
+            Self { sources: sources.clone(), ..Self::empty(Grid::fitted(config, &prompts, &sources.origin())?) };
+        let all = prompts.len();
+        prompts.retain(|prompt| prompt.proxy.len() >= stats.curves.grid.n);
+        (stats.sums.prompts_dropped, stats.sums.rows_skipped) = (all - prompts.len(), table.rows_skipped);
+        let largest = prompts.iter().map(|prompt| prompt.proxy.len()).max().unwrap_or(1);
+        let size = (BATCH_COST / stats.curves.cost() / largest).clamp(1, 64) * rayon::current_num_threads();
+        for batch in prompts.chunks(size) {
+            progress.update(Step::new("Computing curves", stats.sums.prompts, prompts.len()))?;
+            let curves: Vec<_> = batch.par_iter().map(|prompt| stats.curves.of(prompt)).collect();
+            for (prompt, curve) in batch.iter().zip(curves) {
+                stats.sums.add(prompt, &curve, &stats.test_points);
+            }
+        }
+        Ok(stats)
+    }
+
+    /// Adds one prompt with all its candidates. With fewer than N, it is only counted as dropped.
+    pub fn update(&mut self, id: &str, proxy: &[f64], truth: &[f64]) -> Result<(), Error> {
+        let prompt = Prompt::new(id.into(), proxy.into(), truth.into())?;
+        if proxy.len() < self.curves.grid.n {
+            self.sums.prompts_dropped += 1;
+        } else {
+            self.sums.add(&prompt, &self.curves.of(&prompt), &self.test_points);
+        }
+        Ok(())
+    }
+
+    /// Adds another shard, which must have the same method, N and grid. On an error nothing changes.
+    pub fn merge(&mut self, other: &Self) -> Result<(), Error> {
+        let (ours, theirs) = (&self.curves.grid, &other.curves.grid);
+        if ours != theirs {
+            let (what, show): (_, fn(&Grid) -> String) = match () {
+                () if ours.method != theirs.method => ("method", |grid| grid.method.to_string()),
+                () if ours.n != theirs.n => ("N", |grid| grid.n.to_string()),
+                () => ("grid", |grid| grid.values.iter().map(f64::to_string).collect::<Vec<_>>().join(",")),
+            };
+            return Err(Error::Mismatch { what, ours: show(ours), theirs: show(theirs) });
+        }
+        self.sums.merge(&other.sums, &self.test_points);
+        self.sources.extend(&other.sources);
+        self.started = self.started.min(other.started);
+        Ok(())
+    }
+
+    /// The method, N and grid, with which any other shard can be gathered for merging into this one.
+    pub fn config(&self) -> Config {
+        self.curves.grid.config()
+    }
+}

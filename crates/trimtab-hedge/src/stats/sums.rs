@@ -1,0 +1,109 @@
+//! Running means and co-moments of the prompts' curves. They hold no raw sums of squares, which would cancel.
+
+use ndarray::{Array1, Array2, Axis, Zip, aview1};
+
+use crate::curves::Curve;
+use crate::table::Prompt;
+
+pub(super) const FOLDS: usize = 5;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Sums {
+    pub(crate) prompts: usize,
+    pub(crate) candidates: usize,
+    pub(crate) prompts_dropped: usize,
+    pub(crate) rows_skipped: usize,
+    /// Whether every true reward is 0 or 1.
+    pub(crate) binary: bool,
+    /// At each grid point: the mean true reward, its summed squared deviations, the mean proxy and the mean KL.
+    pub(crate) truth: Array1<f64>,
+    pub(crate) squares: Array1<f64>,
+    pub(crate) proxy: Array1<f64>,
+    pub(crate) kl: Array1<f64>,
+    /// The summed products of deviations, for each pair of test points.
+    pub(crate) comoments: Array2<f64>,
+    pub(crate) folds: [Fold; FOLDS],
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Fold {
+    pub(crate) prompts: usize,
+    pub(crate) truth: Array1<f64>,
+}
+
+impl Fold {
+    fn absorb(&mut self, prompts: usize, truth: &[f64]) {
+        self.prompts += prompts;
+        move_mean(&mut self.truth, truth, prompts as f64 / self.prompts.max(1) as f64);
+    }
+}
+
+/// The id's 64-bit FNV-1a hash, mod 5. Every shard gives a prompt the same fold.
+fn fold_of(id: &str) -> usize {
+    let hash =
+        id.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    (hash % FOLDS as u64) as usize
+}
+
+/// Takes in a group with mean `other` that is `share` of the new whole.
+fn move_mean(mean: &mut Array1<f64>, other: &[f64], share: f64) {
+    Zip::from(mean).and(other).for_each(|mean, other| *mean += share * (other - *mean));
+}
+
+fn slice(values: &Array1<f64>) -> &[f64] {
+    values.as_slice().expect("these arrays are contiguous")
+}
+
+impl Sums {
+    pub(super) fn new(points: usize, test_points: usize) -> Self {
+        let zeros = || Array1::zeros(points);
+        Self {
+            prompts: 0,
+            candidates: 0,
+            prompts_dropped: 0,
+            rows_skipped: 0,
+            binary: true,
+            truth: zeros(),
+            squares: zeros(),
+            proxy: zeros(),
+            kl: zeros(),
+            comoments: Array2::zeros((test_points, test_points)),
+            folds: std::array::from_fn(|_| Fold { prompts: 0, truth: zeros() }),
+        }
+    }
+
+    pub(super) fn add(&mut self, prompt: &Prompt, curve: &Curve, test_points: &[usize]) {
+        self.candidates += prompt.truth.len();
+        self.binary &= prompt.truth.iter().all(|&reward| reward == 0.0 || reward == 1.0);
+        self.folds[fold_of(&prompt.id)].absorb(1, &curve.truth);
+        self.absorb(1, [&curve.truth, &curve.proxy, &curve.kl], test_points);
+    }
+
+    pub(super) fn merge(&mut self, other: &Self, test_points: &[usize]) {
+        self.candidates += other.candidates;
+        self.prompts_dropped += other.prompts_dropped;
+        self.rows_skipped += other.rows_skipped;
+        self.binary &= other.binary;
+        self.squares += &other.squares;
+        self.comoments += &other.comoments;
+        for (ours, theirs) in self.folds.iter_mut().zip(&other.folds) {
+            ours.absorb(theirs.prompts, slice(&theirs.truth));
+        }
+        self.absorb(other.prompts, [&other.truth, &other.proxy, &other.kl].map(slice), test_points);
+    }
+
+    /// Takes in the means of a group of prompts, and the spread that their distance from ours adds.
+    fn absorb(&mut self, prompts: usize, [truth, proxy, kl]: [&[f64]; 3], test_points: &[usize]) {
+        let share = prompts as f64 / (self.prompts + prompts).max(1) as f64;
+        let (weight, gaps) = (self.prompts as f64 * share, &aview1(truth) - &self.truth);
+        self.squares.zip_mut_with(&gaps, |square, gap| *square += weight * gap * gap);
+        let gaps = gaps.select(Axis(0), test_points);
+        for (mut row, gap) in self.comoments.rows_mut().into_iter().zip(&gaps) {
+            row.scaled_add(weight * gap, &gaps);
+        }
+        for (mean, other) in [(&mut self.truth, truth), (&mut self.proxy, proxy), (&mut self.kl, kl)] {
+            move_mean(mean, other, share);
+        }
+        self.prompts += prompts;
+    }
+}
