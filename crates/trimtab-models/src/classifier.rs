@@ -85,9 +85,15 @@ impl Classifier {
 
     /// Each text's logits. A text past the context is an error.
     pub fn classify(&self, texts: &[impl AsRef<str>], progress: &mut dyn Progress) -> Result<Vec<Vec<f32>>, Error> {
+        self.classify_tokens(&self.tokenizer().encode_for(&self.body, texts)?, progress)
+    }
+
+    /// The logits of each sequence of token ids, such as those of [`Tokenizer::encode_cut`].
+    pub fn classify_tokens(&self, sequences: &[Vec<u32>], progress: &mut dyn Progress) -> Result<Vec<Vec<f32>>, Error> {
+        sequences.iter().enumerate().try_for_each(|(index, ids)| self.body.check(index, ids))?;
         let mut out = Vec::new();
-        for group in Batch::groups(self.tokenizer().encode_for(&self.body, texts)?, Vec::len) {
-            progress.update(Step::new("Classifying", out.len(), texts.len()))?;
+        for group in Batch::groups(sequences, |ids| ids.len()) {
+            progress.update(Step::new("Classifying", out.len(), sequences.len()))?;
             let batch = Batch::new(&group)?;
             let logits =
                 finite_logits(&self.logits(&batch, self.body.forward(&batch, Pass::new())?), self.checkpoint())?;

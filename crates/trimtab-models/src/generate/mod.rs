@@ -1,81 +1,18 @@
 //! Decoding with a cache.
 
-use rand::{Rng, RngExt};
+mod config;
+
+use rand::Rng;
 use serde::{Deserialize, Serialize};
-use trimtab_core::ndarray::ArrayView1;
+use trimtab_core::host::Matrix;
+use trimtab_core::kernels::log_sum_exp;
 use trimtab_core::progress::{Progress, Step};
 use trimtab_core::streams::stream;
 
 use crate::error::finite_logits;
-use crate::{Batch, CausalLm, Chat, Error, Hooks, KvCache, Pass, TextFault};
+use crate::{Batch, CausalLm, Error, Hooks, KvCache, Pass, TextFault};
 
-/// How to decode. The default is greedy. A checkpoint's own sampling settings are not used.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct GenerateConfig {
-    /// The most new tokens for each prompt; they must fit the context with it. Default `None`: 64, or as many as fit.
-    pub max_tokens: Option<usize>,
-    /// Default 0, which takes the likeliest token.
-    pub temperature: f64,
-    /// Samples from the fewest likeliest tokens that reach this probability. Default 1.
-    pub top_p: f64,
-    /// Prompt number `i` draws from stream `i` of this seed. Default 0.
-    pub seed: u64,
-    /// Wraps each prompt in the chat template. Default `None`: prompts are plain text.
-    pub chat: Option<Chat>,
-}
-
-impl Default for GenerateConfig {
-    fn default() -> Self {
-        Self { max_tokens: None, temperature: 0.0, top_p: 1.0, seed: 0, chat: None }
-    }
-}
-
-impl GenerateConfig {
-    trimtab_core::setters!(max_tokens: usize, temperature: f64, top_p: f64, seed: u64, chat: Chat);
-
-    /// Checks the ranges of the settings.
-    pub fn check(&self) -> Result<(), Error> {
-        if self.max_tokens == Some(0) {
-            return Err(Error::setting("max_tokens", "at least 1", 0));
-        }
-        if !(self.temperature >= 0.0 && self.temperature.is_finite()) {
-            return Err(Error::setting("temperature", "finite and at least 0", self.temperature));
-        }
-        if !(self.top_p > 0.0 && self.top_p <= 1.0) {
-            return Err(Error::setting("top_p", "above 0 and at most 1", self.top_p));
-        }
-        Ok(())
-    }
-
-    fn choose(&self, logits: ArrayView1<f32>, rng: &mut impl Rng) -> u32 {
-        let (best, top) =
-            (0..).zip(logits).fold((0, f32::NEG_INFINITY), |best, (id, &x)| if x > best.1 { (id, x) } else { best });
-        if self.temperature == 0.0 {
-            return best;
-        }
-        let weight = |logit: f32| ((f64::from(logit) - f64::from(top)) / self.temperature).exp();
-        let mut weights: Vec<(u32, f64)> = (0..).zip(logits).map(|(id, &logit)| (id, weight(logit))).collect();
-        let total = |weights: &[(u32, f64)]| weights.iter().map(|(_, weight)| weight).sum::<f64>();
-        // The index at which the running sum passes `mass`.
-        let reach = |weights: &[(u32, f64)], mut mass: f64| {
-            weights.iter().position(|(_, weight)| {
-                mass -= weight;
-                mass < 0.0
-            })
-        };
-        if self.top_p < 1.0 {
-            let total = total(&weights);
-            // Tokens this unlikely hold less than 1 - top_p between them, so they need no sorting.
-            let floor = (1.0 - self.top_p) * total / weights.len() as f64;
-            weights.retain(|&(_, weight)| weight >= floor);
-            weights.sort_by(|a, b| b.1.total_cmp(&a.1));
-            weights.truncate(reach(&weights, self.top_p * total).map_or(weights.len(), |last| last + 1));
-        }
-        reach(&weights, rng.random::<f64>() * total(&weights)).map_or(best, |index| weights[index].0)
-    }
-}
+pub use config::GenerateConfig;
 
 /// What a model wrote after one prompt.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +22,16 @@ pub struct Generation {
     pub text: String,
     /// The new tokens, the end token included.
     pub token_ids: Vec<u32>,
+}
+
+/// One of several answers to a prompt.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Draw {
+    /// The text and its tokens.
+    pub generation: Generation,
+    /// The natural log of the model's probability of those tokens, before temperature and `top_p`.
+    pub log_likelihood: f64,
 }
 
 const DEFAULT_TOKENS: usize = 64;
@@ -97,6 +44,11 @@ struct Sequence<'a, R> {
     limit: usize,
     rng: R,
     new: Vec<u32>,
+    log_likelihood: f64,
+}
+
+fn sequence(prompt: &[u32], limit: usize, seed: u64, index: u64) -> Sequence<'_, impl Rng> {
+    Sequence { prompt, limit, rng: stream(seed, index), new: Vec::new(), log_likelihood: 0.0 }
 }
 
 impl CausalLm {
@@ -108,15 +60,8 @@ impl CausalLm {
         hooks: &mut Hooks,
         progress: &mut dyn Progress,
     ) -> Result<Vec<Generation>, Error> {
-        for (index, prompt) in prompts.iter().enumerate() {
-            self.tokenizer().check_size(self.body(), index, prompt.as_ref())?;
-        }
-        let encode = |prompt: &str| match &config.chat {
-            Some(chat) => self.tokenizer().encode_chat(&chat.messages(prompt), chat.thinking),
-            None => self.tokenizer().encode(prompt),
-        };
-        let prompts = prompts.iter().map(|prompt| encode(prompt.as_ref())).collect::<Result<Vec<_>, _>>()?;
-        self.generate_tokens(&prompts, config, hooks, progress)
+        let prompts = self.encode_prompts(prompts.iter().map(AsRef::as_ref), config)?;
+        self.generate_each(&prompts, config.chat.is_none(), config, hooks, progress)
     }
 
     /// Continues each sequence of token ids; `config.chat` plays no part. A prefix that prompts share is run once,
@@ -128,38 +73,98 @@ impl CausalLm {
         hooks: &mut Hooks,
         progress: &mut dyn Progress,
     ) -> Result<Vec<Generation>, Error> {
+        self.generate_each(prompts, false, config, hooks, progress)
+    }
+
+    /// For each prompt and count, that many independent answers, which share one pass over the prompt.
+    ///
+    /// Answer `j` to prompt `i` draws from stream `i × 2³² + j`, so it does not depend on any count.
+    pub fn draw(
+        &self,
+        requests: &[(impl AsRef<str>, usize)],
+        config: &GenerateConfig,
+        progress: &mut dyn Progress,
+    ) -> Result<Vec<Vec<Draw>>, Error> {
+        let prompts = self.encode_prompts(requests.iter().map(|(prompt, _)| prompt.as_ref()), config)?;
+        let limits = self.limits(&prompts, config)?;
+        let mut tokens = (0, limits.iter().zip(requests).map(|(limit, (_, count))| limit * count).sum());
+        let answers = |i: usize| {
+            let streams = (0..requests[i].1).map(|j| ((i as u64) << 32) + j as u64);
+            let sequences = streams.map(|index| sequence(&prompts[i], limits[i], config.seed, index));
+            self.run(sequences, config.chat.is_none(), config, &mut Hooks::new(), &mut tokens, progress)
+        };
+        (0..requests.len()).map(answers).collect()
+    }
+
+    fn encode_prompts<'a>(
+        &self,
+        prompts: impl Iterator<Item = &'a str>,
+        config: &GenerateConfig,
+    ) -> Result<Vec<Vec<u32>>, Error> {
+        let encode = |(index, prompt)| {
+            self.tokenizer().check_size(self.body(), index, prompt)?;
+            match &config.chat {
+                Some(chat) => self.tokenizer().encode_chat(&chat.messages(prompt), chat.thinking),
+                None => self.tokenizer().encode(prompt),
+            }
+        };
+        prompts.enumerate().map(encode).collect()
+    }
+
+    /// Checks every prompt before any is run, and gives the most new tokens of each.
+    fn limits(&self, prompts: &[Vec<u32>], config: &GenerateConfig) -> Result<Vec<usize>, Error> {
         config.check()?;
         let context = self.body().context();
-        let mut limits = Vec::new();
-        for (index, prompt) in prompts.iter().enumerate() {
+        let limit = |(index, prompt): (usize, &Vec<u32>)| {
             self.body().check(index, prompt)?;
             let room = context - prompt.len();
             let new = config.max_tokens.unwrap_or(room.clamp(1, DEFAULT_TOKENS));
             if new > room {
                 return Err(Error::Text { index, fault: TextFault::NoRoom { tokens: prompt.len(), new, context } });
             }
-            limits.push(new);
-        }
-        let (mut outputs, mut done, total) = (Vec::new(), 0, limits.iter().sum());
-        let sequences = (0..).zip(prompts).zip(limits);
-        let sequences = sequences.map(|((i, prompt), limit)| Sequence {
-            prompt,
-            limit,
-            rng: stream(config.seed, i),
-            new: Vec::new(),
-        });
+            Ok(new)
+        };
+        prompts.iter().enumerate().map(limit).collect()
+    }
+
+    fn generate_each(
+        &self,
+        prompts: &[Vec<u32>],
+        joined: bool,
+        config: &GenerateConfig,
+        hooks: &mut Hooks,
+        progress: &mut dyn Progress,
+    ) -> Result<Vec<Generation>, Error> {
+        let limits = self.limits(prompts, config)?;
+        let sequences =
+            (0..).zip(prompts).zip(&limits).map(|((i, prompt), &limit)| sequence(prompt, limit, config.seed, i));
+        let draws = self.run(sequences, joined, config, hooks, &mut (0, limits.iter().sum()), progress)?;
+        Ok(draws.into_iter().map(|draw| draw.generation).collect())
+    }
+
+    /// Runs sequences to their ends. A `joined` text reads on from its prompt. `done` of `total` tokens is the progress.
+    fn run<'a>(
+        &self,
+        sequences: impl Iterator<Item = Sequence<'a, impl Rng>>,
+        joined: bool,
+        config: &GenerateConfig,
+        hooks: &mut Hooks,
+        (done, total): &mut (usize, usize),
+        progress: &mut dyn Progress,
+    ) -> Result<Vec<Draw>, Error> {
+        let mut draws = Vec::new();
         for mut group in Batch::groups(sequences, |sequence| sequence.prompt.len().max(Batch::GROUP_TOKENS / SEQUENCES))
         {
-            let budget: usize = group.iter().map(|sequence| sequence.limit).sum();
+            *done += group.iter().map(|sequence| sequence.limit).sum::<usize>();
             self.decode(&mut group, config, hooks, &mut |left| {
-                Ok(progress.update(Step::new("Generating", done + budget - left, total))?)
+                Ok(progress.update(Step::new("Generating", *done - left, *total))?)
             })?;
-            done += budget;
-            for sequence in group {
-                outputs.push(Generation { text: self.tokenizer().decode(&sequence.new)?, token_ids: sequence.new });
+            for Sequence { prompt, new, log_likelihood, .. } in group {
+                let text = self.tokenizer().decode_after(if joined { prompt } else { &[] }, &new)?;
+                draws.push(Draw { generation: Generation { text, token_ids: new }, log_likelihood });
             }
         }
-        Ok(outputs)
+        Ok(draws)
     }
 
     /// Runs a group to its end. `report` receives the most tokens that are still to come.
@@ -185,13 +190,16 @@ impl CausalLm {
         loop {
             report(active.iter().map(|sequence| sequence.limit - sequence.new.len()).sum())?;
             let hidden = self.body().forward(&batch, Pass::new().hooks(hooks).cache(&mut cache))?;
-            let logits = finite_logits(&self.logits(batch.last(hidden)), self.checkpoint())?;
+            let logits = self.logits(batch.last(hidden));
+            let (totals, logits) =
+                (Matrix::new(&log_sum_exp(logits.clone())), finite_logits(&logits, self.checkpoint())?);
             let (mut kept, mut next) = (Vec::new(), Vec::new());
             for (row, (sequence, logits)) in
                 std::mem::take(&mut active).into_iter().zip(logits.view().rows()).enumerate()
             {
                 let token = config.choose(logits, &mut sequence.rng);
                 sequence.new.push(token);
+                sequence.log_likelihood += f64::from(logits[token as usize]) - f64::from(totals.view()[[row, 0]]);
                 if sequence.new.len() < sequence.limit && !self.end_tokens().contains(&token) {
                     kept.push(row);
                     next.push([token]);
@@ -206,34 +214,5 @@ impl CausalLm {
             }
             batch = Batch::new(&next)?;
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use trimtab_core::ndarray::array;
-
-    use super::*;
-
-    fn assert_frequencies(config: &GenerateConfig, expected: [f64; 4]) {
-        let (logits, mut rng) = (array![0.1_f32, 0.4, 0.2, 0.3].ln(), stream(1, 0));
-        let mut counts = [0.0; 4];
-        for _ in 0..20_000 {
-            counts[config.choose(logits.view(), &mut rng) as usize] += 1.0 / 20_000.0;
-        }
-        for (count, expected) in counts.iter().zip(expected) {
-            assert!((count - expected).abs() <= if expected == 0.0 { 0.0 } else { 0.012 }, "{counts:?}");
-        }
-    }
-
-    #[test]
-    fn sampling_follows_the_tempered_and_cut_distribution() {
-        let config = GenerateConfig::default;
-        assert_frequencies(&config(), [0.0, 1.0, 0.0, 0.0]);
-        assert_frequencies(&config().temperature(1e-300), [0.0, 1.0, 0.0, 0.0]);
-        assert_frequencies(&config().temperature(1.0), [0.1, 0.4, 0.2, 0.3]);
-        assert_frequencies(&config().temperature(0.5), [1.0, 16.0, 4.0, 9.0].map(|square| square / 30.0));
-        assert_frequencies(&config().temperature(1.0).top_p(0.6), [0.0, 4.0 / 7.0, 0.0, 3.0 / 7.0]);
-        assert_frequencies(&config().temperature(1.0).top_p(1e-9), [0.0, 1.0, 0.0, 0.0]);
     }
 }

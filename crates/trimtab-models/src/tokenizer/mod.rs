@@ -164,6 +164,14 @@ impl Tokenizer {
         guarded(&self.path, || self.inner.decode(ids, true))
     }
 
+    /// The text that `ids` add to that of `before`. SentencePiece decoders drop the first space of what they are given.
+    pub(crate) fn decode_after(&self, before: &[u32], ids: &[u32]) -> Result<String, Error> {
+        match self.decode(&[before, ids].concat())?.strip_prefix(&self.decode(before)?) {
+            Some(added) => Ok(added.into()),
+            None => self.decode(ids),
+        }
+    }
+
     /// The text of one token, special or not.
     pub fn token(&self, id: u32) -> Result<String, Error> {
         guarded(&self.path, || self.inner.decode(&[id], false))

@@ -223,3 +223,38 @@ fn an_observer_can_cancel_between_tokens() {
     let result = decoder("gpt2").generate(&["the"], &GenerateConfig::default(), &mut Hooks::new(), &mut impatient);
     assert!(matches!(result, Err(Error::Core(trimtab_core::Error::Cancelled(_)))));
 }
+
+#[test]
+fn draws_differ_ignore_the_counts_and_carry_the_likelihood_that_scoring_gives() {
+    let config = GenerateConfig::default().max_tokens(6).temperature(1.5).top_p(0.9);
+    for model in DECODERS.map(decoder) {
+        let pools = model.draw(&[("The river", 40), ("The river", 0), ("The river", 2)], &config, &mut Silent).unwrap();
+        let tokens =
+            |draws: &[Draw]| -> Vec<_> { draws.iter().map(|draw| draw.generation.token_ids.clone()).collect() };
+        assert_eq!(pools.iter().map(Vec::len).collect::<Vec<_>>(), [40, 0, 2]);
+        assert!(tokens(&pools.concat()).iter().collect::<std::collections::HashSet<_>>().len() > 38);
+        assert_eq!(tokens(&model.draw(&[("The river", 3)], &config, &mut Silent).unwrap()[0]), tokens(&pools[0][..3]));
+
+        let prompt = model.tokenizer().encode("The river").unwrap();
+        let score =
+            |new: &[u32]| model.score_tokens(&[[&prompt, new].concat()], &mut Silent).unwrap()[0].log_likelihood;
+        let scored = tokens(&pools[0]).into_iter().map(|new| score(&new) - score(&[]));
+        assert_close(pools[0].iter().map(|draw| draw.log_likelihood), scored, 1e-4);
+    }
+}
+
+#[test]
+fn a_continuation_keeps_its_first_space_under_a_sentencepiece_decoder() {
+    let spaces = json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": true });
+    let words: serde_json::Map<_, _> = (0..512).map(|id| (format!("▁w{id}"), json!(id))).collect();
+    let model = json!({ "type": "WordLevel", "vocab": words, "unk_token": "▁w9" });
+    let scratch = Scratch::new("mistral").remove("tokenizer_config.json");
+    scratch.write(
+        "model/tokenizer.json",
+        json!({ "pre_tokenizer": spaces, "decoder": spaces, "model": model }).to_string(),
+    );
+    let model = CausalLm::load(&scratch.model(), &device::cpu()).unwrap();
+    let config = GenerateConfig::default().max_tokens(1);
+    let output = model.generate(&["w20 w30"], &config, &mut Hooks::new(), &mut Silent).unwrap().remove(0);
+    assert_eq!(output.text, format!(" w{}", output.token_ids[0]));
+}

@@ -1,0 +1,105 @@
+//! The settings of decoding, and the choice of each token.
+
+use rand::{Rng, RngExt};
+use serde::{Deserialize, Serialize};
+use trimtab_core::ndarray::ArrayView1;
+
+use crate::{Chat, Error};
+
+/// How to decode. The default is greedy. A checkpoint's own sampling settings are not used.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct GenerateConfig {
+    /// The most new tokens for each prompt; they must fit the context with it. Default `None`: 64, or as many as fit.
+    pub max_tokens: Option<usize>,
+    /// Default 0, which takes the likeliest token.
+    pub temperature: f64,
+    /// Samples from the fewest likeliest tokens that reach this probability. Default 1.
+    pub top_p: f64,
+    /// Prompt number `i` draws from stream `i` of this seed. Default 0.
+    pub seed: u64,
+    /// Wraps each prompt in the chat template. Default `None`: prompts are plain text.
+    pub chat: Option<Chat>,
+}
+
+impl Default for GenerateConfig {
+    fn default() -> Self {
+        Self { max_tokens: None, temperature: 0.0, top_p: 1.0, seed: 0, chat: None }
+    }
+}
+
+impl GenerateConfig {
+    trimtab_core::setters!(max_tokens: usize, temperature: f64, top_p: f64, seed: u64, chat: Chat);
+
+    /// Checks the ranges of the settings.
+    pub fn check(&self) -> Result<(), Error> {
+        if self.max_tokens == Some(0) {
+            return Err(Error::setting("max_tokens", "at least 1", 0));
+        }
+        if !(self.temperature >= 0.0 && self.temperature.is_finite()) {
+            return Err(Error::setting("temperature", "finite and at least 0", self.temperature));
+        }
+        if !(self.top_p > 0.0 && self.top_p <= 1.0) {
+            return Err(Error::setting("top_p", "above 0 and at most 1", self.top_p));
+        }
+        Ok(())
+    }
+
+    pub(super) fn choose(&self, logits: ArrayView1<f32>, rng: &mut impl Rng) -> u32 {
+        let (best, top) =
+            (0..).zip(logits).fold((0, f32::NEG_INFINITY), |best, (id, &x)| if x > best.1 { (id, x) } else { best });
+        if self.temperature == 0.0 {
+            return best;
+        }
+        let weight = |logit: f32| ((f64::from(logit) - f64::from(top)) / self.temperature).exp();
+        let mut weights: Vec<(u32, f64)> = (0..).zip(logits).map(|(id, &logit)| (id, weight(logit))).collect();
+        let total = |weights: &[(u32, f64)]| weights.iter().map(|(_, weight)| weight).sum::<f64>();
+        // The index at which the running sum passes `mass`.
+        let reach = |weights: &[(u32, f64)], mut mass: f64| {
+            weights.iter().position(|(_, weight)| {
+                mass -= weight;
+                mass < 0.0
+            })
+        };
+        if self.top_p < 1.0 {
+            let total = total(&weights);
+            // Tokens this unlikely hold less than 1 - top_p between them, so they need no sorting.
+            let floor = (1.0 - self.top_p) * total / weights.len() as f64;
+            weights.retain(|&(_, weight)| weight >= floor);
+            weights.sort_by(|a, b| b.1.total_cmp(&a.1));
+            weights.truncate(reach(&weights, self.top_p * total).map_or(weights.len(), |last| last + 1));
+        }
+        reach(&weights, rng.random::<f64>() * total(&weights)).map_or(best, |index| weights[index].0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use trimtab_core::ndarray::array;
+    use trimtab_core::streams::stream;
+
+    use super::*;
+
+    fn assert_frequencies(config: &GenerateConfig, expected: [f64; 4]) {
+        let (logits, mut rng) = (array![0.1_f32, 0.4, 0.2, 0.3].ln(), stream(1, 0));
+        let mut counts = [0.0; 4];
+        for _ in 0..20_000 {
+            counts[config.choose(logits.view(), &mut rng) as usize] += 1.0 / 20_000.0;
+        }
+        for (count, expected) in counts.iter().zip(expected) {
+            assert!((count - expected).abs() <= if expected == 0.0 { 0.0 } else { 0.012 }, "{counts:?}");
+        }
+    }
+
+    #[test]
+    fn sampling_follows_the_tempered_and_cut_distribution() {
+        let config = GenerateConfig::default;
+        assert_frequencies(&config(), [0.0, 1.0, 0.0, 0.0]);
+        assert_frequencies(&config().temperature(1e-300), [0.0, 1.0, 0.0, 0.0]);
+        assert_frequencies(&config().temperature(1.0), [0.1, 0.4, 0.2, 0.3]);
+        assert_frequencies(&config().temperature(0.5), [1.0, 16.0, 4.0, 9.0].map(|square| square / 30.0));
+        assert_frequencies(&config().temperature(1.0).top_p(0.6), [0.0, 4.0 / 7.0, 0.0, 3.0 / 7.0]);
+        assert_frequencies(&config().temperature(1.0).top_p(1e-9), [0.0, 1.0, 0.0, 0.0]);
+    }
+}
