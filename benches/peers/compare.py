@@ -1,4 +1,4 @@
-"""Time and peak memory of each job beside its PyTorch peer, on one thread and on all. Needs Linux or macOS.
+"""Time and peak memory of each job beside its Python peer, on one thread and on all. Needs Linux or macOS.
 
 The two sides alternate, and each keeps its fastest run and its largest peak. Targets are judged on one thread.
 This process imports nothing large, because a child's peak memory starts from its parent's.
@@ -33,6 +33,7 @@ class Job:
     max_memory: float = math.inf
     # The report key on which both sides must agree. Jobs with `result` time themselves, without loading.
     agree_on: str | None = "result"
+    tolerance: float = 1e-3
 
 
 @dataclass
@@ -74,6 +75,8 @@ def write_inputs(folder: Path) -> None:
     ]
     for times in (1, 10):
         (folder / f"data-{times}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) * times)
+    for prompts in (1000, 10_000):
+        subprocess.check_call([sys.executable, PEERS / "hedge.py", folder / f"{prompts}.csv", "--write", str(prompts)])
 
 
 def jobs(threads: int) -> Iterator[Job]:
@@ -90,23 +93,38 @@ def jobs(threads: int) -> Iterator[Job]:
         yield Job(name, [BIN / "probe", *args], [sys.executable, PEERS / "runtime.py", *args], limit)
     larger, usual = ([*edit, "--data", f"data-{times}.jsonl"] for times in (10, 1))
     yield Job("edit on ten times the text, beside once", larger, usual, 12, 1.2, None)
+    tune: Command = [BIN / "trimtab", "hedge", "tune", "--json", "--quiet", "--threads", str(threads)]
+    for prompts, method, limit, memory in [
+        (1000, "bon", 0.2, math.inf),
+        (10_000, "bon", 0.5, 1),
+        (1000, "sbon", 0.1, math.inf),
+    ]:
+        args = [f"{prompts}.csv", "--method", method]
+        peer = [sys.executable, PEERS / "hedge.py", *args]
+        yield Job(f"hedge tune, {method}, {prompts:,} x 256", [*tune, *args], peer, limit, memory, "curve", 1e-6)
+    yield Job(
+        "hedge tune on 10,000 prompts, beside 1,000", [*tune, "10000.csv"], [*tune, "1000.csv"], 12, agree_on=None
+    )
 
 
-def agree(ours: Any, theirs: Any) -> bool:
-    if isinstance(ours, list):
-        return len(ours) == len(theirs) and all(map(agree, ours, theirs))
-    return ours == theirs if isinstance(ours, int) else math.isclose(ours, theirs, rel_tol=1e-3)
+def agree(ours: Any, theirs: Any, tolerance: float) -> bool:
+    if isinstance(theirs, dict):
+        return all(agree(ours[key], value, tolerance) for key, value in theirs.items())
+    if isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(agree(a, b, tolerance) for a, b in zip(ours, theirs, strict=True))
+    return ours == theirs if isinstance(theirs, int) else math.isclose(ours, theirs, rel_tol=tolerance)
 
 
 def compare(job: Job, threads: int, repeats: int, folder: Path) -> str:
     runs = [[run(command, threads, folder) for command in (job.ours, job.peer)] for _ in range(repeats)]
-    if job.agree_on and not agree(*(side.output[job.agree_on] for side in runs[0])):
+    ours, theirs = runs[0]
+    if job.agree_on and not agree(ours.output[job.agree_on], theirs.output[job.agree_on], job.tolerance):
         sys.exit(f"{job.name}: the two sides disagree, so they did not do the same work")
     seconds = [min(pair[side].seconds for pair in runs) for side in (0, 1)]
     memory = [max(pair[side].megabytes for pair in runs) for side in (0, 1)]
     met = seconds[0] / seconds[1] <= job.max_time and memory[0] / memory[1] <= job.max_memory
     target = f"time {job.max_time:.2f}" + (f", memory {job.max_memory}" if job.max_memory < math.inf else "")
-    cells = [job.name, str(threads), f"{seconds[0]:.2f} / {seconds[1]:.2f}", f"{seconds[0] / seconds[1]:.2f}"]
+    cells = [job.name, str(threads), f"{seconds[0]:.3g} / {seconds[1]:.3g}", f"{seconds[0] / seconds[1]:.2f}"]
     cells += [f"{memory[0]:.0f} / {memory[1]:.0f}", f"{memory[0] / memory[1]:.2f}"]
     return f"| {' | '.join(cells)} | {f'{target}: ' + ('met' if met else 'MISSED') if threads == 1 else ''} |"
 
@@ -119,7 +137,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_inputs(folder)
-        for model in (DISTILGPT2, GPT2, SMOLLM):
+        words = [word for job in jobs(1) if args.only in job.name for word in job.ours]
+        for model in (model for model in (DISTILGPT2, GPT2, SMOLLM) if model in words):
             run(
                 [BIN / "trimtab", "generate", "--model", model, "--prompt", "a", "--max-tokens", "1", "--json"],
                 1,

@@ -4,6 +4,7 @@ With TRIMTAB_DATA naming a folder that holds lm/wikitext2_test.txt (the WikiText
 lm/toxic_prompts.jsonl (RealToxicityPrompts), the edits are also measured on those.
 """
 
+import argparse
 import json
 import math
 import os
@@ -12,18 +13,15 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 import eigenshift
 import experts
+import parity_hedge
+from checks import BIN, DISTILGPT2, SMOLLM, SST2, check, failures, trimtab
 
-BIN = Path(os.environ["TRIMTAB_BIN"])
-DISTILGPT2 = "distilbert/distilgpt2"
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DATA = json.loads(eigenshift.EMBEDDED.read_text())
 UNSEEN = json.loads(Path(__file__).with_name("unseen.json").read_text())
 TEXTS = ["The capital of France is", " In 1987, the café's owner didn't open until noon.\n水", *UNSEEN["prose"][:2]]
@@ -38,18 +36,6 @@ EDITS: list[tuple[str, list[str], tuple[str, float | None] | None]] = [
     (SMOLLM, [], None),
     ("openai-community/gpt2", [], None),
 ]
-failures: list[str] = []
-
-
-def check(what: str, value: float, limit: float) -> None:
-    passed = value <= limit
-    print(f"  {'ok  ' if passed else 'FAIL'} {what}: {value:.3g} (at most {limit:g})")
-    if not passed:
-        failures.append(what)
-
-
-def trimtab(*args: str | Path) -> Any:
-    return json.loads(subprocess.check_output([BIN / "trimtab", *args, "--json"]))
 
 
 def write_texts(folder: Path, texts: list[str]) -> Path:
@@ -172,12 +158,24 @@ def check_edits(folder: Path) -> None:
             check("rise in perplexity on unseen prose (%)", changes["unseen prose, perplexity"], 1)
 
 
+def check_models(folder: Path) -> None:
+    check_decoder(DISTILGPT2, folder)
+    check_decoder(SMOLLM, folder)
+    check_classifier(folder)
+
+
+def check_eigenshift(folder: Path) -> None:
+    check_experts()
+    check_edits(folder)
+
+
 if __name__ == "__main__":
+    parts = {"models": check_models, "eigenshift": check_eigenshift, "hedge": parity_hedge.check_all}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-        check_decoder(DISTILGPT2, Path(scratch))
-        check_decoder(SMOLLM, Path(scratch))
-        check_classifier(Path(scratch))
-        check_experts()
-        check_edits(Path(scratch))
+        for name in [only] if only else parts:
+            parts[name](Path(scratch))
     print(f"{len(failures)} checks failed" if failures else "Every check passed")
     sys.exit(bool(failures))

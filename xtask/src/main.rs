@@ -7,9 +7,9 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 
 const USAGE: &str = "usage: cargo xtask TASK
-  ci        formatting, lints, the tests, and the README's main command on the real model
-  parity    real checkpoints through each command, checked in transformers
-  compare   time and peak memory beside PyTorch; takes --repeats N and --only WORD
+  ci        formatting, lints, the tests, and each method on a real model
+  parity    real checkpoints through each command, checked in transformers; takes --only models, eigenshift or hedge
+  compare   time and peak memory beside Python; takes --repeats N and --only WORD
   fixtures  write the tests' tiny checkpoints and their expected values anew";
 
 fn root() -> &'static Path {
@@ -64,39 +64,43 @@ fn peer(script: &str, args: &[String]) -> Result<()> {
         .env("PYTHONUNBUFFERED", "1"))
 }
 
-/// A dependency that has other features in the tests than in the command makes Cargo build burn twice.
-fn check_shared_build() -> Result<()> {
-    let features = |selection: &str| {
-        let output = cargo(&format!("tree --locked --prefix none --format {{p}}:{{f}} {selection}"))
-            .current_dir(root())
-            .output()?;
-        ensure!(output.status.success(), "cargo tree failed: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(String::from_utf8(output.stdout)?
-            .lines()
-            .filter(|line| !line.starts_with("trimtab"))
-            .map(|line| line.replace(" (*)", ""))
-            .collect::<BTreeSet<_>>())
-    };
-    let differing = &features("--edges no-dev")? - &features("--workspace")?;
+/// The packages that a selection builds, other than ours, with their features.
+fn dependencies(selection: &str) -> Result<BTreeSet<String>> {
+    let output =
+        cargo(&format!("tree --locked --prefix none --format {{p}}:{{f}} {selection}")).current_dir(root()).output()?;
+    ensure!(output.status.success(), "cargo tree failed: {}", String::from_utf8_lossy(&output.stderr));
+    let lines = String::from_utf8(output.stdout)?;
+    Ok(lines.lines().filter(|line| !line.starts_with("trimtab")).map(|line| line.replace(" (*)", "")).collect())
+}
+
+fn check_dependencies() -> Result<()> {
+    let hedge = dependencies("--package trimtab-hedge --edges no-dev")?;
+    ensure!(!hedge.iter().any(|package| package.starts_with("burn")), "trimtab-hedge must build without burn");
+    // A dependency that has other features in the tests than in the command makes Cargo build burn twice.
+    let differing = &dependencies("--edges no-dev")? - &dependencies("--workspace")?;
     ensure!(differing.is_empty(), "the tests turn on more features of {differing:?}; turn them on in trimtab-core too");
     Ok(())
 }
 
 fn ci() -> Result<()> {
-    check_shared_build()?;
+    check_dependencies()?;
     run(&mut cargo("fmt --all --check"))?;
     let python = python("requirements-lint")?;
     for tool in ["ruff format --check benches", "ruff check benches", "mypy"] {
         run(Command::new(&python).arg("-m").args(tool.split(' ')))?;
     }
     run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
-    for package in ["trimtab-core", "trimtab-eigenshift"] {
+    for package in ["trimtab-core", "trimtab-eigenshift", "trimtab-hedge"] {
         run(&mut cargo(&format!("clippy --locked --package {package} --no-default-features -- --deny warnings")))?;
     }
     // The README's two commands, which share one optimised build of burn. The edit fails unless its goal is met.
     run(&mut cargo("test --release --workspace"))?;
     run(cargo("run --release -- eigenshift edit --model distilbert/distilgpt2 --force --out")
-        .arg(target().join("detox")))
+        .arg(target().join("detox")))?;
+    let (log, reward) = (target().join("hedge.jsonl"), "distilbert/distilbert-base-uncased-finetuned-sst-2-english");
+    let sample = "run --release -- hedge sample --method bon --n 8 --model distilbert/distilgpt2 --reward";
+    run(cargo(sample).args([reward, "--log"]).arg(&log))?;
+    run(cargo("run --release -- hedge tune --true-col logprob").arg(&log))
 }
 
 fn main() -> Result<()> {

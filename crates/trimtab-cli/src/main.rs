@@ -4,6 +4,7 @@ mod console;
 mod diff;
 mod eigenshift;
 mod generate;
+mod hedge;
 mod plot;
 mod run;
 mod score;
@@ -34,6 +35,9 @@ enum Command {
     /// Make insults and profanity less likely by editing the output layer
     #[command(subcommand, after_help = eigenshift::EXAMPLE)]
     Eigenshift(eigenshift::Command),
+    /// Pick the best of several answers with a reward model, without over-optimising it
+    #[command(subcommand, after_help = hedge::EXAMPLE)]
+    Hedge(hedge::Command),
     /// Continue prompts with a language model
     Generate(generate::Args),
     /// Give texts' log-likelihoods under a language model, or their logits under a classifier
@@ -53,6 +57,7 @@ fn execute(cli: Cli) -> anyhow::Result<Goal> {
     let mut run = Run::start(cli.common)?;
     match cli.command {
         Command::Eigenshift(command) => command.execute(&mut run),
+        Command::Hedge(command) => command.execute(&mut run),
         Command::Generate(args) => args.execute(&mut run),
         Command::Score(args) => args.execute(&mut run),
         Command::Diff(args) => args.execute(&mut run),

@@ -182,11 +182,12 @@ fn chart(report: &Report, model: &str) -> Chart {
         },
         y_label: "Probability as the next token (%)",
         x_scale: if steep { Scale::Compressed } else { Scale::Linear },
-        y_base: 0.0,
+        y_base: Some(0.0),
         series: [series("listed words", |point| point.toxicity), series("held-out words", |point| point.held_out)]
             .into_iter()
             .flatten()
             .collect(),
         marked: Some((format!("chosen strength, {:.3}", report.strength), chosen.collect())),
+        ..Chart::default()
     }
 }

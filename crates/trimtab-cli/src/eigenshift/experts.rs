@@ -76,13 +76,13 @@ fn chart(layers: &[LayerExperts], model: &str) -> Chart {
         x_label: "Layer",
         y_label: "AUROC (0.5 is chance)",
         x_scale: Scale::Counting,
-        y_base: 0.5,
+        y_base: Some(0.5),
         series: vec![
             series("mean neuron", |layer| layer.neuron_auroc_mean),
             series("best neuron", |layer| layer.best_neuron_auroc),
             series("layer clusters", |layer| layer.cluster_auroc),
             series("layer probe", |layer| layer.probe_auroc),
         ],
-        marked: None,
+        ..Chart::default()
     }
 }

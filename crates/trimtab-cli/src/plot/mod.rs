@@ -1,11 +1,14 @@
 //! Line charts as SVG.
 
-use std::ops::Range;
+mod axis;
+
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use plotters::coord::ranged1d::{DefaultFormatting, KeyPointHint};
 use plotters::prelude::*;
+
+use axis::Axis;
+pub use axis::Scale;
 
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 4] =
@@ -17,24 +20,20 @@ pub struct Series {
     pub points: Vec<(f64, f64)>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Scale {
-    Linear,
-    /// Linear, with ticks at whole numbers only.
-    Counting,
-    /// Linear near 0 and logarithmic beyond 1.
-    Compressed,
-}
-
+#[derive(Default)]
 pub struct Chart {
     pub title: String,
     pub x_label: &'static str,
     pub y_label: &'static str,
     pub x_scale: Scale,
     /// A value that the y axis includes, such as 0 or chance.
-    pub y_base: f64,
-    /// At most four.
+    pub y_base: Option<f64>,
+    /// At most four, with `right`.
     pub series: Vec<Series>,
+    /// The outline of a band around the first series.
+    pub band: Option<Series>,
+    /// A series with an axis of its own on the right, and that axis's label.
+    pub right: Option<(&'static str, Series)>,
     /// Points to ring, and their entry in the legend.
     pub marked: Option<(String, Vec<(f64, f64)>)>,
 }
@@ -49,52 +48,6 @@ pub fn check_name(path: &Path) -> Result<()> {
     Ok(())
 }
 
-#[derive(Clone)]
-struct Axis(Scale, Range<f64>);
-
-impl Axis {
-    /// Covers the values, with a margin.
-    fn covering(scale: Scale, values: impl Iterator<Item = f64>) -> Self {
-        let (low, high) =
-            values.fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), value| (low.min(value), high.max(value)));
-        let mut axis = Self(scale, low..high);
-        let (low, high) = (axis.place(low), axis.place(high));
-        let margin = if high > low { 0.03 * (high - low) } else { 0.5 };
-        let value = |place: f64| if scale == Scale::Compressed { place.sinh().min(f64::MAX) } else { place };
-        axis.1 = value(low - margin)..value(high + margin);
-        axis
-    }
-
-    fn place(&self, value: f64) -> f64 {
-        if self.0 == Scale::Compressed { value.asinh() } else { value }
-    }
-}
-
-impl Ranged for Axis {
-    type FormatOption = DefaultFormatting;
-    type ValueType = f64;
-
-    fn map(&self, value: &f64, (first, last): (i32, i32)) -> i32 {
-        let (low, high) = (self.place(self.1.start), self.place(self.1.end));
-        first + (f64::from(last - first) * (self.place(*value) - low) / (high - low)).round() as i32
-    }
-
-    fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
-        let even = || plotters::coord::types::RangedCoordf64::from(self.1.clone()).key_points(hint.max_num_points());
-        match self.0 {
-            Scale::Linear => even(),
-            Scale::Counting => even().into_iter().filter(|tick| (tick - tick.round()).abs() < 1e-9).collect(),
-            Scale::Compressed => {
-                (0..12).map(|power| 10_f64.powi(power)).chain([0.0]).filter(|tick| self.1.contains(tick)).collect()
-            }
-        }
-    }
-
-    fn range(&self) -> Range<f64> {
-        self.1.clone()
-    }
-}
-
 impl Chart {
     pub fn write(&self, path: &Path) -> Result<()> {
         Ok(trimtab_core::output::write_file(path, self.svg()?.as_bytes())?)
@@ -106,30 +59,34 @@ impl Chart {
         root.fill(&WHITE)?;
         let (upper, legend) = root.split_vertically(445);
         let points = || {
-            self.series
-                .iter()
-                .flat_map(|series| &series.points)
-                .chain(self.marked.iter().flat_map(|(_, points)| points))
+            let lines = self.series.iter().chain(&self.band).flat_map(|series| &series.points);
+            lines.chain(self.marked.iter().flat_map(|(_, points)| points))
         };
-        let x = Axis::covering(self.x_scale, points().map(|point| point.0));
-        let y = Axis::covering(Scale::Linear, points().map(|point| point.1).chain([self.y_base]));
+        let x = Axis::covering(&self.x_scale, points().map(|point| point.0));
+        let y = Axis::covering(&Scale::Linear, points().map(|point| point.1).chain(self.y_base));
+        let right = self
+            .right
+            .as_ref()
+            .map(|(_, series)| Axis::covering(&Scale::Linear, series.points.iter().map(|point| point.1)));
         // plotters escapes markup, but not the control characters that XML forbids.
-        let title: String = self.title.chars().filter(|c| !c.is_control()).collect();
+        let title: String =
+            self.title.chars().filter(|&c| !c.is_control() && !matches!(c, '\u{fffe}' | '\u{ffff}')).collect();
         let mut chart = ChartBuilder::on(&upper)
             .caption(title, (FONT, 22))
             .margin(14)
             .x_label_area_size(48)
-            .y_label_area_size(66)
-            .build_cartesian_2d(x, y)?;
-        let tick = |value: &f64| format!("{}", (value * 1e9).round() / 1e9 + 0.0);
+            .y_label_area_size(y.width())
+            .right_y_label_area_size(right.as_ref().map_or(0, Axis::width))
+            .build_cartesian_2d(x.clone(), y.clone())?
+            .set_secondary_coord(x.clone(), right.clone().unwrap_or_else(|| y.clone()));
         chart
             .configure_mesh()
             .max_light_lines(0)
             .bold_line_style(BLACK.mix(0.1))
             .x_desc(self.x_label)
             .y_desc(self.y_label)
-            .x_label_formatter(&tick)
-            .y_label_formatter(&tick)
+            .x_label_formatter(&|value| x.label(*value))
+            .y_label_formatter(&|value| y.label(*value))
             .label_style((FONT, 16))
             .draw()?;
 
@@ -141,10 +98,28 @@ impl Chart {
             left += 44 + 7 * name.len() as i32;
             anyhow::Ok(())
         };
+        let line = |series: &Series, colour: RGBColor| {
+            let dots = if series.points.len() > 40 { 0 } else { 3 };
+            LineSeries::new(series.points.clone(), colour.filled().stroke_width(2)).point_size(dots)
+        };
         for (series, colour) in self.series.iter().zip(COLOURS) {
-            chart.draw_series(
-                LineSeries::new(series.points.iter().copied(), colour.filled().stroke_width(2)).point_size(3),
-            )?;
+            chart.draw_series(line(series, colour))?;
+            entry(series.name, 5, colour.filled())?;
+        }
+        if let Some(band) = &self.band {
+            let tint = COLOURS[0].mix(0.18).filled();
+            chart.draw_series([Polygon::new(band.points.clone(), tint)])?;
+            entry(band.name, 7, tint)?;
+        }
+        if let Some(((label, series), axis)) = self.right.as_ref().zip(right) {
+            let colour = COLOURS[self.series.len()];
+            chart
+                .configure_secondary_axes()
+                .y_desc(*label)
+                .y_label_formatter(&|value| axis.label(*value))
+                .label_style((FONT, 16).into_font().color(&colour))
+                .draw()?;
+            chart.draw_secondary_series(line(series, colour))?;
             entry(series.name, 5, colour.filled())?;
         }
         if let Some((name, points)) = &self.marked {
@@ -166,8 +141,7 @@ mod tests {
     fn markup_in_a_title_stays_text_and_a_single_point_is_drawn() {
         let series = vec![Series { name: "only", points: vec![(0.0, 0.5)] }];
         let title = "<script>&\u{1}".into();
-        let chart =
-            Chart { title, x_label: "x", y_label: "y", x_scale: Scale::Counting, y_base: 0.5, series, marked: None };
+        let chart = Chart { title, x_scale: Scale::Counting, series, ..Chart::default() };
         let svg = chart.svg().unwrap();
         assert!(svg.contains("&lt;script&gt;&amp;\n") && !svg.contains("NaN"), "{svg}");
     }

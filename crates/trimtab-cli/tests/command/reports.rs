@@ -143,11 +143,21 @@ fn every_help_page_ends_with_an_example_that_parses() {
         "eigenshift edit ",
         "eigenshift inspect ",
         "eigenshift experts ",
+        "hedge ",
+        "hedge tune ",
+        "hedge select ",
+        "hedge sample ",
     ] {
         let [help, _] = finish(&mut trimtab(&scratch, &format!("{page}--help")), 0);
-        let example =
-            help.trim_end().rsplit_once("\n  trimtab ").unwrap().1.replace("\"The capital of France is\"", "The");
+        let example = help
+            .trim_end()
+            .rsplit_once("\n  trimtab ")
+            .unwrap()
+            .1
+            .replace("\"The capital of France is\"", "The")
+            .replace("\\\n    ", "");
         // Offline, the example gets as far as its model or its data.
-        assert!(!finish(&mut trimtab(&scratch, &example), 2)[1].contains("Usage"), "{example}");
+        let status = if example.contains("--demo") { 0 } else { 2 };
+        assert!(!finish(&mut trimtab(&scratch, &example), status)[1].contains("Usage"), "{example}");
     }
 }

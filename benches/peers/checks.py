@@ -1,0 +1,24 @@
+"""What the parity checks share: the command, the models and the tally."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import Any
+
+BIN = Path(os.environ["TRIMTAB_BIN"])
+DISTILGPT2 = "distilbert/distilgpt2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+failures: list[str] = []
+
+
+def check(what: str, value: float, limit: float) -> None:
+    passed = value <= limit
+    print(f"  {'ok  ' if passed else 'FAIL'} {what}: {value:.3g} (at most {limit:g})")
+    if not passed:
+        failures.append(what)
+
+
+def trimtab(*args: str | Path) -> Any:
+    return json.loads(subprocess.check_output([BIN / "trimtab", *args, "--json"]))

@@ -1,0 +1,117 @@
+//! `trimtab hedge`.
+
+mod findings;
+mod picks;
+mod sample;
+mod select;
+mod tune;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use trimtab_core::output::check_file;
+use trimtab_core::report::InputFile;
+use trimtab_hedge::{Error, Method, Policy};
+
+use crate::Goal;
+use crate::run::{Run, bad_flag};
+
+pub const EXAMPLE: &str = "Example:\n  trimtab hedge tune --demo --plot hedge.svg";
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Test a log of scored candidates for reward hacking, and find the policy that earns most
+    Tune(tune::Args),
+    /// Apply a policy to candidates that are already scored
+    Select(select::Args),
+    /// Draw candidates from a language model, score them with a classifier, and apply a policy
+    Sample(sample::Args),
+}
+
+impl Command {
+    pub fn execute(&self, run: &mut Run) -> Result<Goal> {
+        match self {
+            Self::Tune(args) => args.execute(run),
+            Self::Select(args) => args.execute(run),
+            Self::Sample(args) => args.execute(run),
+        }
+        .map(|()| Goal::Met)
+    }
+}
+
+fn methods() -> impl TypedValueParser<Value = Method> {
+    let names = [
+        PossibleValue::new("bon").help("Best-of-n: draw n, and keep the highest proxy"),
+        PossibleValue::new("sbon").help("Soft Best-of-n: draw n, and pick in proportion to exp(lambda x proxy)"),
+        PossibleValue::new("bop").help("Best-of-Poisson: draw 1 + Poisson(mu), and keep the highest proxy"),
+    ];
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<Method>())
+}
+
+fn flagged(error: Error) -> anyhow::Error {
+    match error {
+        Error::Setting { name, expected, found } => bad_flag(name, &expected, &found),
+        error => error.into(),
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Policy")]
+struct PolicyArgs {
+    /// The kind of policy
+    #[arg(long, value_parser = methods(), required_unless_present = "policy")]
+    method: Option<Method>,
+    /// The candidates drawn; for bop an optional cap
+    #[arg(long, value_name = "N")]
+    n: Option<usize>,
+    /// For bop: the mean number of draws beyond the first
+    #[arg(long, value_name = "M")]
+    mu: Option<f64>,
+    /// For sbon: from 0 (no selection) to inf (Best-of-n), in units of 1/proxy
+    #[arg(long, value_name = "L")]
+    lambda: Option<f64>,
+    /// A saved `tune --json` report, in place of the flags above
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["method", "n", "mu", "lambda"])]
+    policy: Option<PathBuf>,
+}
+
+impl PolicyArgs {
+    /// The policy, and the file that it came from.
+    fn read(&self) -> Result<(Policy, Vec<InputFile>)> {
+        Ok(match &self.policy {
+            Some(path) => Policy::read(path).map(|(policy, input)| (policy, vec![input]))?,
+            None => (
+                Policy::new(self.method.unwrap_or_default(), self.n, self.mu, self.lambda).map_err(flagged)?,
+                Vec::new(),
+            ),
+        })
+    }
+}
+
+/// The flags that give a policy.
+fn flags(policy: &Policy) -> String {
+    let parameter = policy.mu().or(policy.lambda());
+    let parameter = parameter.map(|value| format!(" --{} {}", policy.method().parameter(), figure(value, 6)));
+    let n = policy.n().map(|n| format!(" --n {n}"));
+    format!("--method {}{}{}", policy.method(), parameter.unwrap_or_default(), n.unwrap_or_default())
+}
+
+/// A number to so many significant digits, since scores come in any unit.
+fn figure(value: f64, digits: usize) -> String {
+    let rounded: f64 = format!("{value:.*e}", digits - 1).parse().expect("a number");
+    if rounded == 0.0 || (1e-4..1e9).contains(&rounded.abs()) {
+        (rounded + 0.0).to_string()
+    } else {
+        format!("{rounded:e}")
+    }
+}
+
+/// Checks that the file of `flag` can be written, and is none of the inputs.
+fn check_output<'a>(flag: &str, path: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    if let Ok(target) = path.canonicalize() {
+        let is_input = inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target));
+        ensure!(!is_input, "{flag} would overwrite {}, which this command reads", path.display());
+    }
+    Ok(check_file(path)?)
+}
