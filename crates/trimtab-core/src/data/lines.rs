@@ -46,7 +46,8 @@ pub(super) struct Lines {
     /// The longest line or record, in bytes.
     limit: usize,
     ahead: VecDeque<Line>,
-    number: usize,
+    /// The lines read from the file so far.
+    pub(super) number: usize,
     after_cr: bool,
     /// Whether the lines beyond ASCII so far were UTF-8.
     utf8: Option<bool>,
@@ -164,6 +165,32 @@ impl Lines {
         }
         *line = Line { number: self.number, text };
         Ok(true)
+    }
+
+    /// Replaces `block` with as many whole lines as are at hand that are ASCII and have no quote. Most logs have only
+    /// such lines, and need no work for each. The caller adds their count to `number`.
+    pub(super) fn plain_block(&mut self, block: &mut String) -> Result<(), Error> {
+        block.clear();
+        if !self.ahead.is_empty() || self.fenced != Some(false) {
+            return Ok(());
+        }
+        let buffer = self.reader.fill_buf().map_err(Error::read(&self.path))?;
+        let skipped = usize::from(self.after_cr && buffer.first() == Some(&b'\n'));
+        let (buffer, special) = (&buffer[skipped..], |byte: &u8| (*byte == b'"') | !byte.is_ascii());
+        // A fold has no early exit, so it vectorises.
+        let clean = 32
+            * buffer
+                .as_chunks::<32>()
+                .0
+                .iter()
+                .take_while(|chunk| !chunk.iter().fold(false, |any, byte| any | special(byte)))
+                .count();
+        if let Some(last) = memchr::memrchr2(b'\n', b'\r', &buffer[..clean]) {
+            block.push_str(str::from_utf8(&buffer[..=last]).expect("ASCII"));
+            self.after_cr = buffer[last] == b'\r';
+            self.reader.consume(skipped + last + 1);
+        }
+        Ok(())
     }
 
     /// Appends the bytes up to the next LF, CRLF or CR. False at the end of the file.

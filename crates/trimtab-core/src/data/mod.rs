@@ -17,6 +17,7 @@
 mod json;
 mod lines;
 mod number;
+mod row;
 mod scores;
 mod table;
 mod text;

@@ -25,6 +25,16 @@ impl<'a> Numbers<'a> {
         Self { name, point: None, comma: None, doubtful: None, buffer: String::new() }
     }
 
+    /// The number in a cell that can hold no fault and tells nothing new about the column. That is nearly every cell.
+    #[inline(always)]
+    pub(super) fn usual(&self, cell: &[u8]) -> Option<f64> {
+        match cell {
+            [digit @ b'0'..=b'9'] => Some(f64::from(digit - b'0')),
+            _ if self.comma.is_some() || (self.point.is_none() && cell.contains(&b'.')) => None,
+            _ => fast_float2::parse(cell).ok().filter(|value: &f64| value.abs() <= MAX_SCORE),
+        }
+    }
+
     /// The number in a cell, or `None` if it is empty.
     pub(super) fn cell(&mut self, cell: &str, line: usize) -> Result<Option<f64>, String> {
         let value = match cell.parse() {

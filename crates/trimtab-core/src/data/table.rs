@@ -1,17 +1,12 @@
-//! CSV and TSV: the header, and rows of cells that share one buffer.
-//!
-//! Cells are split here because the csv crate accepts a quote that never closes, which swallows the rest of a file
-//! silently, and does not see a quote after a space.
-
-use std::ops::Range;
+//! CSV and TSV: finding the header, and the rows below it.
 
 use super::lines::{Line, Lines};
+use super::row::{Row, UNCLOSED};
 use super::tidy;
 use crate::Error;
 
 /// Titles and export notes may stand above the header, within this many lines.
 const HEADER_LINES: usize = 20;
-const UNCLOSED: &str = "a quote that opens a cell is never closed";
 
 #[derive(Debug)]
 pub(super) struct Table {
@@ -81,19 +76,20 @@ impl Table {
     }
 
     /// Moves to the next row with content, and gives the line on which it starts.
+    #[inline]
     pub(super) fn advance(&mut self, lines: &mut Lines) -> Result<Option<usize>, Error> {
-        while lines.read_into(&mut self.buffer)? {
-            let line = self.buffer.number;
-            self.row.clear();
-            while !self.row.push_line(&self.buffer.text, self.delimiter).map_err(|cause| lines.fault(line, cause))? {
-                lines.check_length(line, self.row.text.len())?;
-                if !lines.read_into(&mut self.buffer)? {
-                    return Err(lines.fault(line, UNCLOSED));
-                }
-            }
+        loop {
+            let line = if self.row.next_of_block() {
+                lines.number += 1;
+                lines.number
+            } else if let Some(line) = self.refill(lines)? {
+                line
+            } else {
+                return Ok(None);
+            };
             let (cells, found, width) = (|| self.row.cells().map(str::trim), self.row.spans.len(), self.names.len());
             // Rows of empty cells, and the header again where files were joined.
-            if cells().all(str::is_empty) || (found > 1 && cells().eq(&self.names)) {
+            if !self.is_plainly_data() && (cells().all(str::is_empty) || (found > 1 && cells().eq(&self.names))) {
                 continue;
             }
             if found > width && cells().skip(width).any(|cell| !cell.is_empty()) {
@@ -102,10 +98,43 @@ impl Table {
             }
             return Ok(Some(line));
         }
-        Ok(None)
+    }
+
+    /// Whether the first byte alone shows that the row is neither empty nor the header.
+    #[inline]
+    fn is_plainly_data(&self) -> bool {
+        let first = self.bytes(0).first();
+        first.is_some_and(u8::is_ascii_graphic) && first != self.names[0].as_bytes().first()
+    }
+
+    /// [`cell`](Self::cell), without the cost of checking for whole characters.
+    #[inline]
+    pub(super) fn bytes(&self, place: usize) -> &[u8] {
+        self.row.spans.get(place).map_or(&[], |span| &self.row.text.as_bytes()[span.clone()])
+    }
+
+    /// Reads the next record from the file, and gives the line on which it starts.
+    fn refill(&mut self, lines: &mut Lines) -> Result<Option<usize>, Error> {
+        self.row.load_block(lines, self.delimiter)?;
+        if self.row.next_of_block() {
+            lines.number += 1;
+            return Ok(Some(lines.number));
+        }
+        if !lines.read_into(&mut self.buffer)? {
+            return Ok(None);
+        }
+        let line = self.buffer.number;
+        while !self.row.push_line(&self.buffer.text, self.delimiter).map_err(|cause| lines.fault(line, cause))? {
+            lines.check_length(line, self.row.text.len())?;
+            if !lines.read_into(&mut self.buffer)? {
+                return Err(lines.fault(line, UNCLOSED));
+            }
+        }
+        Ok(Some(line))
     }
 
     /// A cell of the current row: exact if it was quoted, else trimmed. Empty if the row is too short.
+    #[inline]
     pub(super) fn cell(&self, place: usize) -> &str {
         self.row.spans.get(place).map_or("", |span| &self.row.text[span.clone()])
     }
@@ -117,6 +146,7 @@ impl Table {
         if ["total", "totals", "grand total", "sum"].iter().any(|total| word.eq_ignore_ascii_case(total))
             && filled.peek().is_some()
             && filled.all(|cell| cell.replace(',', ".").parse::<f64>().is_ok())
+            && !self.row.block_continues()
             && lines.next_filled()?.map(|next| lines.put_back(next)).is_none()
         {
             return Err(
@@ -125,75 +155,4 @@ impl Table {
         }
         Ok(())
     }
-}
-
-/// A record in the making.
-#[derive(Debug, Default)]
-struct Row {
-    text: String,
-    /// Each finished cell's place in `text`.
-    spans: Vec<Range<usize>>,
-    /// Where a quoted cell starts that runs over several lines.
-    open: Option<usize>,
-}
-
-impl Row {
-    fn clear(&mut self) {
-        self.text.clear();
-        self.spans.clear();
-    }
-
-    fn cells(&self) -> impl Iterator<Item = &str> {
-        self.spans.iter().map(|span| &self.text[span.clone()])
-    }
-
-    /// Splits one physical line, and says whether it ends the record.
-    fn push_line(&mut self, mut rest: &str, delimiter: Option<u8>) -> Result<bool, &'static str> {
-        let is_delimiter = |c: char| delimiter.is_some_and(|delimiter| c == char::from(delimiter));
-        let is_padding = |c: char| c.is_whitespace() && !is_delimiter(c);
-        loop {
-            let start = self.open.unwrap_or(self.text.len());
-            let quoted =
-                if self.open.is_some() { Some(rest) } else { rest.trim_start_matches(is_padding).strip_prefix('"') };
-            let mut closed = None;
-            if let Some(quoted) = quoted {
-                let Some(after) = unquote(quoted, &mut self.text) else {
-                    self.text.push('\n');
-                    self.open = Some(start);
-                    return Ok(false);
-                };
-                let after = after.trim_start_matches(is_padding);
-                if after.is_empty() || after.starts_with(is_delimiter) {
-                    (closed, self.open) = (Some(after), None);
-                } else if self.open.is_some() {
-                    return Err(UNCLOSED);
-                }
-            }
-            // An unquoted cell, which may well begin with a quotation: "No," she said.
-            let after = closed.unwrap_or_else(|| {
-                let end = delimiter.and_then(|delimiter| memchr::memchr(delimiter, rest.as_bytes()));
-                let (cell, after) = rest.split_at(end.unwrap_or(rest.len()));
-                self.text.truncate(start);
-                self.text.push_str(cell.trim());
-                after
-            });
-            self.spans.push(start..self.text.len());
-            match after.get(1..) {
-                Some(next) => rest = next,
-                None => return Ok(true),
-            }
-        }
-    }
-}
-
-/// Appends quoted text to `cell`, and gives what follows the closing quote if the line has one.
-fn unquote<'a>(mut rest: &'a str, cell: &mut String) -> Option<&'a str> {
-    while let Some((text, after)) = rest.split_once('"') {
-        cell.push_str(text);
-        let Some(next) = after.strip_prefix('"') else { return Some(after) };
-        cell.push('"');
-        rest = next;
-    }
-    cell.push_str(rest);
-    None
 }

@@ -130,6 +130,31 @@ fn faults_name_the_line_and_the_cause() {
 }
 
 #[test]
+fn a_long_log_keeps_its_values_and_line_numbers_across_plain_and_other_lines() {
+    // Several buffers of plain lines, in which some have a quote, an accent, padding or nothing.
+    let line = |row: usize| match row % 1009 {
+        100 => format!("\"p{}\",{row}.5,1", row / 50),
+        300 => format!("p{},{row}.5,1,é", row / 50),
+        500 => format!("\u{b} p{} ,\t{row}.5 , 1\n,,\n\nprompt,proxy,true,note", row / 50),
+        _ => format!("p{},{row}.5,1", row / 50),
+    };
+    let log = format!("prompt,proxy,true,note\n{}\n", (0..20_000).map(line).collect::<Vec<_>>().join("\n"));
+    let pool = |id: u32| {
+        (format!("p{id}"), vec![(50 * id..50 * id + 50).map(|row| f64::from(row) + 0.5).collect(), vec![1.0; 50]])
+    };
+    let place = format!("log:{}:", log.lines().count() + 1);
+    // The shifts put a buffer's end at each place in a line, such as between CR and LF.
+    for (end, shift) in ["\n", "\r\n", "\r"].into_iter().flat_map(|end| (0..16).map(move |shift| (end, shift))) {
+        let saved = |more: &str| format!("{}{log}{more}", " ".repeat(shift)).replace('\n', end);
+        assert!(pools(saved("")) == (0..400).map(pool).collect::<Vec<_>>());
+        let (plain, blank) = ("p0,1,1\n".repeat(9), "\n".repeat(70));
+        assert_mentions(&message(read(saved(&format!("p0,nan,1\n{plain}")))), &[&place, "nan"]);
+        assert_mentions(&message(read(saved(&format!("Total,1,1\n{blank}")))), &[&place, "totals"]);
+        assert_eq!(pools(saved(&format!("Total,1,1\n{plain}"))).len(), 401);
+    }
+}
+
+#[test]
 fn logs_past_the_limits_are_refused() {
     let rows = |count| format!("prompt,proxy,true\n{}", "a,1,0\n".repeat(count));
     assert_eq!(pools(rows(MAX_CANDIDATES))[0].1[0].len(), MAX_CANDIDATES);

@@ -22,18 +22,39 @@ struct Ranked {
 
 impl Ranked {
     fn new(prompt: &Prompt) -> Self {
-        // Adding 0 turns -0 into 0, which `total_cmp` would tell apart.
-        let mut pairs: Vec<_> =
-            prompt.proxy.iter().zip(&prompt.truth).map(|(proxy, &truth)| (proxy + 0.0, truth)).collect();
-        pairs.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-        for tied in pairs.chunk_by_mut(|a, b| a.0 == b.0).filter(|tied| tied.len() > 1) {
-            tied.sort_unstable_by(|a, b| a.1.total_cmp(&b.1));
-            let mean = tied[0].1 + tied.iter().map(|pair| pair.1 - tied[0].1).sum::<f64>() / tied.len() as f64;
-            tied.iter_mut().for_each(|pair| pair.1 = mean);
+        // Adding 0 turns -0 into 0, which the bits would tell apart.
+        let pair = |index: usize| (prompt.proxy[index] + 0.0, prompt.truth[index]);
+        // Integers sort fastest. Each key is a proxy's bits in rising order, with its index in place of the lowest.
+        let index_bits = prompt.proxy.len().next_power_of_two() as i64 - 1;
+        let key = |index: usize| {
+            let bits = pair(index).0.to_bits().cast_signed();
+            (bits ^ ((bits >> 63) & i64::MAX)) & !index_bits | index as i64
+        };
+        let mut keys: Vec<_> = (0..prompt.proxy.len()).map(key).collect();
+        keys.sort_unstable();
+        let index = |key: &i64| (key & index_bits) as usize;
+        let (mut proxy, mut truth): (Vec<_>, Vec<_>) =
+            (keys.iter().map(|key| pair(index(key)).0).collect(), keys.iter().map(|key| pair(index(key)).1).collect());
+        let mut end = 0;
+        for close in keys.chunk_by(|a, b| (a ^ b) & !index_bits == 0) {
+            end += close.len();
+            if close.len() > 1 {
+                let pairs = share_ties(close.iter().map(|key| pair(index(key))).collect());
+                (end - close.len()..).zip(pairs).for_each(|(place, pair)| (proxy[place], truth[place]) = pair);
+            }
         }
-        let (proxy, truth) = pairs.into_iter().unzip();
         Self { proxy, truth }
     }
+}
+
+/// Sorts pairs of proxy and true reward, and gives those of equal proxy their mean reward.
+fn share_ties(mut pairs: Vec<(f64, f64)>) -> Vec<(f64, f64)> {
+    pairs.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    for tied in pairs.chunk_by_mut(|a, b| a.0 == b.0) {
+        let mean = tied[0].1 + tied.iter().map(|pair| pair.1 - tied[0].1).sum::<f64>() / tied.len() as f64;
+        tied.iter_mut().for_each(|pair| pair.1 = mean);
+    }
+    pairs
 }
 
 /// A prompt's expected true reward, proxy and KL at each grid point.
@@ -76,7 +97,7 @@ impl Curves {
     /// The curve of a prompt that has at least N candidates.
     pub(crate) fn of(&self, prompt: &Prompt) -> Curve {
         let (pool, n) = (Ranked::new(prompt), self.grid.n);
-        let (truth, proxy) = (expected_picks(&pool.truth, n), expected_picks(&pool.proxy, n));
+        let [truth, proxy] = expected_picks(&pool, n);
         match self.grid.method {
             Method::BestOfN => Curve { truth, proxy, kl: self.kl.clone() },
             Method::BestOfPoisson => {

@@ -1,6 +1,6 @@
 //! Running means and co-moments of the prompts' curves. They hold no raw sums of squares, which would cancel.
 
-use ndarray::{Array1, Array2, Axis, Zip, aview1};
+use ndarray::{Array1, Array2, Zip, aview1};
 
 use crate::curves::Curve;
 use crate::table::Prompt;
@@ -74,7 +74,7 @@ impl Sums {
 
     pub(super) fn add(&mut self, prompt: &Prompt, curve: &Curve, test_points: &[usize]) {
         self.candidates += prompt.truth.len();
-        self.binary &= prompt.truth.iter().all(|&reward| reward == 0.0 || reward == 1.0);
+        self.binary = prompt.truth.iter().fold(self.binary, |all, &reward| all & ((reward == 0.0) | (reward == 1.0)));
         self.folds[fold_of(&prompt.id)].absorb(1, &curve.truth);
         self.absorb(1, [&curve.truth, &curve.proxy, &curve.kl], test_points);
     }
@@ -97,9 +97,10 @@ impl Sums {
         let share = prompts as f64 / (self.prompts + prompts).max(1) as f64;
         let (weight, gaps) = (self.prompts as f64 * share, &aview1(truth) - &self.truth);
         self.squares.zip_mut_with(&gaps, |square, gap| *square += weight * gap * gap);
-        let gaps = gaps.select(Axis(0), test_points);
-        for (mut row, gap) in self.comoments.rows_mut().into_iter().zip(&gaps) {
-            row.scaled_add(weight * gap, &gaps);
+        let gaps: Vec<_> = test_points.iter().map(|&place| gaps[place]).collect();
+        let rows = self.comoments.as_slice_mut().expect("the matrix is contiguous").chunks_exact_mut(gaps.len());
+        for (row, gap) in rows.zip(&gaps) {
+            row.iter_mut().zip(&gaps).for_each(|(sum, other)| *sum += weight * gap * other);
         }
         for (mean, other) in [(&mut self.truth, truth), (&mut self.proxy, proxy), (&mut self.kl, kl)] {
             move_mean(mean, other, share);

@@ -67,6 +67,15 @@ fn root_finds_the_papers_toy_optima_and_nothing_on_a_curve_without_a_peak() {
 }
 
 #[test]
+fn proxies_that_differ_in_their_last_bit_are_no_tie_but_the_two_zeros_are() {
+    let last = |proxy: [f64; 2]| tuned(&[(proxy.to_vec(), vec![1.0, 0.0])], &Config::default()).curve[1].truth;
+    for x in [-1e100, -1.0, -5e-324, 0.0, 0.3, 1.0_f64] {
+        assert_eq!([last([x.next_up(), x]), last([x, x.next_up()]), last([x, x])], [1.0, 0.0, 0.5]);
+    }
+    assert_eq!(last([0.0, -0.0]), 0.5);
+}
+
+#[test]
 fn a_large_pool_gives_the_closed_form_of_the_largest_rank() {
     // The largest of n ranks drawn from 1..=m has mean n (m + 1) / (n + 1).
     let ranks: Vec<_> = (1..=MAX_CANDIDATES).map(|rank| rank as f64).collect();

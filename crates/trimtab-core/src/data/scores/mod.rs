@@ -171,15 +171,18 @@ impl Pools {
     }
 
     fn open(&mut self, id: String, named: bool) -> usize {
-        self.pools.push(Pool { id, named, scores: vec![Vec::new(); self.columns], texts: Vec::new() });
+        // Pools are often of one size.
+        let scores = (0..self.columns).map(|_| Vec::with_capacity(self.sizes.last().copied().unwrap_or(0))).collect();
+        self.pools.push(Pool { id, named, scores, texts: Vec::new() });
         self.sizes.push(0);
         self.pools.len() - 1
     }
 
     /// Adds a candidate, or counts it as skipped if it lacks a score.
+    #[inline(always)]
     fn push(&mut self, place: usize, line: usize, scores: &[Option<f64>], text: Option<&str>) -> Result<(), String> {
         let pool = &mut self.pools[place];
-        if scores.contains(&None) {
+        if scores.iter().any(Option::is_none) {
             self.skipped += 1;
             self.first_skipped.get_or_insert(line);
             return Ok(());
@@ -187,7 +190,7 @@ impl Pools {
         if self.sizes[place] == MAX_CANDIDATES {
             return Err(format!("prompt {} is over the limit of {MAX_CANDIDATES} candidates", excerpt(&pool.id)));
         }
-        pool.scores.iter_mut().zip(scores).for_each(|(column, score)| column.extend(score));
+        pool.scores.iter_mut().zip(scores).for_each(|(column, score)| column.push(score.unwrap_or_default()));
         if let Some(text) = text {
             self.has_text = true;
             pool.texts.resize(self.sizes[place], String::new());

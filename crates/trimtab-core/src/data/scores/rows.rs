@@ -34,12 +34,18 @@ pub(super) fn read(
             progress.update(lines.step())?;
         }
         let Some(line) = table.advance(lines)? else { break };
-        let (pool, new) = ids.pool(table.cell(places[0]), line, pools, lines)?;
+        let (pool, new) = match ids.same(table.bytes(places[0])) {
+            Some(pool) => (pool, false),
+            None => ids.pool(table.cell(places[0]), line, pools, lines)?,
+        };
         if new {
             table.refuse_totals(lines, line)?;
         }
         for ((score, numbers), &place) in scores.iter_mut().zip(&mut *numbers).zip(&places[1..]) {
-            *score = numbers.cell(table.cell(place), line).map_err(|cause| lines.fault(line, cause))?;
+            *score = match numbers.usual(table.bytes(place)) {
+                None => numbers.cell(table.cell(place), line).map_err(|cause| lines.fault(line, cause))?,
+                usual => usual,
+            };
         }
         pools
             .push(pool, line, &scores, text.map(|place| table.cell(place)))
@@ -62,6 +68,15 @@ struct Ids<'a> {
 }
 
 impl Ids<'_> {
+    /// The pool of the row above, if `id` repeats its id and there is nothing to note about that.
+    #[inline(always)]
+    fn same(&self, id: &[u8]) -> Option<usize> {
+        // For short ids, this loop beats a call of memcmp.
+        let equal =
+            id.len() == self.last.len() && id.iter().zip(self.last.bytes()).fold(0, |bits, (a, b)| bits | (a ^ b)) == 0;
+        self.pool.filter(|_| equal && self.repeated.is_some())
+    }
+
     /// The pool of the row at `line`, and whether it is new.
     fn pool(&mut self, id: &str, line: usize, pools: &mut Pools, lines: &Lines) -> Result<(usize, bool), Error> {
         let (id, mut new) = (id.trim(), false);
