@@ -20,7 +20,7 @@ pub enum Error {
     Line { path: PathBuf, line: usize, cause: String },
     #[error("{}: tensor `{name}` is missing", path.display())]
     MissingTensor { path: PathBuf, name: String },
-    #[error("{}: tensor `{name}` has shape {found:?}, but config.json implies {expected:?}", path.display())]
+    #[error("{}: tensor `{name}` has shape {found:?}, but the model needs {expected:?}", path.display())]
     TensorShape { path: PathBuf, name: String, found: Vec<usize>, expected: Vec<usize> },
     #[error("{}: tensor `{name}` is stored as {dtype}; only F32, F16 and BF16 weights are supported", path.display())]
     TensorType { path: PathBuf, name: String, dtype: String },
@@ -65,9 +65,12 @@ impl Error {
     }
 }
 
-/// A JSON syntax error without its line, which counts from the start of the parsed text and not of the file.
-pub(crate) fn json_cause(error: &serde_json::Error) -> String {
+/// A JSON error without its position, which counts from the start of the parsed text and not of the file.
+pub(crate) fn json_message(error: &serde_json::Error) -> String {
     let message = error.to_string();
-    let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-    format!("invalid JSON at column {}: {cause}", error.column())
+    message.strip_suffix(&format!(" at line {} column {}", error.line(), error.column())).unwrap_or(&message).into()
+}
+
+pub(crate) fn json_cause(error: &serde_json::Error) -> String {
+    format!("invalid JSON at column {}: {}", error.column(), json_message(error))
 }

@@ -1,8 +1,10 @@
 //! The keys that every report shares.
 
+use std::path::Path;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 /// The common keys. Reports hold this with `#[serde(flatten)]`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,4 +67,18 @@ pub struct InputFile {
     pub name: String,
     /// SHA-256 of the bytes that were read, in hexadecimal.
     pub sha256: String,
+}
+
+impl InputFile {
+    /// The record of a file that holds `contents`.
+    pub fn new(path: &Path, contents: &[u8]) -> Self {
+        Self::hashed(path, Sha256::new_with_prefix(contents))
+    }
+
+    pub(crate) fn hashed(path: &Path, hash: Sha256) -> Self {
+        Self {
+            name: path.display().to_string(),
+            sha256: hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect(),
+        }
+    }
 }

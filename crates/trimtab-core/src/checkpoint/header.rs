@@ -77,6 +77,14 @@ pub(super) fn read_all(folder: &Path) -> Result<Listing, Error> {
             format!("the weights file is absent, and so is {INDEX_FILE}{hint}"),
         ));
     };
+    let (_, shards, tensors) = read_files(folder, names)?;
+    match listed.into_iter().find(|(tensor, _)| !tensors.contains_key(tensor)) {
+        Some((name, file)) => Err(Error::MissingTensor { path: folder.join(file), name }),
+        None => Ok((index, shards, tensors)),
+    }
+}
+
+pub(super) fn read_files(folder: &Path, names: Vec<String>) -> Result<Listing, Error> {
     let (mut shards, mut tensors) = (Vec::<Shard>::new(), BTreeMap::new());
     for (shard, name) in names.into_iter().enumerate() {
         let path = folder.join(&name);
@@ -88,10 +96,7 @@ pub(super) fn read_all(folder: &Path) -> Result<Listing, Error> {
         }
         shards.push(Shard { name, data_start, metadata: header.metadata().clone().into_iter().flatten().collect() });
     }
-    match listed.into_iter().find(|(tensor, _)| !tensors.contains_key(tensor)) {
-        Some((name, file)) => Err(Error::MissingTensor { path: folder.join(file), name }),
-        None => Ok((index, shards, tensors)),
-    }
+    Ok((None, shards, tensors))
 }
 
 fn read_header(path: &Path) -> Result<(u64, Metadata), Error> {
@@ -106,6 +111,12 @@ fn read_header(path: &Path) -> Result<(u64, Metadata), Error> {
     file.read_exact(&mut length).map_err(Error::read(path))?;
     if &length == b"version " {
         return Err(Error::file(path, "this is a Git LFS pointer, not the weights; run `git lfs pull`"));
+    }
+    if length.starts_with(b"PK\x03\x04") {
+        return Err(Error::file(
+            path,
+            "this is a PyTorch pickle; save its state dict with safetensors.torch.save_file",
+        ));
     }
     let length = u64::from_le_bytes(length);
     if length > MAX_HEADER_BYTES {

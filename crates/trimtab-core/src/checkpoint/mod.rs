@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use ndarray::ArrayD;
 use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
 
 use crate::Error;
 use crate::report::{InputFile, Provenance};
@@ -72,6 +73,8 @@ pub struct Checkpoint {
 #[derive(Debug)]
 struct Contents {
     folder: PathBuf,
+    /// The folder, or the weights file if the checkpoint is only that.
+    path: PathBuf,
     config: Map<String, Value>,
     /// The shard index, if there is one.
     index: Option<Map<String, Value>>,
@@ -95,17 +98,33 @@ pub fn read_json(path: &Path) -> Result<Map<String, Value>, Error> {
 impl Checkpoint {
     /// Opens a folder, and checks that its weights files are whole.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::open_with_config(folder.as_ref(), CONFIG_FILE)
-    }
-
-    fn open_with_config(folder: &Path, config: &str) -> Result<Self, Error> {
+        let folder = folder.as_ref();
         if folder.is_file() {
             return Err(Error::file(folder, "this is a file; give the folder that holds config.json and the weights"));
         }
-        let config = read_json(&folder.join(config))?;
-        let (index, shards, tensors) = header::read_all(folder)?;
-        let contents = Arc::new(Contents { folder: folder.into(), config, index, shards, tensors });
-        Ok(Self { contents, name: folder.display().to_string(), commit: None })
+        Self::new(folder, read_json(&folder.join(CONFIG_FILE))?)
+    }
+
+    /// Opens weights that need no config: a safetensors file, or a folder. A patch of a file is written as a folder
+    /// with `model.safetensors`.
+    pub fn open_weights(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::with_optional_config(path.as_ref(), CONFIG_FILE)
+    }
+
+    fn with_optional_config(path: &Path, config: &str) -> Result<Self, Error> {
+        Self::new(path, if path.join(config).is_file() { read_json(&path.join(config))? } else { Map::new() })
+    }
+
+    fn new(path: &Path, config: Map<String, Value>) -> Result<Self, Error> {
+        let (folder, (index, shards, tensors)) = match path.file_name().filter(|_| !path.is_dir()) {
+            Some(file) => {
+                let folder = path.parent().unwrap_or(Path::new(""));
+                (folder, header::read_files(folder, vec![file.to_string_lossy().into()])?)
+            }
+            None => (path, header::read_all(path)?),
+        };
+        let contents = Arc::new(Contents { folder: folder.into(), path: path.into(), config, index, shards, tensors });
+        Ok(Self { contents, name: path.display().to_string(), commit: None })
     }
 
     /// Records, for reports, the hub id and commit that the folder came from.
@@ -133,6 +152,23 @@ impl Checkpoint {
     /// The folder.
     pub fn folder(&self) -> &Path {
         &self.contents.folder
+    }
+
+    /// The folder, or the weights file if the checkpoint is only that.
+    pub fn path(&self) -> &Path {
+        &self.contents.path
+    }
+
+    /// The SHA-256 of the weights file in hexadecimal; for shards, of all of them joined in the order of their names.
+    pub fn sha256(&self) -> Result<String, Error> {
+        let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 18]);
+        for path in self.contents.shards.iter().map(|shard| self.folder().join(&shard.name)) {
+            let mut file = File::open(&path).map_err(Error::read(&path))?;
+            while let count @ 1.. = file.read(&mut buffer).map_err(Error::read(&path))? {
+                hash.update(&buffer[..count]);
+            }
+        }
+        Ok(InputFile::hashed(self.path(), hash).sha256)
     }
 
     /// The contents of `config.json`.
@@ -211,7 +247,7 @@ impl Checkpoint {
         folder.join(match tensors.get(name) {
             Some(entry) => &shards[entry.shard].name,
             None if index.is_some() => INDEX_FILE,
-            None => WEIGHTS_FILE,
+            None => &shards[0].name,
         })
     }
 

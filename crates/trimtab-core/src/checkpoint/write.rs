@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::floats::{Float, first_beyond};
 use super::patch::Change;
-use super::{CONFIG_FILE, Checkpoint, Dtype, INDEX_FILE, Patch, SIDE_FILES};
+use super::{CONFIG_FILE, Checkpoint, Dtype, INDEX_FILE, Patch, SIDE_FILES, WEIGHTS_FILE};
 use crate::Error;
 use crate::output::{Destination, Draft, REPORT_FILE};
 use crate::progress::{Progress, Step};
@@ -45,12 +45,14 @@ impl Staged {
     pub(super) fn write(patch: &Patch, destination: &Destination, progress: &mut dyn Progress) -> Result<Self, Error> {
         let source = &*patch.source.contents;
         let plan = plan(patch)?;
-        let draft = Draft::new(destination, &source.folder)?;
+        let draft = Draft::new(destination, &source.path)?;
+        let is_folder = source.path == source.folder;
         let (mut done, total) = (0, plan.iter().map(Planned::len).sum());
         for (index, shard) in source.shards.iter().enumerate() {
             let tensors: Vec<_> = plan.iter().filter(|tensor| tensor.shard == index).collect();
-            let shown = draft.shown(&shard.name);
-            draft.write(&shard.name, |file| {
+            let name = if is_folder { &shard.name } else { WEIGHTS_FILE };
+            let shown = draft.shown(name);
+            draft.write(name, |file| {
                 file.write_all(&header(&tensors, &shard.metadata)).map_err(Error::write(&shown))?;
                 for tensor in &tensors {
                     progress.update(Step::new("Writing", done, total))?;
@@ -63,19 +65,21 @@ impl Staged {
         if let Some(index) = &source.index {
             draft.write_json(INDEX_FILE, &updated_index(&patch.source, index.clone(), &plan))?;
         }
-        for name in side_files(&source.folder)? {
+        for name in if is_folder { side_files(&source.folder)? } else { Vec::new() } {
             let path = source.folder.join(&name);
             let bytes = fs::read(&path).map_err(Error::read(&path))?;
             draft.write(&name, |file| file.write_all(&bytes).map_err(Error::write(&draft.shown(&name))))?;
         }
-        draft.write_json(DRAFT_CONFIG, &config(patch))?;
+        if let Some(config) = Some(config(patch)).filter(|config| !config.is_empty()) {
+            draft.write_json(DRAFT_CONFIG, &config)?;
+        }
         progress.update(Step::new("Writing", total, total))?;
         Ok(Self(draft))
     }
 
     /// Opens what was written.
     pub fn checkpoint(&self) -> Result<Checkpoint, Error> {
-        Checkpoint::open_with_config(self.0.path(), DRAFT_CONFIG)
+        Checkpoint::with_optional_config(self.0.path(), DRAFT_CONFIG)
     }
 
     /// Adds the report, and moves the folder to its destination.
@@ -83,8 +87,10 @@ impl Staged {
         let draft = self.0;
         draft.write_json(REPORT_FILE, report)?;
         draft.sync()?;
-        let renamed = fs::rename(draft.path().join(DRAFT_CONFIG), draft.path().join(CONFIG_FILE));
-        renamed.map_err(Error::write(&draft.shown(CONFIG_FILE)))?;
+        let config = draft.path().join(DRAFT_CONFIG);
+        if config.exists() {
+            fs::rename(config, draft.path().join(CONFIG_FILE)).map_err(Error::write(&draft.shown(CONFIG_FILE)))?;
+        }
         draft.commit()
     }
 }

@@ -98,9 +98,7 @@ impl Lines {
     }
 
     pub(super) fn input(&self) -> InputFile {
-        let hash = self.tally.lock().expect("hashing does not panic").0.clone().finalize();
-        let sha256 = hash.iter().map(|byte| format!("{byte:02x}")).collect();
-        InputFile { name: self.path.display().to_string(), sha256 }
+        InputFile::hashed(&self.path, self.tally.lock().expect("hashing does not panic").0.clone())
     }
 
     /// How much of the file has been read.

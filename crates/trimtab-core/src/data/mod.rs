@@ -21,6 +21,7 @@ mod row;
 mod scores;
 mod table;
 mod text;
+mod typed;
 
 use std::path::Path;
 
@@ -33,19 +34,24 @@ use lines::Lines;
 pub use number::MAX_SCORE;
 pub use scores::{MAX_CANDIDATES, MAX_SCORE_RECORD_BYTES, Pool, ScoreFile, ScoreReader};
 pub use text::{Column, Item, TextFile, TextReader};
+pub use typed::{read_document, read_records};
 
 /// The longest line or record of a file of texts, in bytes.
 pub const MAX_RECORD_BYTES: usize = 4 << 20;
 
 /// Reads a small file in any of the encodings that data files may have. Lines end in `\n` and keep their numbers.
 pub fn read_text(path: &Path) -> Result<(String, InputFile), Error> {
-    let mut lines = Lines::open(path, MAX_RECORD_BYTES)?;
+    read_limited(path, MAX_RECORD_BYTES)
+}
+
+fn read_limited(path: &Path, limit: usize) -> Result<(String, InputFile), Error> {
+    let mut lines = Lines::open(path, limit)?;
     let mut text = String::new();
     while let Some(line) = lines.next_line()? {
         text.push_str(&line.text);
         text.push('\n');
-        if text.len() > MAX_RECORD_BYTES {
-            return Err(Error::file(path, format!("the file is over the limit of {} MiB", MAX_RECORD_BYTES >> 20)));
+        if text.len() > limit {
+            return Err(Error::file(path, format!("the file is over the limit of {} MiB", limit >> 20)));
         }
     }
     Ok((text, lines.input()))

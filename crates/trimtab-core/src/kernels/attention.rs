@@ -22,10 +22,10 @@ pub struct Span {
 /// Scaled dot-product attention over sequences that are packed one after another, without padding.
 #[derive(Debug, Clone)]
 pub struct Attention {
-    spans: Arc<[Span]>,
+    pub(super) spans: Arc<[Span]>,
     head_dim: usize,
-    scale: f32,
-    causal: bool,
+    pub(super) scale: f32,
+    pub(super) causal: bool,
     window: Option<usize>,
 }
 
@@ -33,11 +33,11 @@ pub struct Attention {
 const BLOCK: usize = 64;
 
 /// Some consecutive queries of one sequence, with the keys that any of them sees.
-struct Block {
-    queries: Range<usize>,
-    keys: Range<usize>,
+pub(super) struct Block {
+    pub(super) queries: Range<usize>,
+    pub(super) keys: Range<usize>,
     /// For each query, the part of `keys` that it sees, counted from the first of them.
-    visible: Vec<Range<usize>>,
+    pub(super) visible: Vec<Range<usize>>,
 }
 
 impl Attention {
@@ -70,7 +70,7 @@ impl Attention {
     }
 
     /// The keys of `span` that its query number `query` sees.
-    fn visible(&self, span: Span, query: usize) -> Range<usize> {
+    pub(super) fn visible(&self, span: Span, query: usize) -> Range<usize> {
         if !self.causal {
             return 0..span.keys;
         }
@@ -98,13 +98,19 @@ impl Attention {
     }
 
     /// The columns of each query head and of the key head that serves it.
-    fn heads(&self, width: usize, key_width: usize) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    pub(super) fn heads(&self, width: usize, key_width: usize) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
         let columns = |head: usize| head * self.head_dim..(head + 1) * self.head_dim;
         (0..width / self.head_dim).map(move |head| (columns(head), columns(head / (width / key_width))))
     }
 
     /// Fills `weights` with the attention weights of one block and head.
-    fn weigh(&self, block: &Block, queries: ArrayView2<f32>, keys: ArrayView2<f32>, weights: &mut Array2<f32>) {
+    pub(super) fn weigh(
+        &self,
+        block: &Block,
+        queries: ArrayView2<f32>,
+        keys: ArrayView2<f32>,
+        weights: &mut Array2<f32>,
+    ) {
         multiply(weights.view_mut(), Accum::Replace, queries, keys.t(), self.scale, Par::Seq);
         for (mut row, visible) in weights.rows_mut().into_iter().zip(&block.visible) {
             let row = row.as_slice_mut().expect("rows are contiguous");

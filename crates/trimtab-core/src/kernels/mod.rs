@@ -7,6 +7,7 @@
 
 mod activation;
 mod attention;
+mod attention_tangent;
 mod linear;
 mod norm;
 mod reduce;

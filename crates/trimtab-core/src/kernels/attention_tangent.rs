@@ -1,0 +1,80 @@
+//! Forward-mode derivatives of causal attention.
+
+use burn::tensor::Tensor;
+use faer::{Accum, Par};
+use ndarray::{Array2, ArrayViewMut2, Axis, s};
+use rayon::prelude::*;
+
+use super::attention::{Attention, Block};
+use crate::host::{self, Matrix};
+use crate::linalg::multiply;
+
+impl Attention {
+    /// How the output of [`apply`](Self::apply) moves when its `inputs` move along `tangents`. Computed on the CPU.
+    ///
+    /// The sequences are causal, of one length, and have no cache. Each has one tangent for each of `starts`. That
+    /// tangent is zero before its start, so it has rows only from there on. Rows are by sequence, start and token.
+    pub fn tangent(
+        &self,
+        inputs: &[Tensor<2>; 3],
+        tangents: &[Tensor<2>; 3],
+        starts: std::ops::Range<usize>,
+    ) -> Tensor<2> {
+        let (span, device) = (self.spans[0], inputs[0].device());
+        assert!(
+            self.causal && span.queries == span.keys && self.spans.iter().all(|other| *other == span),
+            "like sequences"
+        );
+        let (length, inputs, tangents) =
+            (span.keys, inputs.each_ref().map(Matrix::new), tangents.each_ref().map(Matrix::new));
+        let rows: usize = starts.clone().map(|start| length - start).sum();
+        let block = Block {
+            queries: 0..length,
+            keys: 0..length,
+            visible: (0..length).map(|query| self.visible(span, query)).collect(),
+        };
+        let run = |(sequence, mut out): (usize, ArrayViewMut2<f32>)| {
+            let [q, k, v] =
+                inputs.each_ref().map(|x| x.view().slice_move(s![sequence * length..(sequence + 1) * length, ..]));
+            let [dq, dk, dv] =
+                tangents.each_ref().map(|x| x.view().slice_move(s![sequence * rows..(sequence + 1) * rows, ..]));
+            let (mut weights, mut moved) = (Array2::zeros((length, length)), Array2::zeros((rows, length)));
+            for (head, key_head) in self.heads(q.ncols(), k.ncols()) {
+                let [q, dq] = [q, dq].map(|x| x.slice_move(s![.., head.clone()]));
+                let [k, dk, v, dv] = [k, dk, v, dv].map(|x| x.slice_move(s![.., key_head.clone()]));
+                let (mut out, mut first) = (out.slice_mut(s![.., head]), 0);
+                self.weigh(&block, q, k, &mut weights);
+                multiply(moved.view_mut(), Accum::Replace, dq, k.t(), self.scale, Par::Seq);
+                for start in starts.clone() {
+                    let own = s![first..first + length - start, ..];
+                    let (mut scores, weights) = (moved.slice_mut(own), weights.slice(s![start.., ..]));
+                    multiply(
+                        scores.slice_mut(s![.., start..]),
+                        Accum::Add,
+                        q.slice(s![start.., ..]),
+                        dk.slice(own).t(),
+                        self.scale,
+                        Par::Seq,
+                    );
+                    for (mut row, weights) in scores.rows_mut().into_iter().zip(weights.rows()) {
+                        let mean = row.dot(&weights);
+                        row.zip_mut_with(&weights, |value, weight| *value = weight * (*value - mean));
+                    }
+                    multiply(
+                        out.slice_mut(own),
+                        Accum::Replace,
+                        weights.slice(s![.., start..]),
+                        dv.slice(own),
+                        1.0,
+                        Par::Seq,
+                    );
+                    first += length - start;
+                }
+                multiply(out, Accum::Add, moved.view(), v, 1.0, Par::Seq);
+            }
+        };
+        let mut out = Array2::zeros(tangents[0].view().dim());
+        out.axis_chunks_iter_mut(Axis(0), rows).enumerate().collect::<Vec<_>>().into_par_iter().for_each(run);
+        host::tensor(out, &device)
+    }
+}
