@@ -96,10 +96,20 @@ impl CausalLm {
     /// A patch that edits the checkpoint's head `[vocabulary, width]` as it is written. A tied head is untied,
     /// so the token embeddings stay as they are. The patch does not keep the model in memory.
     pub fn patch_head(&self, edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static) -> Patch {
-        let edit = move |head: trimtab_core::ndarray::ArrayViewMutD<'_, f32>| {
-            edit(head.into_dimensionality().expect("a matrix"))
-        };
-        Patch::new(self.checkpoint()).derive(HEAD, &self.source.head, edit).config(TIE_KEY, false)
+        derive_head(self.checkpoint(), &self.source.head, edit)
+    }
+
+    /// [`patch_head`](Self::patch_head) for a decoder that is not loaded.
+    pub fn head_patch(
+        checkpoint: &Checkpoint,
+        edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static,
+    ) -> Result<Patch, Error> {
+        let tied = Architecture::of(&arch::config(checkpoint))?.tied_head(checkpoint)?;
+        let from = tied.as_deref().unwrap_or(HEAD);
+        if checkpoint.shape(from).is_none_or(|shape| shape.len() != 2) {
+            return Err(trimtab_core::Error::MissingTensor { path: checkpoint.path().into(), name: from.into() }.into());
+        }
+        Ok(derive_head(checkpoint, from, edit))
     }
 
     /// A patch of every parameter that differs from the checkpoint, as after training, under its stored name and
@@ -109,6 +119,16 @@ impl CausalLm {
         self.visit(&mut visitor);
         visitor.patch.expect("put back after each parameter")
     }
+}
+
+fn derive_head(
+    checkpoint: &Checkpoint,
+    from: &str,
+    edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static,
+) -> Patch {
+    Patch::new(checkpoint)
+        .derive(HEAD, from, move |head| edit(head.into_dimensionality().expect("a matrix")))
+        .config(TIE_KEY, false)
 }
 
 struct Changes<'a> {

@@ -55,6 +55,9 @@ pub fn diff(model: &Checkpoint, baseline: &Checkpoint, progress: &mut dyn Progre
 
 /// Each tensor's stored name, by the name that it is matched under.
 fn tensors(checkpoint: &Checkpoint, with_head: bool) -> Result<BTreeMap<String, String>, Error> {
+    if checkpoint.config().is_empty() || arch::resnet::is_timm(&arch::config(checkpoint))? {
+        return Ok(checkpoint.names().map(|name| (name.into(), name.into())).collect());
+    }
     let architecture = Architecture::of(&arch::config(checkpoint))?;
     let key = |name: &str| {
         name.strip_prefix(architecture.prefix).filter(|bare| checkpoint.shape(bare).is_none()).unwrap_or(name).into()

@@ -1,5 +1,5 @@
 //! Hugging Face text models on burn: GPT-2, the Llama family (Llama, SmolLM2, Mistral, Qwen2, Qwen3), and BERT,
-//! DistilBERT and RoBERTa classifiers.
+//! DistilBERT and RoBERTa classifiers. [`ResNet`] is the one image model.
 //!
 //! ```no_run
 //! use trimtab_core::{device, progress::Silent};
@@ -29,9 +29,11 @@ mod layers;
 mod replies;
 mod score;
 mod source;
+mod tangent;
 mod text_model;
 mod tokenizer;
 mod transformer;
+mod vision;
 mod weights;
 
 pub use batch::Batch;
@@ -48,3 +50,6 @@ pub use source::open;
 pub use text_model::TextModel;
 pub use tokenizer::{Chat, Encoding, Message, Tokenizer};
 pub use transformer::Transformer;
+#[cfg(feature = "images")]
+pub use vision::Picture;
+pub use vision::ResNet;

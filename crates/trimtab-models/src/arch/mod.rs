@@ -4,6 +4,7 @@
 mod bert;
 mod gpt2;
 mod llama;
+pub(crate) mod resnet;
 mod rope;
 
 use serde_json::Value;
@@ -18,6 +19,7 @@ pub(crate) use rope::Rope;
 /// The head of every supported decoder.
 pub(crate) const HEAD: &str = "lm_head.weight";
 pub(crate) const TIE_KEY: &str = "tie_word_embeddings";
+const KINDS: [&str; 2] = ["causal language model", "classifier"];
 
 #[derive(Clone, Copy)]
 pub(crate) enum Loader {
@@ -71,6 +73,7 @@ static ARCHITECTURES: [Architecture; 8] = [
 
 pub(crate) fn supported() -> String {
     ARCHITECTURES.iter().map(|architecture| architecture.class).collect::<Vec<_>>().join(", ")
+        + ", and timm's and torchvision's ResNets"
 }
 
 pub(crate) fn config(checkpoint: &Checkpoint) -> Config<'_> {
@@ -79,6 +82,13 @@ pub(crate) fn config(checkpoint: &Checkpoint) -> Config<'_> {
 
 impl Architecture {
     pub(crate) fn of(config: &Config) -> Result<&'static Self, Error> {
+        if resnet::is_timm(config)? {
+            return Err(Error::WrongKind {
+                model: config.path.display().to_string(),
+                found: "ResNet",
+                expected: "text model",
+            });
+        }
         let model_type = config.text("model_type", None)?;
         let class = config.get("architectures").and_then(|classes| classes.get(0)).and_then(Value::as_str);
         let known = ARCHITECTURES.iter().find(|known| known.model_type == model_type);
@@ -104,12 +114,16 @@ impl Architecture {
         Ok(tied.then(|| if checkpoint.shape(&prefixed).is_some() { prefixed } else { embeddings.into() }))
     }
 
+    pub(crate) fn kind(&self) -> &'static str {
+        KINDS[usize::from(matches!(self.loader, Loader::Classifier(_)))]
+    }
+
     /// The error for a model of the other kind.
     pub(crate) fn wrong_kind(&self, checkpoint: &Checkpoint) -> Error {
-        let mut kinds = ["causal language model", "classifier"];
-        if matches!(self.loader, Loader::Classifier(_)) {
-            kinds.reverse();
+        Error::WrongKind {
+            model: checkpoint.name().into(),
+            found: self.kind(),
+            expected: KINDS[usize::from(self.kind() == KINDS[0])],
         }
-        Error::WrongKind { model: checkpoint.name().into(), found: kinds[0], expected: kinds[1] }
     }
 }

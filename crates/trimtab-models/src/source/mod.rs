@@ -9,7 +9,7 @@ use trimtab_core::checkpoint::{CONFIG_FILE, Checkpoint, read_json};
 use trimtab_core::progress::Progress;
 
 use crate::Error;
-use crate::arch::Architecture;
+use crate::arch::{Architecture, resnet};
 use crate::config::Config;
 
 /// Opens a checkpoint of a supported architecture.
@@ -36,7 +36,8 @@ pub fn open(model: &str, progress: &mut dyn Progress) -> Result<Checkpoint, Erro
 fn check_architecture(folder: &Path) -> Result<(), Error> {
     let path = folder.join(CONFIG_FILE);
     let values = read_json(&path)?;
-    Architecture::of(&Config::new(path, &values)).map(drop)
+    let config = Config::new(path, &values);
+    if resnet::is_timm(&config)? { Ok(()) } else { Architecture::of(&config).map(drop) }
 }
 
 fn variable(name: &str) -> Option<String> {

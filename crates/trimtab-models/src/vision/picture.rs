@@ -1,0 +1,89 @@
+//! PNG and JPEG files as a model's input.
+
+use std::io::{Cursor, Read};
+use std::path::Path;
+
+use burn::tensor::{DType, Tensor, TensorData};
+use image::imageops::{self, FilterType};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
+use trimtab_core::report::InputFile;
+
+use super::{Preparation, ResNet};
+use crate::Error;
+
+const MAX_BYTES: u64 = 256 << 20;
+const MAX_PIXELS: u64 = 1 << 26;
+
+/// An image that is ready for a model.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Picture {
+    /// The normalised pixels, `[1, 3, height, width]`.
+    pub pixels: Tensor<4>,
+    /// Whether the file had another size, and was resized and cropped to its centre.
+    pub resized: bool,
+    /// Whether the file is a JPEG, which other decoders turn into slightly other pixels.
+    pub lossy: bool,
+    /// The file's name and hash, for a report.
+    pub input: InputFile,
+}
+
+fn decode(bytes: &[u8]) -> Result<(RgbImage, bool), String> {
+    let format =
+        image::guess_format(bytes).ok().filter(|format| matches!(format, ImageFormat::Png | ImageFormat::Jpeg));
+    let format = format.ok_or("this is neither a PNG nor a JPEG image")?;
+    let damaged = |error| format!("the image is damaged: {error}");
+    let decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(damaged)?;
+    let (width, height) = decoder.dimensions();
+    if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
+        return Err(format!("the image has {width} x {height} pixels, but the limit is {MAX_PIXELS} in all"));
+    }
+    // The decoder would paint the rest of a cut JPEG grey. A whole one has an end marker after its last scan.
+    let last = |marker: u8| bytes.windows(2).rposition(|pair| pair == [0xff, marker]);
+    if format == ImageFormat::Jpeg && last(0xd9) < last(0xda) {
+        return Err("the image is damaged: it is cut short".into());
+    }
+    Ok((DynamicImage::from_decoder(decoder).map_err(damaged)?.into_rgb8(), format == ImageFormat::Jpeg))
+}
+
+fn centre(image: &RgbImage, width: u32, height: u32) -> RgbImage {
+    let offset = |whole: u32, part: u32| (f64::from(whole.saturating_sub(part)) / 2.0).round_ties_even() as u32;
+    imageops::crop_imm(image, offset(image.width(), width), offset(image.height(), height), width, height).to_image()
+}
+
+/// Scales the image to cover the input with its margin, and keeps the centre, as timm does.
+fn fit(image: &RgbImage, [height, width]: [u32; 2], preparation: &Preparation) -> RgbImage {
+    // The ends of a very long image are cut first, since scaling it up whole could fill the memory.
+    let longest = |own: u32, other: u32, across: u32| {
+        (4 * u64::from(across) * u64::from(own)).div_ceil(other.into()).min(u32::MAX.into()) as u32
+    };
+    let image = centre(image, longest(width, height, image.height()), longest(height, width, image.width()));
+    let cover = |side: u32, found: u32| (f64::from(side) / preparation.crop).floor() / f64::from(found);
+    let scale = cover(height, image.height()).max(cover(width, image.width()));
+    let scaled = |side: u32| (f64::from(side) * scale + 1e-6) as u32;
+    let filter = if preparation.bicubic { FilterType::CatmullRom } else { FilterType::Triangle };
+    centre(&imageops::resize(&image, scaled(image.width()), scaled(image.height()), filter), width, height)
+}
+
+impl ResNet {
+    /// Reads a PNG or JPEG file of up to 256 MiB and 2²⁶ pixels. As in PIL, transparency and the EXIF orientation
+    /// are ignored. An image of the model's input size is only divided by 255 and normalised.
+    pub fn read_image(&self, path: &Path) -> Result<Picture, Error> {
+        let (fault, mut bytes) = (|cause: String| trimtab_core::Error::file(path, cause), Vec::new());
+        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| fault(format!("cannot read the image: {error}")))? as u64 > MAX_BYTES {
+            return Err(fault(format!("the image is over the limit of {} MiB", MAX_BYTES >> 20)).into());
+        }
+        let (mut image, lossy) = decode(&bytes).map_err(fault)?;
+        let Preparation { size, mean, std, .. } = self.preparation;
+        let sides = size.map(|side| side as u32);
+        let resized = [image.height(), image.width()] != sides;
+        if resized {
+            image = fit(&image, sides, &self.preparation);
+        }
+        let channel = |c: usize| image.pixels().map(move |pixel| (f32::from(pixel[c]) / 255.0 - mean[c]) / std[c]);
+        let data = TensorData::new((0..3).flat_map(channel).collect(), [1, 3, size[0], size[1]]);
+        let pixels = Tensor::from_data(data, (&self.weight.device(), DType::F32));
+        Ok(Picture { pixels, resized, lossy, input: InputFile::new(path, &bytes) })
+    }
+}
