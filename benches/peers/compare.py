@@ -21,6 +21,7 @@ from typing import Any
 BIN = Path(os.environ["TRIMTAB_BIN"])
 PEERS = Path(__file__).parent
 DISTILGPT2, GPT2, SMOLLM = "distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+RESNET = "timm/resnet18.a1_in1k"
 Command = list[str | Path]
 
 
@@ -105,6 +106,32 @@ def jobs(threads: int) -> Iterator[Job]:
     yield Job(
         "hedge tune on 10,000 prompts, beside 1,000", [*tune, "10000.csv"], [*tune, "1000.csv"], 12, agree_on=None
     )
+    yield from prograd_jobs(threads)
+
+
+def prograd_jobs(threads: int) -> Iterator[Job]:
+    ours: Command = [BIN / "trimtab", "prograd", "--json", "--quiet", "--threads", str(threads)]
+    relu = "edit --out out --model relu.safetensors --activation relu --layer 2 --constraints"
+    tanh = "edit --out out --model tanh.safetensors --activation tanh --constraints"
+    gradcam = f"gradcam --out out --model {RESNET} --data"
+    ig = "ig --out out --data sentence.jsonl --model"
+    for name, args, tolerance in [
+        ("MLP, 193 rows x 3,450 columns", f"{relu} relu.json", 1e-5),
+        ("tanh, 2,048 points", f"{tanh} tanh-2048.json", 1e-4),
+        ("tanh, 2,048 points, l2", f"{tanh} tanh-2048.json --objective l2", 1e-4),
+        ("tanh, 2,048 points, 4,096 targets", f"{tanh} tanh-targets.json", 1e-4),
+        ("Grad-CAM, ResNet-18, 1 image", f"{gradcam} images-1.jsonl", 1e-3),
+        ("Grad-CAM, ResNet-18, 12 classes x 2", f"{gradcam} images-24.jsonl", 1e-3),
+        # The peer's features are central differences, which are quicker than its forward mode and less exact.
+        ("IG, distilgpt2", f"{ig} {DISTILGPT2} --objective l2", 0.05),
+        ("IG, SmolLM2-135M", f"{ig} {SMOLLM} --objective l2", 0.05),
+        ("IG, SmolLM2-135M, l1", f"{ig} {SMOLLM} --objective l1", 0.05),
+    ]:
+        peer: Command = [sys.executable, PEERS / "prograd.py", *args.split()]
+        yield Job(f"prograd {name}", [*ours, *args.split()], peer, 1, agree_on="objective", tolerance=tolerance)
+    for name, args in [("tanh", f"{tanh} tanh-{{}}.json"), ("ReLU", f"{relu} relu-{{}}.json")]:
+        larger, usual = ([*ours, *args.format(points).split()] for points in (20480, 2048))
+        yield Job(f"prograd {name} at 20,480 points, beside 2,048", larger, usual, 12, 12, None)
 
 
 def agree(ours: Any, theirs: Any, tolerance: float) -> bool:
@@ -137,6 +164,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_inputs(folder)
+        if any(args.only in job.name for job in prograd_jobs(1)):
+            subprocess.check_call([sys.executable, PEERS / "prograd_cases.py", folder])
         words = [word for job in jobs(1) if args.only in job.name for word in job.ours]
         for model in (model for model in (DISTILGPT2, GPT2, SMOLLM) if model in words):
             run(

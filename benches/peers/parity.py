@@ -20,6 +20,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 import eigenshift
 import experts
 import parity_hedge
+import parity_prograd
 from checks import BIN, DISTILGPT2, SMOLLM, SST2, check, failures, trimtab
 
 DATA = json.loads(eigenshift.EMBEDDED.read_text())
@@ -170,7 +171,12 @@ def check_eigenshift(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"models": check_models, "eigenshift": check_eigenshift, "hedge": parity_hedge.check_all}
+    parts = {
+        "models": check_models,
+        "eigenshift": check_eigenshift,
+        "hedge": parity_hedge.check_all,
+        "prograd": parity_prograd.check_all,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

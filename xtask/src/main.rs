@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 const USAGE: &str = "usage: cargo xtask TASK
   ci        formatting, lints, the tests, and each method on a real model
-  parity    real checkpoints through each command, checked in transformers; takes --only models, eigenshift or hedge
+  parity    real checkpoints through each command, checked in transformers; takes --only models, eigenshift, hedge or prograd
   compare   time and peak memory beside Python; takes --repeats N and --only WORD
   fixtures  write the tests' tiny checkpoints and their expected values anew";
 
@@ -90,7 +90,7 @@ fn ci() -> Result<()> {
         run(Command::new(&python).arg("-m").args(tool.split(' ')))?;
     }
     run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
-    for package in ["trimtab-core", "trimtab-eigenshift", "trimtab-hedge"] {
+    for package in ["trimtab-core", "trimtab-eigenshift", "trimtab-hedge", "trimtab-prograd"] {
         run(&mut cargo(&format!("clippy --locked --package {package} --no-default-features -- --deny warnings")))?;
     }
     // The README's two commands, which share one optimised build of burn. The edit fails unless its goal is met.
@@ -100,7 +100,15 @@ fn ci() -> Result<()> {
     let (log, reward) = (target().join("hedge.jsonl"), "distilbert/distilbert-base-uncased-finetuned-sst-2-english");
     let sample = "run --release -- hedge sample --method bon --n 8 --model distilbert/distilgpt2 --reward";
     run(cargo(sample).args([reward, "--log"]).arg(&log))?;
-    run(cargo("run --release -- hedge tune --true-col logprob").arg(&log))
+    run(cargo("run --release -- hedge tune --true-col logprob").arg(&log))?;
+    for job in [
+        "edit --model examples/data/controller.safetensors --activation relu --constraints examples/data/controller.json",
+        "gradcam --model timm/resnet18.a1_in1k --data examples/data/images.jsonl",
+        "ig --model distilbert/distilgpt2 --data examples/data/attribution.jsonl",
+    ] {
+        run(cargo(&format!("run --release -- prograd {job} --force --out")).arg(target().join("prograd")))?;
+    }
+    Ok(())
 }
 
 fn main() -> Result<()> {
@@ -111,7 +119,7 @@ fn main() -> Result<()> {
             run(&mut cargo("build --release --workspace --exclude xtask"))?;
             peer(task, &args[1..])
         }
-        Some("fixtures") => peer("fixtures", &[]),
+        Some("fixtures") => peer("fixtures", &[]).and_then(|()| peer("fixtures_prograd", &[])),
         _ => bail!(USAGE),
     }
 }

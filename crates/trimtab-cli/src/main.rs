@@ -6,6 +6,7 @@ mod eigenshift;
 mod generate;
 mod hedge;
 mod plot;
+mod prograd;
 mod run;
 mod score;
 
@@ -38,6 +39,9 @@ enum Command {
     /// Pick the best of several answers with a reward model, without over-optimising it
     #[command(subcommand, after_help = hedge::EXAMPLE)]
     Hedge(hedge::Command),
+    /// Make a network's gradients or attribution maps meet constraints, with a checked certificate
+    #[command(subcommand, after_help = prograd::EXAMPLE)]
+    Prograd(prograd::Command),
     /// Continue prompts with a language model
     Generate(generate::Args),
     /// Give texts' log-likelihoods under a language model, or their logits under a classifier
@@ -58,6 +62,7 @@ fn execute(cli: Cli) -> anyhow::Result<Goal> {
     match cli.command {
         Command::Eigenshift(command) => command.execute(&mut run),
         Command::Hedge(command) => command.execute(&mut run),
+        Command::Prograd(command) => command.execute(&mut run),
         Command::Generate(args) => args.execute(&mut run),
         Command::Score(args) => args.execute(&mut run),
         Command::Diff(args) => args.execute(&mut run),

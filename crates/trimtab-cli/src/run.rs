@@ -107,3 +107,13 @@ pub fn excerpt(text: &str) -> String {
     let start: String = text.chars().take(LENGTH).map(|c| if c.is_whitespace() { ' ' } else { c }).collect();
     if text.chars().nth(LENGTH).is_some() { start + "..." } else { start }
 }
+
+/// A number to so many significant digits.
+pub fn figure(value: f64, digits: usize) -> String {
+    let rounded: f64 = format!("{value:.*e}", digits - 1).parse().expect("a number");
+    if rounded == 0.0 || (1e-4..1e9).contains(&rounded.abs()) {
+        (rounded + 0.0).to_string()
+    } else {
+        format!("{rounded:e}")
+    }
+}

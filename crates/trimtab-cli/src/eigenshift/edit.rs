@@ -1,10 +1,10 @@
-use std::path::{Path, PathBuf, absolute};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::ValueEnum;
 use trimtab_core::checkpoint::Dtype;
 use trimtab_core::data::Column;
-use trimtab_core::output::{Destination, REPORT_FILE, check_file};
+use trimtab_core::output::{Destination, REPORT_FILE};
 use trimtab_eigenshift::{Config, Error, Outcome, Point, Report, Rule};
 
 use super::{EXAMPLE, Inputs};
@@ -85,12 +85,6 @@ impl Args {
         })
     }
 
-    /// Whether the plot goes into the output folder, which exists only after a successful edit.
-    fn plot_is_in_out(&self) -> bool {
-        let folder = self.plot.as_deref().and_then(|plot| Some(absolute(plot).ok()?.parent()?.to_owned()));
-        folder.is_some() && folder == absolute(&self.out).ok()
-    }
-
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let config = self.config(run.seed);
         config.check().map_err(flagged)?;
@@ -102,10 +96,7 @@ impl Args {
         let destination = Destination::new(&self.out).force(self.force);
         destination.check(Path::new(&self.inputs.model))?;
         if let Some(path) = &self.plot {
-            plot::check_name(path)?;
-            if !self.plot_is_in_out() {
-                check_file(path)?;
-            }
+            plot::check_beside(path, &self.out)?;
         }
         let source = run.open(&self.inputs.model)?;
         let report = trimtab_eigenshift::edit(&source, &run.device, &data, &config, &destination, &mut run.console)
@@ -113,7 +104,7 @@ impl Args {
 
         let written = report.outcome == Outcome::Written;
         run.print(&report, || summary(&report, source.name(), written.then_some(&self.out)))?;
-        if let Some(path) = self.plot.as_ref().filter(|_| written || !self.plot_is_in_out()) {
+        if let Some(path) = self.plot.as_ref().filter(|path| written || !plot::is_in(path, &self.out)) {
             chart(&report, source.name()).write(path)?;
         }
         console::tell(match report.outcome {

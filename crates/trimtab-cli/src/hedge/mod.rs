@@ -15,7 +15,7 @@ use trimtab_core::report::InputFile;
 use trimtab_hedge::{Error, Method, Policy};
 
 use crate::Goal;
-use crate::run::{Run, bad_flag};
+use crate::run::{Run, bad_flag, figure};
 
 pub const EXAMPLE: &str = "Example:\n  trimtab hedge tune --demo --plot hedge.svg";
 
@@ -95,16 +95,6 @@ fn flags(policy: &Policy) -> String {
     let parameter = parameter.map(|value| format!(" --{} {}", policy.method().parameter(), figure(value, 6)));
     let n = policy.n().map(|n| format!(" --n {n}"));
     format!("--method {}{}{}", policy.method(), parameter.unwrap_or_default(), n.unwrap_or_default())
-}
-
-/// A number to so many significant digits, since scores come in any unit.
-fn figure(value: f64, digits: usize) -> String {
-    let rounded: f64 = format!("{value:.*e}", digits - 1).parse().expect("a number");
-    if rounded == 0.0 || (1e-4..1e9).contains(&rounded.abs()) {
-        (rounded + 0.0).to_string()
-    } else {
-        format!("{rounded:e}")
-    }
 }
 
 /// Checks that the file of `flag` can be written, and is none of the inputs.

@@ -1,8 +1,9 @@
-//! Line charts as SVG.
+//! Plots as SVG: line charts here, and heat [`maps`].
 
 mod axis;
+pub mod maps;
 
-use std::path::Path;
+use std::path::{Path, absolute};
 
 use anyhow::{Result, ensure};
 use plotters::prelude::*;
@@ -48,6 +49,26 @@ pub fn check_name(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Whether a plot goes into the output folder, which exists only after a successful edit.
+pub fn is_in(path: &Path, out: &Path) -> bool {
+    let folder = absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned()));
+    folder.is_some() && folder == absolute(out).ok()
+}
+
+/// Checks the plot of an edit before the run.
+pub fn check_beside(path: &Path, out: &Path) -> Result<()> {
+    check_name(path)?;
+    if !is_in(path, out) {
+        trimtab_core::output::check_file(path)?;
+    }
+    Ok(())
+}
+
+/// plotters escapes markup, but not the characters that XML forbids.
+fn printable(text: &str) -> String {
+    text.chars().filter(|&c| !c.is_control() && !matches!(c, '\u{fffe}' | '\u{ffff}')).collect()
+}
+
 impl Chart {
     pub fn write(&self, path: &Path) -> Result<()> {
         Ok(trimtab_core::output::write_file(path, self.svg()?.as_bytes())?)
@@ -68,11 +89,8 @@ impl Chart {
             .right
             .as_ref()
             .map(|(_, series)| Axis::covering(&Scale::Linear, series.points.iter().map(|point| point.1)));
-        // plotters escapes markup, but not the control characters that XML forbids.
-        let title: String =
-            self.title.chars().filter(|&c| !c.is_control() && !matches!(c, '\u{fffe}' | '\u{ffff}')).collect();
         let mut chart = ChartBuilder::on(&upper)
-            .caption(title, (FONT, 22))
+            .caption(printable(&self.title), (FONT, 22))
             .margin(14)
             .x_label_area_size(48)
             .y_label_area_size(y.width())

@@ -1,0 +1,153 @@
+"""What `trimtab prograd` wrote, checked by PyTorch's autograd, Captum, timm and transformers."""
+
+import json
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from captum.attr import IntegratedGradients, LayerGradCam
+from safetensors.torch import load_file, save_file
+from torch import nn
+from transformers import AutoModelForCausalLM
+
+import eigenshift
+import prograd_cases as cases
+from checks import DISTILGPT2, SMOLLM, check, trimtab
+from prograd import unit
+from prograd_maps import pixels, read_lines
+
+PROSE = json.loads(Path(__file__).with_name("unseen.json").read_text())["prose"]
+PIECEWISE = {"relu": nn.ReLU, "leaky-relu:0.1": partial(nn.LeakyReLU, 0.1), "hardtanh": nn.Hardtanh}
+ACTIVATIONS = PIECEWISE | {"tanh": nn.Tanh, "sigmoid": nn.Sigmoid, "silu": nn.SiLU, "gelu": nn.GELU}
+
+
+def edit(folder: Path, *args: str | Path) -> Any:
+    return trimtab("prograd", *args, "--out", folder / "edited", "--force", "--quiet")
+
+
+def violations(file: Path, activation: str, constraints: Path) -> int:
+    """The hard constraints that autograd finds broken, in f32 or in f64."""
+    tensors, count = load_file(file), 0
+    shapes = [tensors[f"{2 * index}.weight"].shape for index in range(len(tensors) // 2)]
+    net = cases.sequential([shapes[0][1], *(shape[0] for shape in shapes)], ACTIVATIONS[activation])
+    net.load_state_dict(tensors)
+    groups = json.loads(constraints.read_text())["groups"]
+    for dtype in (torch.float32, torch.float64):
+        points = torch.tensor([point for group in groups for point in group["points"]], dtype=torch.float32).to(dtype)
+        ys, jacobians = net.to(dtype)(points).tolist(), torch.func.vmap(torch.func.jacrev(net))(points).tolist()
+        for y, jacobian, group in zip(ys, jacobians, (g for g in groups for _ in g["points"]), strict=True):
+            for rule in group["constraints"]:
+                value = sum(c * jacobian[o][i] for o, i, c in rule.get("grad", []))
+                value += sum(c * y[o] for o, c in rule.get("out", []))
+                count += not rule.get("min", -math.inf) <= value <= rule.get("max", math.inf)
+    return count
+
+
+def check_mlps(folder: Path) -> None:
+    print("prograd edit")
+    runs = [("relu", "relu", name, ["--layer", "2"]) for name in ("relu", "relu-2048")]
+    runs += [("tanh", "tanh", name, []) for name in ("tanh-2048", "tanh-targets")]
+    torch.manual_seed(1)
+    save_file(
+        {name: 3 * weight for name, weight in cases.sequential([3, 24, 24, 2], nn.ReLU).state_dict().items()},
+        folder / "small.safetensors",
+    )
+    rules = [{"grad": [[0, 1, 1]], "min": 0.1}, {"grad": [[1, 0, 2], [0, 2, 1]], "out": [[1, -1]], "min": -1, "max": 1}]
+    cases.write_constraints(folder / "small.json", [{"points": torch.randn(5, 3).tolist(), "constraints": rules}])
+    for index, activation in enumerate(ACTIVATIONS):
+        for layer in ["0", "2", "4"] if activation in PIECEWISE else ["4"]:
+            objective = ["l1", "l2", "linf"][(index + int(layer)) % 3]
+            runs.append(("small", activation, "small", ["--layer", layer, "--objective", objective]))
+    for model, activation, name, flags in runs:
+        file, constraints = folder / f"{model}.safetensors", folder / f"{name}.json"
+        edit(folder, "edit", "--model", file, "--activation", activation, "--constraints", constraints, *flags)
+        before, after = (
+            violations(path, activation, constraints) for path in (file, folder / "edited/model.safetensors")
+        )
+        check(f"{name}, {' '.join([activation, *flags])}: violations, from {before}", after + (before == 0), 0)
+
+
+@torch.enable_grad()
+def cam(net: Any, image: torch.Tensor, label: int) -> Any:
+    return LayerGradCam(net, net.layer4).attribute(image, label).detach().double().numpy().ravel()
+
+
+def check_gradcam(name: str, data: Path, flags: list[str]) -> None:
+    print(f"prograd gradcam --model {name} --data {data.name} {' '.join(flags)}")
+    folder = data.parent
+    report = edit(folder, "gradcam", "--model", name, "--data", data, *flags)
+    nets = [
+        timm.create_model(path, pretrained=True).eval() for path in (f"hf-hub:{name}", f"local-dir:{folder}/edited")
+    ]
+    errors, gaps, missed = [], [], 0
+    for line, item in zip(read_lines(data), report["items"], strict=True):
+        image, label = pixels(nets[0], folder / line["image"]), line["class"]
+        target = unit(cam(nets[0], pixels(nets[0], folder / line["like"]), label))
+        errors.append([abs(unit(cam(net, image, label)) - target).max() for net in nets])
+        gaps += [
+            abs(net(image)[0, label].item() - item[f"logit_{when}"])
+            for net, when in zip(nets, ("before", "after"), strict=True)
+        ]
+        missed += nets[1](image).argmax().item() != label
+    before, after = np.max(errors, axis=0)
+    check(f"Captum's largest error, from {before:.3f}", after, 0.01)
+    check("largest gap between the report's logits and timm's", max(gaps), 1e-3)
+    if "--predict" in flags:
+        check("images that are not given their class", missed, 0)
+
+
+@torch.enable_grad()
+def integrated_gradients(model: Any, ids: list[int], answer: int, steps: int = 25) -> Any:
+    table = model.get_input_embeddings().weight.detach()
+    method = IntegratedGradients(lambda embeddings: model(inputs_embeds=embeddings).logits[:, -1])
+    found = method.attribute(
+        table[ids][None], table[[0] * len(ids)][None], answer, n_steps=steps, method="gausslegendre"
+    )
+    return found[0].sum(-1).detach().double().numpy()
+
+
+def perplexity(model: Any, tokenizer: Any) -> float:
+    states = eigenshift.clean_states(model, eigenshift.encode(tokenizer, PROSE))
+    return math.exp(eigenshift.mean_loss(model.lm_head.weight, *states))
+
+
+def check_ig(name: str, folder: Path, lines: list[Any], teacher: str | None = None) -> None:
+    print(f"prograd ig --model {name}" + f" --teacher {teacher}" * bool(teacher))
+    cases.write_lines(folder / "lines.jsonl", lines)
+    report = edit(
+        folder, "ig", "--model", name, "--data", folder / "lines.jsonl", *(["--teacher", teacher] if teacher else [])
+    )
+    (source, tokenizer), written = eigenshift.load(name), AutoModelForCausalLM.from_pretrained(folder / "edited")
+    tables = [model.get_input_embeddings().weight for model in (source, written)]
+    check("faults in loading with no arguments", (written.dtype != torch.float32) + (not torch.equal(*tables)), 0)
+    for line, item in zip(lines, report["items"], strict=True):
+        texts = [line.get(key, "") for key in ("prefix", "text", "suffix", "answer")]
+        prefix, text, suffix, (answer,) = tokenizer(texts, add_special_tokens=False).input_ids
+        maps = [
+            unit(integrated_gradients(model, prefix + text + suffix, answer)[len(prefix) :][: len(text)])
+            for model in [source, written, *([eigenshift.load(teacher)[0]] if teacher else [])]
+        ]
+        target = maps[2] if teacher else unit(np.array(line["target"]))
+        before, after = (abs(found - target).max() for found in maps[:2])
+        check(f"Captum's error, from {before:.3f}", after, 0.05)
+        check("gap between the report's original map and Captum's", abs(maps[0] - item["map_before"]).max(), 1e-3)
+    rise = 100 * (perplexity(written, tokenizer) / perplexity(source, tokenizer) - 1)
+    check(f"rise in perplexity on unseen prose (%), at objective {report['objective']:.3f}", rise, 2)
+
+
+def check_all(folder: Path) -> None:
+    threads = torch.get_num_threads()
+    cases.write_all(folder)
+    torch.set_num_threads(threads)
+    check_mlps(folder)
+    check_gradcam("timm/resnet18.a1_in1k", folder / "images-1.jsonl", ["--predict"])
+    check_gradcam("timm/resnet18.a1_in1k", folder / "images-24.jsonl", [])
+    check_gradcam("timm/resnet50.a1_in1k", folder / "images-1.jsonl", [])
+    for name in (DISTILGPT2, SMOLLM):
+        check_ig(name, folder, [cases.SENTENCE])
+    review = {"prefix": "Review:", "text": " a dull plot and flat acting", "suffix": " It was", "answer": " bad"}
+    check_ig(DISTILGPT2, folder, [review], "openai-community/gpt2")

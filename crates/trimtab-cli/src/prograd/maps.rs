@@ -1,0 +1,115 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use trimtab_core::data::Column;
+use trimtab_models::ResNet;
+use trimtab_prograd::{Images, MapConfig, Report, Sentences, Status};
+
+use super::{EXAMPLE, Editing, conclude, set_limit};
+use crate::run::Run;
+use crate::{Goal, plot};
+
+#[derive(Debug, clap::Args)]
+struct Shared {
+    #[command(flatten)]
+    editing: Editing,
+    /// How far a map may be from its target, with both scaled from 0 to 1 [default: 0.01 for gradcam, 0.05 for ig]
+    #[arg(long, value_name = "E")]
+    epsilon: Option<f64>,
+    /// Also make each line's class or answer the model's prediction
+    #[arg(long)]
+    predict: bool,
+    /// Plot the maps before, as wanted, and after
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+}
+
+impl Shared {
+    /// The settings, once whatever can be refused before a download has been checked.
+    fn config(&self, defaults: MapConfig, model: &str, run: &Run) -> Result<MapConfig> {
+        let mut config = defaults.predict(self.predict).seed(run.seed);
+        config.epsilon = self.epsilon.unwrap_or(config.epsilon);
+        self.editing.apply(&mut config.objective, &mut config.max_change);
+        config.check()?;
+        self.editing.destination().check(Path::new(model))?;
+        self.plot.iter().try_for_each(|path| plot::check_beside(path, &self.editing.out))?;
+        Ok(config)
+    }
+
+    fn conclude(&self, report: &Report, run: &Run) -> Result<Goal> {
+        let goal = conclude(report, Some(&self.editing.out), run)?;
+        if let Some(path) =
+            self.plot.as_ref().filter(|path| report.status == Status::Edited || !plot::is_in(path, &self.editing.out))
+        {
+            plot::maps::write(&report.items, path)?;
+        }
+        Ok(goal)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(
+    allow_negative_numbers = true,
+    after_help = "Example, from the repository's root:\n  trimtab prograd gradcam --model timm/resnet18.a1_in1k --data examples/data/images.jsonl --out cam"
+)]
+pub struct GradcamArgs {
+    /// A timm id or folder, or a torchvision state dict as a safetensors file
+    #[arg(long, value_name = "ID_OR_DIR")]
+    model: String,
+    /// Lines of `image`, `class`, and `like` (an image whose map is the target) or `target` (its rows)
+    #[arg(long, value_name = "FILE.jsonl")]
+    data: PathBuf,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+impl GradcamArgs {
+    pub fn execute(&self, run: &mut Run) -> Result<Goal> {
+        let (config, data) = (self.shared.config(MapConfig::gradcam(), &self.model, run)?, Images::read(&self.data)?);
+        let (source, destination) = (ResNet::open(&self.model, &mut run.console)?, self.shared.editing.destination());
+        let report = trimtab_prograd::gradcam(&source, &run.device, &data, &config, &destination, &mut run.console)?;
+        self.shared.conclude(&report, run)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(allow_negative_numbers = true, after_help = EXAMPLE)]
+pub struct IgArgs {
+    /// A Hugging Face id (ID@REVISION pins it) or a folder
+    #[arg(long, value_name = "ID_OR_DIR")]
+    model: String,
+    /// Lines of `text`, `answer` (one token), `target` (a number for each token of the text), `prefix` and `suffix`
+    #[arg(long, value_name = "FILE.jsonl")]
+    data: PathBuf,
+    #[command(flatten)]
+    shared: Shared,
+    /// The nodes of the integral; the promise holds for this number only
+    #[arg(long, value_name = "N", default_value_t = MapConfig::ig().steps)]
+    steps: usize,
+    /// A model with the same tokens, whose attributions are the target of each line that has none
+    #[arg(long, value_name = "ID_OR_DIR")]
+    teacher: Option<String>,
+    /// Texts on which the answers' logits must not drift [default: ten embedded sentences]
+    #[arg(long, value_name = "TEXT_FILE")]
+    keep: Option<PathBuf>,
+    /// The most that an answer's logit may move at any position of the data and the kept texts, or inf [default: 1]
+    #[arg(long, value_name = "D")]
+    max_drift: Option<f64>,
+}
+
+impl IgArgs {
+    pub fn execute(&self, run: &mut Run) -> Result<Goal> {
+        let mut defaults = MapConfig::ig().steps(self.steps);
+        set_limit(&mut defaults.max_drift, self.max_drift);
+        let (config, mut data) = (self.shared.config(defaults, &self.model, run)?, Sentences::read(&self.data)?);
+        if let Some(path) = &self.keep {
+            data = data.keep(run.read(path, Column::Text)?);
+        }
+        let (source, destination) = (run.open(&self.model)?, self.shared.editing.destination());
+        if let Some(teacher) = &self.teacher {
+            data = data.teacher(run.open(teacher)?);
+        }
+        let report = trimtab_prograd::ig(&source, &run.device, &data, &config, &destination, &mut run.console)?;
+        self.shared.conclude(&report, run)
+    }
+}

@@ -1,0 +1,99 @@
+//! `trimtab prograd`.
+
+mod maps;
+mod mlp;
+mod summary;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use trimtab_core::output::Destination;
+use trimtab_prograd::{Error, Objective, Report, Status};
+
+use crate::Goal;
+use crate::run::{Run, bad_flag};
+
+pub const EXAMPLE: &str = "Example, from the repository's root:\n  trimtab prograd ig --model distilbert/distilgpt2 --data examples/data/attribution.jsonl --out ig";
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Change one layer of an MLP as little as possible, so that it meets constraints at listed points
+    Edit(mlp::EditArgs),
+    /// Check an MLP against constraints, with no solver and no tolerance
+    Verify(mlp::VerifyArgs),
+    /// Give a ResNet's Grad-CAM maps of listed images a wanted shape
+    Gradcam(maps::GradcamArgs),
+    /// Give a language model's Integrated Gradients of listed texts a wanted shape
+    Ig(maps::IgArgs),
+}
+
+impl Command {
+    pub fn execute(&self, run: &mut Run) -> Result<Goal> {
+        let result = match self {
+            Self::Edit(args) => args.execute(run),
+            Self::Verify(args) => args.execute(run),
+            Self::Gradcam(args) => args.execute(run),
+            Self::Ig(args) => args.execute(run),
+        };
+        result.map_err(|error| match error.downcast_ref() {
+            Some(Error::Setting { name, expected, found }) => bad_flag(name, expected, found),
+            _ => error,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum ObjectiveName {
+    /// The sum of the changes; few weights move
+    L1,
+    /// The Euclidean norm; the quickest, but it takes no targets
+    L2,
+    /// The largest change
+    Linf,
+}
+
+/// The flags of every verb that edits.
+#[derive(Debug, clap::Args)]
+struct Editing {
+    /// The folder for the edited weights, in f32, and the report
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Replace --out if trimtab wrote it
+    #[arg(long)]
+    force: bool,
+    /// What to minimise [default: l1; for ig l2]
+    #[arg(long, value_enum)]
+    objective: Option<ObjectiveName>,
+    /// The most that one weight may move, or inf [default: inf for edit, 3 for gradcam, 10 for ig]
+    #[arg(long, value_name = "B")]
+    max_change: Option<f64>,
+}
+
+/// Replaces a limit if its flag is given. `inf` lifts it.
+fn set_limit(limit: &mut Option<f64>, flag: Option<f64>) {
+    if let Some(value) = flag {
+        *limit = (value != f64::INFINITY).then_some(value);
+    }
+}
+
+impl Editing {
+    fn apply(&self, objective: &mut Objective, max_change: &mut Option<f64>) {
+        *objective = self.objective.map_or(*objective, |name| match name {
+            ObjectiveName::L1 => Objective::L1,
+            ObjectiveName::L2 => Objective::L2,
+            ObjectiveName::Linf => Objective::Linf,
+        });
+        set_limit(max_change, self.max_change);
+    }
+
+    fn destination(&self) -> Destination {
+        Destination::new(&self.out).force(self.force)
+    }
+}
+
+fn conclude(report: &Report, out: Option<&Path>, run: &Run) -> Result<Goal> {
+    report.warnings.iter().for_each(|warning| run.console.warn(warning));
+    run.print(report, || summary::summary(report, out))?;
+    Ok(if matches!(report.status, Status::Edited | Status::Verified) { Goal::Met } else { Goal::Missed })
+}

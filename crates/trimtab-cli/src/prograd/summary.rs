@@ -1,0 +1,87 @@
+use std::path::Path;
+
+use trimtab_prograd::{Assurance, Report, Status};
+
+use crate::run::figure;
+
+/// The most violations or maps that a summary lists.
+const LISTED: usize = 12;
+
+fn listed<T>(all: &[T], line: impl Fn(&T) -> String) -> impl Iterator<Item = String> {
+    let more = (all.len() > LISTED).then(|| format!("  and {} more, which --json lists", all.len() - LISTED));
+    all.iter().take(LISTED).map(line).chain(more)
+}
+
+fn verdict(report: &Report) -> String {
+    let Some(certificate) = &report.certificate else {
+        return match report.violations.len() {
+            0 => "Infeasible: the cap and the margins on the units' linear pieces clash by themselves.".into(),
+            count => format!("Infeasible: the change that comes closest leaves {count} unmet."),
+        };
+    };
+    let what = if report.items.is_empty() { "pairs of a point and a constraint" } else { "map positions" };
+    let how = match certificate.assurance {
+        Assurance::Exact => "in exact arithmetic",
+        Assurance::ExactGivenFeatures => "exactly from the frozen layers' features on, and by a backward pass",
+        _ => "by a forward and a backward pass in f64",
+    };
+    let (checked, slack) =
+        (certificate.checked, certificate.min_slack.map(|slack| format!(" The least slack is {}.", figure(slack, 3))));
+    match report.status {
+        Status::Violated => format!("Violated: {} unmet, on {checked} {what}.", report.violations.len()),
+        status => {
+            let word = if status == Status::Edited { "Edited" } else { "Verified" };
+            format!("{word}: all {checked} {what} hold.\nChecked {how}.{}", slack.unwrap_or_default())
+        }
+    }
+}
+
+pub fn summary(report: &Report, out: Option<&Path>) -> String {
+    let mut lines = vec![verdict(report)];
+    lines.extend(listed(&report.violations, |violation| {
+        format!("  {}: short by {}", violation.place, figure(violation.shortfall, 4))
+    }));
+    if !report.items.is_empty() {
+        let row = |cells: [String; 6]| {
+            cells.iter().zip([6, 8, 14, 10, 14, 10]).map(|(cell, width)| format!("{cell:>width$}")).collect::<String>()
+        };
+        lines.push(format!(
+            "\n{}",
+            row(["line", "class", "error before", "after", "logit before", "after"].map(String::from))
+        ));
+        lines.extend(listed(&report.items, |item| {
+            let shown = |value: Option<f64>| value.map_or("-".into(), |value| format!("{value:.4}"));
+            let [a, b, c, d] =
+                [Some(item.error_before), item.error_after, Some(item.logit_before), item.logit_after].map(shown);
+            row([item.line.to_string(), item.class.to_string(), a, b, c, d])
+        }));
+    }
+    lines.push(String::new());
+    if let Some((change, objective)) = report.change.zip(report.objective).filter(|_| report.status == Status::Edited) {
+        let [objective, l1, l2, linf] = [objective, change.l1, change.l2, change.linf].map(|value| figure(value, 5));
+        lines.push(format!(
+            "Objective {objective}. Weights changed: {} (l1 {l1}, l2 {l2}, largest {linf}).",
+            change.changed
+        ));
+    }
+    let steps = report.certificate.as_ref().and_then(|certificate| certificate.steps);
+    lines.push(match report.status {
+        Status::Infeasible => {
+            "That holds for this layer, activation pattern and cap, and is no proof that no edit exists.".into()
+        }
+        Status::Violated if out.is_some() => "Rounding undid each attempt. Try wider bounds or a wider margin.".into(),
+        _ => format!(
+            "The check covers the listed inputs only{}.",
+            steps.map_or(String::new(), |steps| format!(", at {steps} steps from token 0's embedding"))
+        ),
+    });
+    lines.extend(out.map(|out| match report.status {
+        Status::Edited => format!(
+            "Wrote {} in {:.1} s. Load it in f32; rounding to 16 bits can undo the edit.",
+            out.display(),
+            report.header.seconds
+        ),
+        _ => "Nothing was written.".into(),
+    }));
+    lines.join("\n")
+}

@@ -1,0 +1,59 @@
+//! Frozen layers of the caller's own, in front of the layers that are edited.
+
+use burn::tensor::{Device, Tensor};
+use ndarray::{Array2, Array3, s};
+use trimtab_core::host::{self, Matrix};
+
+use crate::{Constraints, Error};
+
+/// For every point in order: the input of the edited network `[points, width]`, and its derivatives
+/// `[points, width, inputs]`.
+#[derive(Debug, Clone)]
+pub(crate) struct Features {
+    pub(crate) values: Array2<f32>,
+    pub(crate) jacobians: Array3<f32>,
+}
+
+impl Constraints {
+    /// Puts frozen layers in front of the network that is edited or verified, which may then be a model's last
+    /// layer alone. Call it after the last [`at`](Self::at).
+    ///
+    /// `features` maps points `[n, inputs]` to that network's input `[n, width]`, each row by itself. It is
+    /// differentiated with one backward pass for each of the `width`.
+    pub fn through(self, device: &Device, features: impl Fn(Tensor<2>) -> Tensor<2>) -> Result<Self, Error> {
+        let values: Vec<f32> = self.groups.iter().flat_map(|group| group.points.concat()).collect();
+        if values.is_empty() {
+            return Err(self.fault("groups", "there are no points"));
+        }
+        let shape = (self.points().count(), self.groups[0].points.first().map_or(0, Vec::len));
+        self.check_points(shape.1)?;
+        let points = host::tensor(Array2::from_shape_vec(shape, values).expect("the lengths are checked"), device)
+            .without_autodiff();
+        let values = Matrix::new(&features(points.clone().autodiff())).view().to_owned();
+        let mut jacobians = Array3::zeros((shape.0, values.ncols(), shape.1));
+        for unit in 0..values.ncols() {
+            let points = points.clone().autodiff().require_grad();
+            let total = features(points.clone()).narrow(1, unit, 1).sum();
+            // Adding this keeps the graph whole when the features have been cut from it.
+            let gradient =
+                points.grad(&(total + points.clone().sum() * 0.0).backward()).expect("the sum depends on the points");
+            jacobians.slice_mut(s![.., unit, ..]).assign(&Matrix::new(&gradient).view());
+        }
+        self.with_features(values, jacobians)
+    }
+
+    /// Like [`through`](Self::through), from arrays for all points in order: `values` `[points, width]`, and their
+    /// derivatives `jacobians` `[points, width, inputs]`.
+    pub fn with_features(self, values: Array2<f32>, jacobians: Array3<f32>) -> Result<Self, Error> {
+        if values.shape() != &jacobians.shape()[..2] {
+            return Err(self.fault(
+                "features",
+                format!("the values are {:?}, but their derivatives {:?}", values.shape(), jacobians.shape()),
+            ));
+        }
+        if !values.iter().chain(&jacobians).all(|value| value.is_finite()) {
+            return Err(self.fault("features", "a value or a derivative is not finite"));
+        }
+        Ok(Self { features: Some(Features { values, jacobians }), ..self })
+    }
+}

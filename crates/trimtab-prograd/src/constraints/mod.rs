@@ -1,0 +1,143 @@
+//! Linear constraints on a network's gradients and outputs, at listed points.
+
+mod expression;
+mod features;
+
+use std::path::Path;
+
+use serde::Deserialize;
+use trimtab_core::data::read_document;
+use trimtab_core::report::InputFile;
+
+use crate::{Error, Mlp};
+
+pub(crate) use expression::Index;
+pub use expression::{Constraint, Expression, grad, out};
+pub(crate) use features::Features;
+
+/// Groups of points, each with constraints that apply at every one of them.
+#[derive(Debug, Clone, Default)]
+pub struct Constraints {
+    pub(crate) groups: Vec<Group>,
+    pub(crate) features: Option<Features>,
+    pub(crate) input: Option<InputFile>,
+}
+
+/// Some points, and the constraints that apply at each.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `points` and `constraints`")]
+pub struct Group {
+    pub(crate) points: Vec<Vec<f32>>,
+    pub(crate) constraints: Vec<Constraint>,
+}
+
+impl Group {
+    /// Adds a constraint.
+    pub fn require(&mut self, constraint: Constraint) -> &mut Self {
+        self.constraints.push(constraint);
+        self
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `groups`")]
+struct Stored {
+    #[serde(rename = "format")]
+    _format: Option<Format>,
+    groups: Vec<Group>,
+}
+
+#[derive(Deserialize)]
+enum Format {
+    #[serde(rename = "trimtab.prograd.constraints/1")]
+    First,
+}
+
+impl Constraints {
+    /// No constraints yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads a file of the format `trimtab.prograd.constraints/1`. Points are rounded to f32.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let (Stored { groups, .. }, input) = read_document(path.as_ref())?;
+        Ok(Self { groups, features: None, input: Some(input) })
+    }
+
+    /// Starts a group at these points.
+    pub fn at(&mut self, points: impl IntoIterator<Item = impl AsRef<[f32]>>) -> &mut Group {
+        let points = points.into_iter().map(|point| point.as_ref().into()).collect();
+        self.groups.push(Group { points, constraints: Vec::new() });
+        self.groups.last_mut().expect("just added")
+    }
+
+    /// Every point, as its group and its place in that.
+    pub(crate) fn points(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.groups
+            .iter()
+            .enumerate()
+            .flat_map(|(index, group)| (0..group.points.len()).map(move |point| (index, point)))
+    }
+
+    /// The group and the place of each constraint that is a target.
+    pub(crate) fn targets(&self) -> impl Iterator<Item = (usize, usize)> {
+        let all = self
+            .groups
+            .iter()
+            .enumerate()
+            .flat_map(|(index, group)| (0..group.constraints.len()).map(move |at| (index, at)));
+        all.filter(|&(group, at)| self.groups[group].constraints[at].target.is_some())
+    }
+
+    pub(crate) fn fault(&self, place: &str, cause: impl ToString) -> Error {
+        Error::data(self.input.as_ref().map_or(place.into(), |input| format!("{}: {place}", input.name)), cause)
+    }
+
+    /// Checks that the constraints make sense, and fit the network.
+    pub(crate) fn check(&self, mlp: &Mlp) -> Result<(), Error> {
+        if self.groups.is_empty() {
+            return Err(self.fault("groups", "there are no constraints"));
+        }
+        let mut inputs = mlp.inputs();
+        if let Some(features) = &self.features {
+            let (found, needed) = (features.values.dim(), (self.points().count(), inputs));
+            if found != needed {
+                return Err(self.fault(
+                    "features",
+                    format!("their shape is {found:?}, but the points and the layer need {needed:?}"),
+                ));
+            }
+            inputs = features.jacobians.dim().2;
+        }
+        self.check_points(inputs)?;
+        for (index, group) in self.groups.iter().enumerate() {
+            if group.constraints.is_empty() {
+                return Err(self.fault(&format!("groups[{index}].constraints"), "there are no constraints"));
+            }
+            for (at, constraint) in group.constraints.iter().enumerate() {
+                let checked = constraint.check(inputs, mlp.outputs());
+                checked
+                    .map_err(|(part, cause)| self.fault(&format!("groups[{index}].constraints[{at}]{part}"), cause))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_points(&self, inputs: usize) -> Result<(), Error> {
+        if let Some(index) = self.groups.iter().position(|group| group.points.is_empty()) {
+            return Err(self.fault(&format!("groups[{index}].points"), "there are no points"));
+        }
+        self.points().try_for_each(|(group, index)| {
+            let point = &self.groups[group].points[index];
+            let cause = match point.iter().position(|value| !value.is_finite()) {
+                Some(at) => format!("value {at} is not finite in f32"),
+                None if point.len() != inputs => {
+                    format!("its length is {}, but the network has {inputs} inputs", point.len())
+                }
+                None => return Ok(()),
+            };
+            Err(self.fault(&format!("groups[{group}].points[{index}]"), cause))
+        })
+    }
+}

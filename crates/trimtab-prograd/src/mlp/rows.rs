@@ -1,0 +1,355 @@
+//! The conditional variable gradient: outputs and gradients as affine functions of the change.
+//!
+//! While every unit from the edited layer `k` on stays on the linear piece where the original network has it,
+//!
+//! ```text
+//! δ_k = ΔW_k h_k + Δb_k      δ_(l+1) = W_(l+1) S_l δ_l + Δb_(l+1)      y' = y + δ_L
+//! J' = J + W_L S_(L-1) … W_(k+1) S_k ΔW_k U                            U = dh_k/dx
+//! ```
+//!
+//! where `S_l` holds the slopes. Each point has a *lane* for its values, and one for each input that its constraints
+//! differentiate by. All lanes go through the layers as rows of one matrix, so finding the violated rows builds none.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, aview1, s};
+use rayon::prelude::*;
+use trimtab_core::progress::{Progress, Step};
+
+use crate::solve::{Program, Row, TOLERANCE};
+use crate::{Activation, Constraint, Constraints, Error, Mlp, Place};
+
+/// About the lanes that go through the layers together.
+const BLOCK_LANES: usize = 256;
+
+/// A unit's value, its slope, and the ends of its linear piece.
+#[inline]
+fn unit(activation: Activation, z: f64) -> (f64, f64, [f64; 2]) {
+    const FAR: f64 = f64::INFINITY;
+    let (logistic, whole) = (|| 1.0 / (1.0 + (-z).exp()), [-FAR, FAR]);
+    match activation {
+        Activation::Relu | Activation::LeakyRelu(_) if z > 0.0 => (z, 1.0, [0.0, FAR]),
+        Activation::Relu => (0.0, 0.0, [-FAR, 0.0]),
+        Activation::LeakyRelu(slope) => (slope * z, slope, [-FAR, 0.0]),
+        Activation::HardTanh if z <= -1.0 => (-1.0, 0.0, [-FAR, -1.0]),
+        Activation::HardTanh if z >= 1.0 => (1.0, 0.0, [1.0, FAR]),
+        Activation::HardTanh => (z, 1.0, [-1.0, 1.0]),
+        Activation::Tanh => (z.tanh(), 1.0 - z.tanh().powi(2), whole),
+        Activation::Sigmoid => (logistic(), logistic() * (1.0 - logistic()), whole),
+        Activation::Silu => (z * logistic(), logistic() * (1.0 + z * (1.0 - logistic())), whole),
+        Activation::Gelu => {
+            let below = 0.5 * libm::erfc(-z * FRAC_1_SQRT_2);
+            (z * below, below + z * (-0.5 * z * z).exp() * 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2, whole)
+        }
+    }
+}
+
+struct Point {
+    group: usize,
+    index: usize,
+    /// Its rows in its block's matrices: the values first.
+    lanes: std::ops::Range<usize>,
+}
+
+struct Block {
+    points: Vec<Point>,
+    /// `h_k` and `U`, `[lanes, width]`.
+    inputs: Array2<f64>,
+    /// `z_l` `[points, units]` for each layer from `k` to the last but one.
+    levels: Vec<Array2<f64>>,
+    /// `y` and `J`, `[lanes, outputs]`.
+    outputs: Array2<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Kind {
+    Constraint(usize),
+    /// A unit stays on its piece. The layer counts from `k`.
+    Piece {
+        layer: usize,
+        unit: usize,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct RowId {
+    block: usize,
+    point: usize,
+    kind: Kind,
+    upper: bool,
+}
+
+pub(super) struct Linearised<'a> {
+    pub(super) margin: f64,
+    constraints: &'a Constraints,
+    activation: Activation,
+    /// For each group, the sorted inputs that have a lane.
+    used: Vec<Vec<usize>>,
+    /// From layer `k` on: the weight, and where the bias starts among the unknowns.
+    layers: Vec<(Array2<f64>, Option<usize>)>,
+    unknowns: usize,
+    blocks: Vec<Block>,
+}
+
+impl<'a> Linearised<'a> {
+    pub(super) fn new(
+        mlp: &Mlp,
+        first: usize,
+        constraints: &'a Constraints,
+        progress: &mut dyn Progress,
+    ) -> Result<Self, Error> {
+        let used = constraints.groups.iter().map(|group| {
+            let inputs = group.constraints.iter().flat_map(|constraint| &constraint.grad).map(|term| term.1.0);
+            inputs.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        });
+        let weights: Vec<_> = mlp.layers.iter().map(|layer| layer.weight.mapv(f64::from)).collect();
+        let mut unknowns = weights[first].len();
+        let layers = (first..weights.len()).map(|index| {
+            let start = mlp.layers[index].bias.as_ref().map(|_| unknowns);
+            unknowns += start.map_or(0, |_| weights[index].nrows());
+            (weights[index].clone(), start)
+        });
+        let (layers, used): (_, Vec<Vec<_>>) = (layers.collect(), used.collect());
+        let mut plans: Vec<(usize, Vec<Point>)> = Vec::new();
+        for (number, (group, index)) in constraints.points().enumerate() {
+            let filled = plans.last().and_then(|(_, points)| points.last()).map(|point| point.lanes.end);
+            let start = filled.filter(|&lanes| lanes < BLOCK_LANES).unwrap_or_else(|| {
+                plans.push((number, Vec::new()));
+                0
+            });
+            plans.last_mut().expect("a block").1.push(Point {
+                group,
+                index,
+                lanes: start..start + 1 + used[group].len(),
+            });
+        }
+        let mut this =
+            Self { margin: 0.0, constraints, activation: mlp.activation, used, layers, unknowns, blocks: Vec::new() };
+        let total = plans.len();
+        while !plans.is_empty() {
+            progress.update(Step::new("Linearising", this.blocks.len(), total))?;
+            let batch = plans
+                .par_drain(..plans.len().min(64))
+                .map(|(number, points)| this.run(mlp, &weights, first, number, points));
+            let batch: Vec<_> = batch.collect();
+            this.blocks.extend(batch);
+        }
+        Ok(this)
+    }
+
+    /// Runs the original network on some points, of which the first is `number` among all.
+    fn run(&self, mlp: &Mlp, weights: &[Array2<f64>], first: usize, number: usize, points: Vec<Point>) -> Block {
+        let mut x = Array2::zeros((points[points.len() - 1].lanes.end, mlp.inputs()));
+        for (number, point) in (number..).zip(&points) {
+            let (features, lanes) =
+                (self.constraints.features.as_ref(), (point.lanes.start + 1..).zip(&self.used[point.group]));
+            let own = aview1(&self.constraints.groups[point.group].points[point.index]);
+            x.row_mut(point.lanes.start)
+                .assign(&features.map_or(own, |features| features.values.row(number)).mapv(f64::from));
+            for (lane, &input) in lanes {
+                match features {
+                    Some(features) => {
+                        x.row_mut(lane).assign(&features.jacobians.slice(s![number, .., input]).mapv(f64::from))
+                    }
+                    None => x[[lane, input]] = 1.0,
+                }
+            }
+        }
+        let (mut inputs, mut levels) = (Array2::zeros((0, 0)), Vec::new());
+        let value_lanes: Vec<_> = points.iter().map(|point| point.lanes.start).collect();
+        for (index, (layer, weight)) in mlp.layers.iter().zip(weights).enumerate() {
+            let z = x.dot(&weight.t()).as_standard_layout().into_owned();
+            let before = std::mem::replace(&mut x, z);
+            if index == first {
+                inputs = before;
+            }
+            if let Some(bias) = &layer.bias {
+                value_lanes
+                    .iter()
+                    .for_each(|&lane| x.row_mut(lane).zip_mut_with(bias, |z, &bias| *z += f64::from(bias)));
+            }
+            if index + 1 == weights.len() {
+                break;
+            }
+            if index >= first {
+                levels.push(x.select(ndarray::Axis(0), &value_lanes));
+            }
+            for point in &points {
+                let (values, slopes): (Vec<_>, Vec<_>) = x
+                    .row(point.lanes.start)
+                    .iter()
+                    .map(|&z| unit(self.activation, z))
+                    .map(|unit| (unit.0, unit.1))
+                    .unzip();
+                x.slice_mut(s![point.lanes.clone(), ..]).zip_mut_with(&aview1(&slopes), |value, slope| *value *= slope);
+                x.row_mut(point.lanes.start).assign(&aview1(&values));
+            }
+        }
+        Block { points, inputs, levels, outputs: x }
+    }
+
+    /// A constraint's terms as a lane, an output and a coefficient.
+    fn terms(&self, point: &Point, constraint: &Constraint) -> impl Iterator<Item = (usize, usize, f64)> {
+        let lane = |input: usize| point.lanes.start + 1 + self.used[point.group].partition_point(|&used| used < input);
+        let grads = constraint.grad.iter().map(move |&(output, input, factor)| (lane(input.0), output.0, factor));
+        grads.chain(constraint.out.iter().map(|&(output, factor)| (point.lanes.start, output.0, factor)))
+    }
+
+    fn value(&self, point: &Point, constraint: &Constraint, outputs: &Array2<f64>) -> f64 {
+        self.terms(point, constraint).map(|(lane, output, factor)| factor * outputs[[lane, output]]).sum()
+    }
+
+    /// A constraint's bounds, and the margin that fits between them.
+    fn bounds(&self, constraint: &Constraint) -> ([f64; 2], f64) {
+        let bounds = [constraint.min.unwrap_or(f64::NEG_INFINITY), constraint.max.unwrap_or(f64::INFINITY)];
+        (bounds, self.margin.min((bounds[1] - bounds[0]) / 4.0))
+    }
+
+    fn violated_in(&self, number: usize, weight: ArrayView2<f64>, change: &[f64]) -> Vec<(f64, RowId)> {
+        let (block, mut found) = (&self.blocks[number], Vec::new());
+        let mut check = |point, kind, value: f64, ([low, high], margin): ([f64; 2], f64)| {
+            for (upper, excess) in [(false, low + margin - value), (true, value + margin - high)] {
+                if excess > TOLERANCE {
+                    found.push((excess, RowId { block: number, point, kind, upper }));
+                }
+            }
+        };
+        let mut moves = block.inputs.dot(&weight.t());
+        for (layer, (weight, bias)) in self.layers.iter().enumerate() {
+            if layer > 0 {
+                moves = moves.dot(&weight.t());
+            }
+            for (index, point) in block.points.iter().enumerate() {
+                if let Some(start) = *bias {
+                    moves.row_mut(point.lanes.start).scaled_add(1.0, &aview1(&change[start..start + weight.nrows()]));
+                }
+                let Some(levels) = block.levels.get(layer) else { continue };
+                for (at, &z) in levels.row(index).iter().enumerate() {
+                    let (_, slope, piece) = unit(self.activation, z);
+                    check(
+                        index,
+                        Kind::Piece { layer, unit: at },
+                        z + moves[[point.lanes.start, at]],
+                        (piece, self.margin),
+                    );
+                    point.lanes.clone().for_each(|lane| moves[[lane, at]] *= slope);
+                }
+            }
+        }
+        let outputs = moves + &block.outputs;
+        for (index, point) in block.points.iter().enumerate() {
+            for (at, constraint) in self.constraints.groups[point.group].constraints.iter().enumerate() {
+                check(index, Kind::Constraint(at), self.value(point, constraint, &outputs), self.bounds(constraint));
+            }
+        }
+        found
+    }
+
+    /// How each unknown enters a weighted sum of `(lane, unit, factor)` at the layer `top`, counted from `k`.
+    fn coefficients(
+        &self,
+        block: &Block,
+        index: usize,
+        top: usize,
+        terms: impl Iterator<Item = (usize, usize, f64)>,
+    ) -> Vec<f64> {
+        let (mut lanes, mut coefficients) = (std::collections::BTreeMap::new(), vec![0.0; self.unknowns]);
+        for (lane, at, factor) in terms {
+            lanes.entry(lane).or_insert_with(|| Array1::zeros(self.layers[top].0.nrows()))[at] += factor;
+        }
+        let add = |sums: &mut [f64], factor: f64, values: ArrayView1<f64>| {
+            sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += factor * value);
+        };
+        for (lane, mut pull) in lanes {
+            for (layer, (weight, bias)) in self.layers[..=top].iter().enumerate().rev() {
+                if let Some(start) = bias.filter(|_| lane == block.points[index].lanes.start) {
+                    add(&mut coefficients[start..], 1.0, pull.view());
+                }
+                if layer > 0 {
+                    pull =
+                        weight.t().dot(&pull) * block.levels[layer - 1].row(index).mapv(|z| unit(self.activation, z).1);
+                }
+            }
+            for (sums, &factor) in
+                coefficients.chunks_mut(block.inputs.ncols()).zip(&pull).filter(|(_, factor)| **factor != 0.0)
+            {
+                add(sums, factor, block.inputs.row(lane));
+            }
+        }
+        coefficients
+    }
+
+    /// A constraint's coefficients at a point, and its value before the edit.
+    fn affine(&self, block: &Block, index: usize, constraint: &Constraint) -> (Vec<f64>, f64) {
+        let point = &block.points[index];
+        (
+            self.coefficients(block, index, self.layers.len() - 1, self.terms(point, constraint)),
+            self.value(point, constraint, &block.outputs),
+        )
+    }
+
+    /// Where the user stated a row, if they did.
+    pub(super) fn place(&self, id: RowId) -> Option<Place> {
+        let (point, Kind::Constraint(constraint)) = (&self.blocks[id.block].points[id.point], id.kind) else {
+            return None;
+        };
+        Some(Place::Constraint { group: point.group, point: point.index, constraint })
+    }
+}
+
+impl Program for Linearised<'_> {
+    type Id = RowId;
+
+    fn unknowns(&self) -> usize {
+        self.unknowns
+    }
+
+    fn violated(&self, change: &[f64]) -> Vec<(f64, RowId)> {
+        let weight = ArrayView2::from_shape(self.layers[0].0.dim(), change).expect("the weight comes first");
+        (0..self.blocks.len()).into_par_iter().flat_map_iter(|block| self.violated_in(block, weight, change)).collect()
+    }
+
+    fn row(&self, RowId { block, point, kind, upper }: RowId) -> Row {
+        let block = &self.blocks[block];
+        let ((coefficients, value), (bounds, margin)) = match kind {
+            Kind::Constraint(at) => {
+                let constraint = &self.constraints.groups[block.points[point].group].constraints[at];
+                (self.affine(block, point, constraint), self.bounds(constraint))
+            }
+            Kind::Piece { layer, unit: at } => {
+                let (z, term) = (block.levels[layer][[point, at]], (block.points[point].lanes.start, at, 1.0));
+                (
+                    (self.coefficients(block, point, layer, [term].into_iter()), z),
+                    (unit(self.activation, z).2, self.margin),
+                )
+            }
+        };
+        let sign = if upper { -1.0 } else { 1.0 };
+        let mut row = Row::new(
+            coefficients.into_iter().map(|factor| sign * factor).enumerate(),
+            sign * (bounds[usize::from(upper)] - value),
+        );
+        // No change can win a margin behind dead units: such a row holds or it does not.
+        row.bound += if row.terms.is_empty() { 0.0 } else { margin };
+        row
+    }
+
+    fn is_stated(&self, id: RowId) -> bool {
+        self.place(id).is_some()
+    }
+
+    fn targets(&self) -> Vec<(Row, f64)> {
+        let of_point = |block: &Block, index: usize| {
+            let constraints = self.constraints.groups[block.points[index].group].constraints.iter();
+            let row = |constraint: &Constraint| {
+                let (target, (coefficients, value)) = (constraint.target?, self.affine(block, index, constraint));
+                Some((Row::new(coefficients.into_iter().enumerate(), target - value), constraint.weight.unwrap_or(1.0)))
+            };
+            constraints.flat_map(row).collect::<Vec<_>>()
+        };
+        self.blocks
+            .iter()
+            .flat_map(|block| (0..block.points.len()).flat_map(move |index| of_point(block, index)))
+            .collect()
+    }
+}

@@ -1,0 +1,58 @@
+//! Attribution maps of real checkpoints: load, solve, write, reload, check.
+
+mod gradcam;
+mod ig;
+mod path;
+mod sentences;
+
+use std::time::Instant;
+
+use serde_json::{Map, Value};
+use trimtab_core::checkpoint::{Checkpoint, Dtype, Patch};
+use trimtab_core::output::Destination;
+use trimtab_core::progress::Progress;
+use trimtab_core::report::Provenance;
+
+use crate::maps::{NewRows, Task};
+use crate::{Error, Fit, Report};
+
+pub use gradcam::{Images, gradcam};
+pub use ig::ig;
+pub use sentences::Sentences;
+
+/// A warning of the first key that a data file has and ProGrad does not know, since it may be a slip.
+fn unknown_key<'a>(file: &str, mut lines: impl Iterator<Item = (usize, &'a Map<String, Value>)>) -> Option<String> {
+    let (line, key) = lines.find_map(|(line, rest)| Some((line, rest.keys().next()?)))?;
+    Some(format!("{file}:{line}: the key {:?} is ignored", key.chars().take(80).collect::<String>()))
+}
+
+/// An edit whose original model has been measured and dropped.
+struct Job<'a> {
+    task: Task,
+    destination: &'a Destination,
+    started: Instant,
+    provenance: Provenance,
+    warnings: Vec<String>,
+}
+
+impl Job<'_> {
+    /// Writes each attempt in f32, since rounding to 16 bits can undo it, and has `audit` check the written files.
+    fn finish(
+        self,
+        progress: &mut dyn Progress,
+        patch: impl Fn(NewRows) -> Result<Patch, Error>,
+        audit: impl Fn(&Task, &Checkpoint, &mut dyn Progress) -> Result<Report, Error>,
+    ) -> Result<Report, Error> {
+        let Fit { edited, mut report } = self.task.run(progress, |rows, progress| {
+            let staged = patch(rows)?.dtype(Dtype::F32).stage(self.destination, progress)?;
+            let written = staged.checkpoint()?;
+            let mut report = audit(&self.task, &written, progress)?;
+            report.name_model(written.sha256()?);
+            Ok((report, staged))
+        })?;
+        report.warnings.splice(..0, self.warnings);
+        report.stamp(self.task.config.seed, self.started, self.provenance);
+        edited.map(|staged| staged.commit(&report)).transpose()?;
+        Ok(report)
+    }
+}

@@ -1,0 +1,172 @@
+//! The smallest change that meets a program's rows, of which only those that matter are ever built.
+
+mod linear;
+mod nearest;
+
+use std::collections::HashSet;
+use std::hash::Hash;
+
+use trimtab_core::progress::{Progress, Step};
+
+use crate::{Error, Objective};
+use linear::Priced;
+use nearest::Nearest;
+
+/// A row counts as violated beyond this.
+pub(crate) const TOLERANCE: f64 = 1e-9;
+/// A row is reported as clashing beyond this.
+const CLASH: f64 = 1e-7;
+const FIRST_ROWS: usize = 64;
+
+/// `Σ coefficient × change[unknown] >= bound`.
+#[derive(Debug, Clone)]
+pub(crate) struct Row {
+    pub(crate) terms: Vec<(usize, f64)>,
+    pub(crate) bound: f64,
+}
+
+impl Row {
+    pub(crate) fn new(terms: impl IntoIterator<Item = (usize, f64)>, bound: f64) -> Self {
+        Self { terms: terms.into_iter().filter(|term| term.1 != 0.0).collect(), bound }
+    }
+
+    fn shortfall(&self, change: &[f64]) -> f64 {
+        self.bound - self.terms.iter().map(|&(unknown, factor)| factor * change[unknown]).sum::<f64>()
+    }
+
+    fn checked(self) -> Result<Self, Error> {
+        let sane = self.terms.iter().map(|term| term.1).chain([self.bound]).all(|value| value.abs() < 1e100);
+        if sane { Ok(self) } else { Err(Error::Solver("a constraint's numbers are beyond 1e100".into())) }
+    }
+}
+
+/// Rows that can be checked all at once, and built one at a time.
+pub(crate) trait Program {
+    type Id: Copy + Ord + Hash;
+
+    fn unknowns(&self) -> usize;
+
+    /// Each row that `change` misses by more than [`TOLERANCE`], with that amount.
+    fn violated(&self, change: &[f64]) -> Vec<(f64, Self::Id)>;
+
+    fn row(&self, id: Self::Id) -> Row;
+
+    /// Whether the user asked for this row. Only such rows give way in the search for a clash.
+    fn is_stated(&self, id: Self::Id) -> bool;
+
+    /// Rows that should be equalities, and the price of missing each by 1.
+    fn targets(&self) -> Vec<(Row, f64)> {
+        Vec::new()
+    }
+}
+
+pub(crate) enum Solved<Id> {
+    Change(Vec<f64>),
+    /// The stated rows that the least total shortfall leaves unmet, in order. None, if the other rows alone clash.
+    Infeasible(Vec<(Id, f64)>),
+}
+
+/// The rows that are in, and all that have been looked at.
+struct Lazy<'a, P: Program> {
+    program: &'a P,
+    rows: Vec<(P::Id, Row)>,
+    seen: HashSet<P::Id>,
+}
+
+impl<P: Program> Lazy<'_, P> {
+    /// Adds the most violated rows, at most doubling their number. False if there are none.
+    fn grow(&mut self, change: &[f64]) -> Result<bool, Error> {
+        let (mut violated, before) = (self.program.violated(change), self.rows.len());
+        violated.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+        for (_, id) in violated {
+            if self.rows.len() == before + before.max(FIRST_ROWS) {
+                break;
+            }
+            if self.seen.insert(id) {
+                let row = self.program.row(id).checked()?;
+                self.rows.extend((!row.terms.is_empty() || row.bound > TOLERANCE).then_some((id, row)));
+            }
+        }
+        Ok(self.rows.len() > before)
+    }
+
+    /// Solves and adds rows in turn. The end is the optimum of the whole program, or `None` if it has none.
+    fn run(
+        &mut self,
+        progress: &mut dyn Progress,
+        mut solver: impl FnMut(&[(P::Id, Row)]) -> Result<Option<Vec<f64>>, String>,
+    ) -> Result<Option<Vec<f64>>, Error> {
+        for round in 0.. {
+            progress.update(Step::new("Solving", round, round + 2))?;
+            match solver(&self.rows).map_err(Error::Solver)? {
+                Some(change) if self.grow(&change)? => {}
+                end => return Ok(end),
+            }
+        }
+        unreachable!("the rows are finite")
+    }
+}
+
+pub(crate) fn solve<P: Program>(
+    program: &P,
+    objective: Objective,
+    cap: Option<f64>,
+    progress: &mut dyn Progress,
+) -> Result<Solved<P::Id>, Error> {
+    let (unknowns, mut lazy) = (program.unknowns(), Lazy { program, rows: Vec::new(), seen: HashSet::new() });
+    let targets = program
+        .targets()
+        .into_iter()
+        .map(|(row, weight)| Ok((row.checked()?, weight)))
+        .collect::<Result<Vec<_>, Error>>()?;
+    lazy.grow(&vec![0.0; unknowns])?;
+    let mut nearest = Nearest::new(unknowns, cap);
+    let found = lazy.run(progress, |rows| match objective {
+        _ if rows.iter().any(|(_, row)| row.terms.is_empty()) => Ok(None),
+        Objective::L2 => nearest.meet(&rows.iter().map(|(_, row)| row).collect::<Vec<_>>()),
+        _ => {
+            let soft = targets.iter().map(|(row, weight)| Priced { row, prices: [-weight, *weight] });
+            linear::solve(
+                &rows.iter().map(|(_, row)| Priced::hard(row)).chain(soft).collect::<Vec<_>>(),
+                unknowns,
+                Some(objective),
+                cap,
+            )
+        }
+    })?;
+    if let Some(change) = found {
+        return Ok(Solved::Change(change));
+    }
+
+    // A second program confirms the first solver's word, and finds the clash.
+    let least = lazy.run(progress, |rows| {
+        let rows = rows.iter().map(|(id, row)| {
+            if program.is_stated(*id) { Priced { row, prices: [0.0, 1.0] } } else { Priced::hard(row) }
+        });
+        linear::solve(&rows.collect::<Vec<_>>(), unknowns, None, cap)
+    })?;
+    let Some(change) = least else { return Ok(Solved::Infeasible(Vec::new())) };
+    let stated = lazy.rows.iter().filter(|(id, _)| program.is_stated(*id));
+    let mut clashes: Vec<_> =
+        stated.map(|(id, row)| (*id, row.shortfall(&change))).filter(|clash| clash.1 > TOLERANCE).collect();
+    if clashes.iter().any(|clash| clash.1 > CLASH) {
+        clashes.retain(|clash| clash.1 > CLASH);
+    }
+    clashes.sort_by_key(|clash| clash.0);
+    if clashes.is_empty() {
+        return Err(Error::Solver("it found no edit, and yet no constraints that clash".into()));
+    }
+    Ok(Solved::Infeasible(clashes))
+}
+
+/// A weight plus a step, rounded to f32 but not past the cap.
+pub(crate) fn moved(weight: f32, step: f64, cap: Option<f64>) -> Result<f32, Error> {
+    let (old, cap) = (f64::from(weight), cap.unwrap_or(f64::INFINITY));
+    let new = if step == 0.0 { weight } else { (old + step.clamp(-cap, cap)) as f32 };
+    match f64::from(new) - old {
+        gap if !gap.is_finite() => Err(Error::Solver("its edit is too large for f32".into())),
+        gap if gap > cap => Ok(new.next_down()),
+        gap if gap < -cap => Ok(new.next_up()),
+        _ => Ok(new),
+    }
+}

@@ -1,0 +1,174 @@
+//! The verifier. It has no solver, no margin and no tolerance, and shares no code with what builds the rows: it
+//! differentiates backwards, one point at a time, and takes each unit's piece from the weights under test.
+
+mod exact;
+mod maps;
+mod network;
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use ndarray::{Axis, aview1};
+use rayon::prelude::*;
+use trimtab_core::progress::{Progress, Step};
+
+use crate::{Assurance, Certificate, Constraint, Constraints, Error, Mlp, Place, Report, Violation};
+use exact::Exact;
+use network::{Network, Number, accumulate};
+
+pub(crate) use maps::{Observed, audit_maps};
+
+/// Checks every hard constraint at each of its points. The status is `Verified` or `Violated`.
+///
+/// A piecewise-linear network is run in exact arithmetic, and a smooth one in f64.
+pub fn verify(mlp: &Mlp, constraints: &Constraints, progress: &mut dyn Progress) -> Result<Report, Error> {
+    let started = Instant::now();
+    constraints.check(mlp)?;
+    let mut report = audit(mlp, constraints, progress)?.0;
+    report.stamp(
+        0,
+        started,
+        mlp.provenance(constraints, &serde_json::json!({ "activation": mlp.activation.to_string() })),
+    );
+    Ok(report)
+}
+
+fn is_exact(mlp: &Mlp) -> bool {
+    mlp.activation.is_piecewise_linear() || mlp.layers.len() == 1
+}
+
+fn judge(mlp: &Mlp, constraints: &Constraints, hasty: bool, progress: &mut dyn Progress) -> Result<Tally, Error> {
+    if is_exact(mlp) {
+        tally::<Exact>(mlp, constraints, hasty, progress)
+    } else {
+        tally::<f64>(mlp, constraints, hasty, progress)
+    }
+}
+
+/// Whether [`verify`] would pass. It stops at the first failure.
+pub(crate) fn holds(mlp: &Mlp, constraints: &Constraints, progress: &mut dyn Progress) -> Result<bool, Error> {
+    Ok(judge(mlp, constraints, true, progress)?.violations.is_empty())
+}
+
+/// What fails when the network runs in f32, as it will in use.
+pub(crate) fn replay(
+    mlp: &Mlp,
+    constraints: &Constraints,
+    progress: &mut dyn Progress,
+) -> Result<Vec<Violation>, Error> {
+    Ok(tally::<f32>(mlp, constraints, false, progress)?.violations)
+}
+
+/// The report of [`verify`], and the weighted distance to the targets.
+pub(crate) fn audit(mlp: &Mlp, constraints: &Constraints, progress: &mut dyn Progress) -> Result<(Report, f64), Error> {
+    let Tally { checked, min_slack, violations, missed, kinks } = judge(mlp, constraints, false, progress)?;
+    let assurance = match (is_exact(mlp), &constraints.features) {
+        (true, None) => Assurance::Exact,
+        (true, Some(_)) => Assurance::ExactGivenFeatures,
+        (false, _) => Assurance::Replayed,
+    };
+    let certificate =
+        Certificate { assurance, model_sha256: None, checked, violated: violations.len(), min_slack, steps: None };
+    let mut report = Report::new(Some(certificate), violations);
+    if let Some(source) = &mlp.source {
+        report.name_model(source.sha256()?);
+    }
+    if let Some(&(group, point, layer)) = kinks.first() {
+        report.warnings.push(format!(
+            "points within 1e-6 of a kink, where rounding may decide the gradient: {}; the first is groups[{group}].points[{point}], in layer {}",
+            kinks.len(),
+            mlp.numbers[layer]
+        ));
+    }
+    if checked == 0 {
+        report.warnings.push("every constraint is a target, so the certificate checks nothing".into());
+    }
+    Ok((report, missed))
+}
+
+#[derive(Default)]
+struct Tally {
+    checked: usize,
+    min_slack: Option<f64>,
+    violations: Vec<Violation>,
+    missed: f64,
+    /// The group, the point and the layer of each point near a kink.
+    kinks: Vec<(usize, usize, usize)>,
+}
+
+impl Tally {
+    /// `value` is `None` if the arithmetic overflowed, which fails any bound.
+    fn add(&mut self, place: Place, constraint: &Constraint, value: Option<Exact>) {
+        let above = |level: f64| value.as_ref().map(|value| (value - &level.into()).rounded());
+        if let Some(target) = constraint.target {
+            self.missed += constraint.weight.unwrap_or(1.0) * above(target).map_or(f64::MAX, f64::abs);
+            return;
+        }
+        let slacks =
+            constraint.min.map(above).into_iter().chain(constraint.max.map(|max| above(max).map(|gap| 0.0 - gap)));
+        let slack = slacks.map(|slack| slack.unwrap_or(f64::MIN)).fold(f64::MAX, f64::min);
+        self.checked += 1;
+        self.min_slack = Some(self.min_slack.map_or(slack, |least| least.min(slack)));
+        self.violations.extend((slack < 0.0).then_some(Violation { place, shortfall: -slack }));
+    }
+}
+
+/// Each constraint's value at a point, which is `number` among all, and the first layer with a unit near a kink.
+fn values<N: Number>(
+    network: &Network,
+    constraints: &Constraints,
+    number: usize,
+    (group, point): (usize, usize),
+) -> (Vec<Option<Exact>>, Option<usize>) {
+    let (group, features) = (&constraints.groups[group], constraints.features.as_ref());
+    let input = features.map_or(aview1(&group.points[point]), |features| features.values.row(number));
+    let (pass, mut gradients) = (network.forward::<N>(input.iter().copied()), BTreeMap::new());
+    let gradient = |output: usize| {
+        let gradient = network.backward(&pass, output);
+        match features.map(|features| features.jacobians.index_axis(Axis(0), number)) {
+            Some(jacobian) => accumulate(vec![N::default(); jacobian.ncols()], &gradient, jacobian),
+            None => gradient,
+        }
+    };
+    let value = |constraint: &Constraint| {
+        let mut sum = Exact::default();
+        for &(output, input, factor) in &constraint.grad {
+            sum.add_product(&gradients.entry(output.0).or_insert_with(|| gradient(output.0))[input.0].exact()?, factor);
+        }
+        for &(output, factor) in &constraint.out {
+            sum.add_product(&pass.outputs[output.0].exact()?, factor);
+        }
+        Some(sum)
+    };
+    (group.constraints.iter().map(value).collect(), pass.near_kink)
+}
+
+fn tally<N: Number>(
+    mlp: &Mlp,
+    constraints: &Constraints,
+    hasty: bool,
+    progress: &mut dyn Progress,
+) -> Result<Tally, Error> {
+    let (network, mut tally) = (Network::new(mlp), Tally::default());
+    let points: Vec<_> = constraints.points().enumerate().collect();
+    let weights: usize = mlp.layers.iter().map(|layer| layer.weight.len()).sum();
+    for batch in points.chunks((1_000_000 / weights).clamp(1, 64) * rayon::current_num_threads()) {
+        progress.update(Step::new("Verifying", batch[0].0, points.len()))?;
+        let found: Vec<_> =
+            batch.par_iter().map(|&(number, at)| values::<N>(&network, constraints, number, at)).collect();
+        for (&(_, (group, point)), (values, kink)) in batch.iter().zip(found) {
+            tally.kinks.extend(kink.map(|layer| (group, point, layer)));
+            for (constraint, value) in values.into_iter().enumerate() {
+                tally.add(
+                    Place::Constraint { group, point, constraint },
+                    &constraints.groups[group].constraints[constraint],
+                    value,
+                );
+            }
+        }
+        if hasty && !tally.violations.is_empty() {
+            break;
+        }
+    }
+    Ok(tally)
+}
