@@ -7,7 +7,8 @@ use burn::module::Module;
 use burn::nn::{Linear, LinearConfig};
 use burn::optim::{AdamConfig, GradientsParams};
 use burn::tensor::Tensor;
-use trimtab_core::{device, host::select_rows, progress::Silent};
+use rand::seq::SliceRandom;
+use trimtab_core::{device, host::select_rows, progress::Silent, streams::stream};
 use trimtab_prograd::{Activation, Config, Constraints, Layer, Mlp, fit, grad, out};
 
 const POINTS: usize = 2048;
@@ -54,12 +55,14 @@ fn train(x: &Tensor<2>) -> Network {
     let device = x.device();
     device.seed(0);
     let layer = |inputs, outputs| LinearConfig::new(inputs, outputs).init(&device);
-    let mut network = Network { hidden: vec![layer(1, 100), layer(100, 100), layer(100, 100)], head: layer(100, 1) }.train();
-    let mut optimizer = AdamConfig::new().init();
+    let mut network =
+        Network { hidden: vec![layer(1, 100), layer(100, 100), layer(100, 100)], head: layer(100, 1) }.train();
+    let mut optimizer = AdamConfig::new().with_epsilon(1e-8).init();
+    let (mut order, mut rng) = ((0..POINTS).collect::<Vec<_>>(), stream(0, 0));
     for epoch in 0..300 {
-        for first in (0..POINTS).step_by(BATCH) {
-            // An odd stride visits every point once, in another order in each epoch.
-            let batch = select_rows(x.clone(), (first..first + BATCH).map(|i| i * (2 * epoch as usize + 1265) % POINTS));
+        order.shuffle(&mut rng);
+        for rows in order.chunks(BATCH) {
+            let batch = select_rows(x.clone(), rows.iter().copied());
             let [output, slope] = network.errors(batch.autodiff());
             let gradients = GradientsParams::from_grads((output + slope).backward(), &network);
             network = optimizer.step(0.01 * 0.997_f64.powi(epoch), network, gradients);

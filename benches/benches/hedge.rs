@@ -1,7 +1,7 @@
 //! The tuner on 100 prompts of 256 candidates, and the cost of one pick.
 
 use criterion::Criterion;
-use trimtab_hedge::rand::RngExt;
+use rand::RngExt;
 use trimtab_hedge::{Columns, Config, Method, Policy, Silent, Stats, Table, stream};
 
 fn main() -> anyhow::Result<()> {

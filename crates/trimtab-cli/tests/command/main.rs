@@ -4,6 +4,7 @@
 mod bad_input;
 mod hedge;
 mod hub;
+mod prograd;
 mod reports;
 
 use std::process::{Command, Output};

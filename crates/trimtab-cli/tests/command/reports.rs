@@ -147,6 +147,11 @@ fn every_help_page_ends_with_an_example_that_parses() {
         "hedge tune ",
         "hedge select ",
         "hedge sample ",
+        "prograd ",
+        "prograd edit ",
+        "prograd verify ",
+        "prograd gradcam ",
+        "prograd ig ",
     ] {
         let [help, _] = finish(&mut trimtab(&scratch, &format!("{page}--help")), 0);
         let example = help

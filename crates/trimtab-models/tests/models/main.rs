@@ -5,6 +5,8 @@ mod devices;
 mod loading;
 mod parity;
 mod running;
+#[cfg(feature = "images")]
+mod vision;
 mod writing;
 
 use burn::tensor::Tensor;

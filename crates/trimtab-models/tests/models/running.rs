@@ -258,3 +258,29 @@ fn a_continuation_keeps_its_first_space_under_a_sentencepiece_decoder() {
     let output = model.generate(&["w20 w30"], &config, &mut Hooks::new(), &mut Silent).unwrap().remove(0);
     assert_eq!(output.text, format!(" w{}", output.token_ids[0]));
 }
+
+#[test]
+fn forward_mode_derivatives_agree_with_reverse_mode() {
+    use burn::tensor::{Distribution, Tensor};
+    let device = device::cpu();
+    device.seed(0);
+    for body in DECODERS.map(|name| decoder(name).body().clone()) {
+        // Two sequences that are longer than the fixtures' windows.
+        let random = |rows| Tensor::<2>::random([rows, body.width()], Distribution::Normal(0.0, 0.5), &device);
+        let (embeddings, directions, probe, batch) =
+            (random(24), random(12), random(1), Batch::new(&[[0; 12]; 2]).unwrap());
+        let tracked = embeddings.clone().autodiff().require_grad();
+        let hidden = body.forward(&batch, Pass::new().start_from(Site::Embeddings, tracked.clone())).unwrap();
+        let gradient = tracked.grad(&(batch.last(hidden) * probe.clone().autodiff()).sum().backward()).unwrap();
+        let expected = values((gradient * directions.clone().repeat_dim(0, 2)).sum_dim(1));
+        for moved in [0..12, 3..5] {
+            let ours = body.derivatives(embeddings.clone(), directions.clone(), moved.clone()).unwrap();
+            assert_close(
+                values((ours * probe.clone()).sum_dim(1)),
+                [&expected[moved.clone()], &expected[12..][moved]].concat(),
+                1e-4,
+            );
+        }
+        assert!(body.derivatives(embeddings, directions, 3..13).is_err());
+    }
+}

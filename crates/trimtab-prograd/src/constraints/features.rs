@@ -34,9 +34,12 @@ impl Constraints {
         for unit in 0..values.ncols() {
             let points = points.clone().autodiff().require_grad();
             let total = features(points.clone()).narrow(1, unit, 1).sum();
-            // Adding this keeps the graph whole when the features have been cut from it.
-            let gradient =
-                points.grad(&(total + points.clone().sum() * 0.0).backward()).expect("the sum depends on the points");
+            // The second term keeps a graph to walk when the features have been cut from theirs.
+            let anchor = total.clone().detach().autodiff().require_grad();
+            let cut = || {
+                self.fault("features", "they have no gradient in the points; compute them with burn's operations alone")
+            };
+            let gradient = points.grad(&(total.autodiff() + anchor).backward()).ok_or_else(cut)?;
             jacobians.slice_mut(s![.., unit, ..]).assign(&Matrix::new(&gradient).view());
         }
         self.with_features(values, jacobians)

@@ -27,8 +27,15 @@ pub struct Constraints {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `points` and `constraints`")]
 pub struct Group {
+    #[serde(deserialize_with = "rounded")]
     pub(crate) points: Vec<Vec<f32>>,
     pub(crate) constraints: Vec<Constraint>,
+}
+
+/// Parses in f64 and then rounds, as NumPy and PyTorch do. Parsing straight to f32 can differ in the last bit.
+fn rounded<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Vec<f32>>, D::Error> {
+    let points = Vec::<Vec<f64>>::deserialize(deserializer)?;
+    Ok(points.iter().map(|point| point.iter().map(|&value| value as f32).collect()).collect())
 }
 
 impl Group {

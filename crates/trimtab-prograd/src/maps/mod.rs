@@ -135,7 +135,8 @@ pub(crate) struct Task {
 
 /// States as the rows of a matrix.
 pub(crate) fn stacked<'a>(states: impl IntoIterator<Item = &'a Array1<f32>>) -> Array2<f32> {
-    ndarray::stack(ndarray::Axis(0), &states.into_iter().map(|state| state.view()).collect::<Vec<_>>()).expect("states of one width")
+    ndarray::stack(ndarray::Axis(0), &states.into_iter().map(|state| state.view()).collect::<Vec<_>>())
+        .expect("states of one width")
 }
 
 impl Task {

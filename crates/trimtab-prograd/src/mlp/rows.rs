@@ -134,6 +134,15 @@ impl<'a> Linearised<'a> {
             let batch: Vec<_> = batch.collect();
             this.blocks.extend(batch);
         }
+        for block in &this.blocks {
+            let overflows = |point: &&Point| {
+                !block.outputs.slice(s![point.lanes.clone(), ..]).iter().all(|value| value.is_finite())
+            };
+            if let Some(Point { group, index, .. }) = block.points.iter().find(overflows) {
+                return Err(constraints
+                    .fault(&format!("groups[{group}].points[{index}]"), "the network overflows at this point"));
+            }
+        }
         Ok(this)
     }
 

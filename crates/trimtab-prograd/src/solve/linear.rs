@@ -1,7 +1,7 @@
 //! Linear programs through good_lp.
 //!
-//! A simplex step costs about the square of the number of rows. So a program with more rows than unknowns, such as
-//! one with thousands of targets, is solved as its dual, which has one row for each unknown.
+//! A simplex step costs about the square of the number of rows. So a program with more rows than unknowns is solved
+//! as its dual, which has one row for each unknown.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -13,6 +13,9 @@ use good_lp::{
 
 use super::Row;
 use crate::Objective;
+
+/// The share of a row's largest coefficient below which another is left out at first.
+const FAINT: f64 = 1e-9;
 
 /// A row, and the range of its multiplier: falling short by 1 costs the upper price, and passing it by 1 costs
 /// minus the lower.
@@ -30,9 +33,18 @@ impl<'a> Priced<'a> {
         self.prices[1] == f64::INFINITY
     }
 
+    fn largest(&self) -> f64 {
+        self.row.terms.iter().fold(0.0, |largest, term| largest.max(term.1.abs()))
+    }
+
+    fn significant(&self, share: f64) -> impl Iterator<Item = &(usize, f64)> {
+        let floor = share * self.largest();
+        self.row.terms.iter().filter(move |term| term.1.abs() > floor)
+    }
+
     /// A factor that brings very small or very large coefficients within the solver's tolerances.
     fn scale(&self) -> f64 {
-        let largest = self.row.terms.iter().fold(0.0_f64, |largest, term| largest.max(term.1.abs()));
+        let largest = self.largest();
         if largest > 1e-100 { largest.clamp(1.0, 1e3) / largest } else { 1.0 }
     }
 }
@@ -56,13 +68,26 @@ pub(super) fn solve(
     if used == 0 {
         return Ok(Some(vec![0.0; unknowns]));
     }
-    let program = Linear { rows, columns, used, norm, cap: cap.unwrap_or(f64::INFINITY) };
-    let attempt = |dual: bool| {
+    let mut program = Linear { rows, columns, used, norm, cap: cap.unwrap_or(f64::INFINITY), floor: 0.0 };
+    // Saturated units give coefficients that are all but zero, on which the simplex method stalls. They are left out
+    // at first; but a program without them is no evidence that the whole one has no answer.
+    let faint = rows.iter().any(|priced| priced.significant(FAINT).count() < priced.row.terms.len());
+    let (tall, mut failure) = (rows.len() > used, String::new());
+    for (floor, dual) in
+        [(FAINT, tall), (FAINT, !tall), (0.0, tall), (0.0, !tall)].into_iter().skip(if faint { 0 } else { 2 })
+    {
+        program.floor = floor;
         let solved = catch_unwind(AssertUnwindSafe(|| if dual { program.dual() } else { program.primal() }));
-        solved.unwrap_or(Err("it panicked".into()))?.map(|values| program.accept(&values)).transpose()
-    };
-    let tall = rows.len() > used;
-    attempt(tall).or_else(|_| attempt(!tall))
+        match solved
+            .unwrap_or(Err("it panicked".into()))
+            .and_then(|values| values.map(|values| program.accept(&values)).transpose())
+        {
+            Ok(None) if floor > 0.0 => {}
+            Ok(change) => return Ok(change),
+            Err(cause) => failure = cause,
+        }
+    }
+    Err(failure)
 }
 
 #[cfg(not(feature = "highs"))]
@@ -106,6 +131,8 @@ struct Linear<'a> {
     used: usize,
     norm: Option<Objective>,
     cap: f64,
+    /// Coefficients below this share of their row's largest are left out.
+    floor: f64,
 }
 
 impl Linear<'_> {
@@ -113,9 +140,7 @@ impl Linear<'_> {
     fn terms(&self, priced: &Priced) -> impl Iterator<Item = (usize, f64)> {
         let scale = priced.scale();
         priced
-            .row
-            .terms
-            .iter()
+            .significant(self.floor)
             .map(move |&(unknown, factor)| (self.columns[unknown].expect("it is used"), scale * factor))
     }
 
@@ -265,6 +290,7 @@ mod tests {
                 used,
                 norm,
                 cap: [f64::INFINITY, 0.7][case / 9 % 2],
+                floor: 0.0,
             };
             let cost = |values: Vec<f64>| {
                 let change = program.accept(&values).unwrap();

@@ -2,6 +2,7 @@
 
 mod linear;
 mod nearest;
+mod targets;
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -82,8 +83,9 @@ impl<P: Program> Lazy<'_, P> {
             if self.rows.len() == before + before.max(FIRST_ROWS) {
                 break;
             }
-            if self.seen.insert(id) {
+            if !self.seen.contains(&id) {
                 let row = self.program.row(id).checked()?;
+                self.seen.insert(id);
                 self.rows.extend((!row.terms.is_empty() || row.bound > TOLERANCE).then_some((id, row)));
             }
         }
@@ -124,21 +126,16 @@ pub(crate) fn solve<P: Program>(
     let found = lazy.run(progress, |rows| match objective {
         _ if rows.iter().any(|(_, row)| row.terms.is_empty()) => Ok(None),
         Objective::L2 => nearest.meet(&rows.iter().map(|(_, row)| row).collect::<Vec<_>>()),
-        _ => {
-            let soft = targets.iter().map(|(row, weight)| Priced { row, prices: [-weight, *weight] });
-            linear::solve(
-                &rows.iter().map(|(_, row)| Priced::hard(row)).chain(soft).collect::<Vec<_>>(),
-                unknowns,
-                Some(objective),
-                cap,
-            )
-        }
-    })?;
-    if let Some(change) = found {
-        return Ok(Solved::Change(change));
-    }
+        _ => targets::solve(&rows.iter().map(|(_, row)| row).collect::<Vec<_>>(), &targets, unknowns, objective, cap),
+    });
+    let failure = match found {
+        Ok(Some(change)) => return Ok(Solved::Change(change)),
+        Ok(None) => "it found no edit, and yet no constraints that clash".into(),
+        Err(Error::Solver(cause)) => cause,
+        Err(error) => return Err(error),
+    };
 
-    // A second program confirms the first solver's word, and finds the clash.
+    // Only a second program, which finds the least total shortfall, shows that there is no edit.
     let least = lazy.run(progress, |rows| {
         let rows = rows.iter().map(|(id, row)| {
             if program.is_stated(*id) { Priced { row, prices: [0.0, 1.0] } } else { Priced::hard(row) }
@@ -154,7 +151,7 @@ pub(crate) fn solve<P: Program>(
     }
     clashes.sort_by_key(|clash| clash.0);
     if clashes.is_empty() {
-        return Err(Error::Solver("it found no edit, and yet no constraints that clash".into()));
+        return Err(Error::Solver(failure));
     }
     Ok(Solved::Infeasible(clashes))
 }

@@ -29,9 +29,15 @@ impl Nearest {
     /// The optimum of `rows`, which include those of every earlier call, or `None` if they clash.
     pub(super) fn meet(&mut self, rows: &[&Row]) -> Result<Option<Vec<f64>>, String> {
         let lengths: Vec<_> = rows.iter().map(|row| length(row)).collect();
+        let farthest =
+            rows.iter().zip(&lengths).fold(1.0_f64, |farthest, (row, length)| farthest.max(row.bound / length));
         for _ in 0..1000 + 20 * (rows.len() + self.change.len()) {
             let change = self.change.as_slice().expect("contiguous");
             let rounding = 1e-14 * self.change.dot(&self.change).sqrt();
+            // Rows that clash can seem to meet far away, through rounding alone.
+            if rounding > 1e-6 * farthest {
+                return Err("the constraints all but clash".into());
+            }
             let gaps = rows.iter().zip(&lengths).map(|(row, length)| (row.shortfall(change), length, *row));
             let gaps = gaps
                 .filter(|(gap, length, _)| *gap > 1e-10 + rounding * *length)
@@ -123,7 +129,12 @@ mod tests {
 
     use super::super::linear::{self, Priced};
     use super::*;
-    use crate::Objective;
+
+    #[test]
+    fn rows_that_meet_only_far_away_give_no_answer() {
+        let rows = [Row::new([(0, 1.0)], 1.0), Row::new([(0, -1.0), (1, 1e-11)], 1.0)];
+        assert!(Nearest::new(2, None).meet(&rows.each_ref()).is_err());
+    }
 
     /// The shortest change `x` is the one that no other feasible change `y` undercuts: `x·y >= x·x`.
     #[test]
@@ -142,8 +153,10 @@ mod tests {
             let (rows, mut nearest): (Vec<_>, _) = (rows.iter().collect(), Nearest::new(unknowns, cap));
             let found = nearest.meet(&rows[..rows.len() / 2]).unwrap().and_then(|_| nearest.meet(&rows).unwrap());
             let feasible = |extra: Option<&Row>| {
-                let rows: Vec<_> = rows.iter().copied().chain(extra).map(Priced::hard).collect();
-                linear::solve(&rows, unknowns, Some(Objective::L1), cap).unwrap().is_some()
+                let rows: Vec<_> =
+                    rows.iter().copied().chain(extra).map(|row| Priced { row, prices: [0.0, 1.0] }).collect();
+                let closest = linear::solve(&rows, unknowns, None, cap).unwrap().unwrap();
+                rows.iter().all(|priced| priced.row.shortfall(&closest) < 1e-9)
             };
             assert_eq!(found.is_some(), feasible(None), "case {case}");
             counts[usize::from(found.is_some())] += 1;

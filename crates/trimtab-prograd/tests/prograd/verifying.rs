@@ -1,0 +1,69 @@
+use serde_json::json;
+use trimtab_core::ndarray::array;
+use trimtab_core::progress::Silent;
+use trimtab_fixtures::{assert_close, assert_mentions};
+use trimtab_prograd::*;
+
+use crate::{instances, network, read_constraints};
+
+fn check(mlp: &Mlp, point: f32, constraint: Constraint) -> Report {
+    let mut rules = Constraints::new();
+    rules.at([[point]]).require(constraint);
+    verify(mlp, &rules, &mut Silent).unwrap()
+}
+
+#[test]
+fn the_vectors_have_the_violations_that_they_list() {
+    for instance in instances() {
+        let rules = read_constraints(instance["constraints"].to_string()).unwrap();
+        let (report, expected) =
+            (json!(verify(&network(&instance), &rules, &mut Silent).unwrap()), &instance["expected"]);
+        assert!(["assurance", "checked"].iter().all(|&key| report["certificate"][key] == expected[key]));
+        for key in ["group", "point", "constraint", "shortfall"] {
+            let column = |list: &serde_json::Value| {
+                list.as_array().unwrap().iter().map(|row| row[key].as_f64().unwrap()).collect::<Vec<_>>()
+            };
+            assert_close(column(&report["violations"]), column(&expected["violations_before"]), 1e-9);
+        }
+    }
+}
+
+#[test]
+fn a_miss_far_below_the_rounding_of_f64_is_a_violation_and_a_bound_met_exactly_is_none() {
+    let layers = vec![Layer::new(array![[1.0], [1e-30]], None), Layer::new(array![[1.0, -1e-30]], None)];
+    let mlp = Mlp::new(layers, Activation::Relu).unwrap();
+    for value in [grad(0, 0), out(0)] {
+        let missed = check(&mlp, 1.0, value.clone().at_least(1.0));
+        assert_eq!(missed.violations[0].shortfall, f64::from(1e-30_f32).powi(2));
+        assert_eq!(check(&mlp, 1.0, value.clone().at_most(1.0)).status, Status::Verified);
+        assert_eq!(check(&mlp, -1.0, value.at_most(0.0)).certificate.unwrap().min_slack, Some(0.0));
+    }
+}
+
+#[test]
+fn the_slope_at_a_kink_is_pytorchs_and_comes_with_a_warning() {
+    for (activation, kink, slope) in
+        [("relu", 0.0, 0.0), ("leaky-relu", 0.0, 0.01), ("hardtanh", -1.0, 0.0), ("hardtanh", 1.0, 0.0)]
+    {
+        let mlp = Mlp::new(vec![Layer::new(array![[1.0]], None); 2], activation.parse().unwrap()).unwrap();
+        let report = check(&mlp, kink, grad(0, 0).at_least(0.0));
+        assert_eq!(report.certificate.unwrap().min_slack, Some(slope));
+        assert_mentions(&report.warnings.concat(), &["kink", "groups[0].points[0]", "layer 0"]);
+        assert!(check(&mlp, kink + 0.5, grad(0, 0).at_least(0.0)).warnings.is_empty());
+    }
+}
+
+#[test]
+fn overflow_is_never_a_pass_or_a_nan() {
+    for activation in [Activation::Relu, Activation::Silu] {
+        let mlp = Mlp::new(vec![Layer::new(array![[3e38]], None); 12], activation).unwrap();
+        let report = check(&mlp, 3e38, (out(0) * 1e300).at_most(f64::MAX));
+        assert_eq!((report.status, report.violations[0].shortfall), (Status::Violated, f64::MAX));
+        let mut rules = Constraints::new();
+        rules.at([[3e38]]).require(out(0).at_most(0.0));
+        assert_mentions(
+            &trimtab_fixtures::message(fit(&mlp, &rules, &Config::default(), &mut Silent)),
+            &["groups[0].points[0]", "overflows"],
+        );
+    }
+}
