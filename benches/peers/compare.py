@@ -129,7 +129,8 @@ def prograd_jobs(threads: int) -> Iterator[Job]:
     ]:
         peer: Command = [sys.executable, PEERS / "prograd.py", *args.split()]
         yield Job(f"prograd {name}", [*ours, *args.split()], peer, 1, agree_on="objective", tolerance=tolerance)
-    for name, args in [("tanh", f"{tanh} tanh-{{}}.json"), ("ReLU", f"{relu} relu-{{}}.json")]:
+    # At the default margin, 20,480 points leave so little room at the kinks that the ReLU program is a far harder one.
+    for name, args in [("tanh", f"{tanh} tanh-{{}}.json"), ("ReLU", f"{relu} relu-{{}}.json --margin 1e-6")]:
         larger, usual = ([*ours, *args.format(points).split()] for points in (20480, 2048))
         yield Job(f"prograd {name} at 20,480 points, beside 2,048", larger, usual, 12, 12, None)
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import subprocess
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from transformers import AutoModelForCausalLM
 
 import eigenshift
 import prograd_cases as cases
-from checks import DISTILGPT2, SMOLLM, check, trimtab
+from checks import BIN, DISTILGPT2, SMOLLM, check, trimtab
 from prograd import unit
 from prograd_maps import pixels, read_lines
 
@@ -74,6 +75,13 @@ def check_mlps(folder: Path) -> None:
 @torch.enable_grad()
 def cam(net: Any, image: torch.Tensor, label: int) -> Any:
     return LayerGradCam(net, net.layer4).attribute(image, label).detach().double().numpy().ravel()
+
+
+def check_resnet(name: str, image: Path) -> None:
+    net = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
+    ours = bytearray(subprocess.check_output([BIN / "probe", "image", name, "0", image]))
+    gap = torch.frombuffer(ours, dtype=torch.float32) - net(pixels(net, image))[0]
+    check(f"{name}: largest logit gap", gap.abs().max().item(), 1e-3)
 
 
 def check_gradcam(name: str, data: Path, flags: list[str]) -> None:
@@ -144,10 +152,17 @@ def check_all(folder: Path) -> None:
     cases.write_all(folder)
     torch.set_num_threads(threads)
     check_mlps(folder)
+    for name in ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"):
+        check_resnet(name, folder / "noisy-0.png")
     check_gradcam("timm/resnet18.a1_in1k", folder / "images-1.jsonl", ["--predict"])
     check_gradcam("timm/resnet18.a1_in1k", folder / "images-24.jsonl", [])
     check_gradcam("timm/resnet50.a1_in1k", folder / "images-1.jsonl", [])
-    for name in (DISTILGPT2, SMOLLM):
+    # The l1 and l2 optima without drift rows are from a separate implementation, on torch.func.jvp and HiGHS.
+    for name, optima in [(DISTILGPT2, {"l1": 2.2495, "l2": 1.0604}), (SMOLLM, {"l1": 1.0792, "l2": 0.3912})]:
         check_ig(name, folder, [cases.SENTENCE])
+        for objective, optimum in optima.items():
+            flags = ["--data", str(folder / "sentence.jsonl"), "--max-drift", "inf", "--objective", objective]
+            found = edit(folder, "ig", "--model", name, *flags)["objective"]
+            check(f"gap to the {objective} optimum without drift rows", abs(found - optimum), 2e-4)
     review = {"prefix": "Review:", "text": " a dull plot and flat acting", "suffix": " It was", "answer": " bad"}
     check_ig(DISTILGPT2, folder, [review], "openai-community/gpt2")

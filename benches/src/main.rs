@@ -1,6 +1,6 @@
 //! Our side of the jobs in `cargo xtask compare` and `parity` that the command does not expose.
 //!
-//! `probe JOB MODEL THREADS SEQUENCES.json`, where the file holds lists of token ids.
+//! `probe JOB MODEL THREADS SEQUENCES.json`, where the file holds lists of token ids. The job `image` takes an image.
 
 use std::io::Write;
 use std::time::Instant;
@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use serde_json::json;
 use trimtab_core::{device, host::Matrix, progress::Silent};
-use trimtab_models::{Batch, CausalLm, GenerateConfig, Hooks, Pass};
+use trimtab_models::{Batch, CausalLm, GenerateConfig, Hooks, Pass, ResNet};
 
 /// Runs `work` once to warm up and once against the clock, and prints the seconds and the result.
 fn time(work: impl Fn() -> Result<serde_json::Value>) -> Result<()> {
@@ -19,12 +19,21 @@ fn time(work: impl Fn() -> Result<serde_json::Value>) -> Result<()> {
     Ok(())
 }
 
+fn write(logits: &burn::Tensor<2>) -> Result<()> {
+    let bytes: Vec<_> = Matrix::new(logits).view().iter().flat_map(|logit| logit.to_le_bytes()).collect();
+    Ok(std::io::stdout().write_all(&bytes)?)
+}
+
 fn main() -> Result<()> {
     let args: Vec<_> = std::env::args().skip(1).collect();
     let [job, model, threads, sequences] = &args[..] else {
-        bail!("usage: probe score|decode|logits MODEL THREADS SEQUENCES.json")
+        bail!("usage: probe score|decode|logits|image MODEL THREADS SEQUENCES.json")
     };
     rayon::ThreadPoolBuilder::new().num_threads(threads.parse()?).use_current_thread().build_global()?;
+    if job == "image" {
+        let model = ResNet::load(model, &device::cpu())?;
+        return write(&model.logits(model.features(model.read_image(sequences.as_ref())?.pixels)));
+    }
     let sequences: Vec<Vec<u32>> = serde_json::from_slice(&std::fs::read(sequences)?)?;
     let model = CausalLm::load(model, &device::cpu())?;
     match job.as_str() {
@@ -40,11 +49,7 @@ fn main() -> Result<()> {
             )?;
             Ok(json!(outputs[0].token_ids))
         }),
-        "logits" => {
-            let logits = Matrix::new(&model.logits(model.body().forward(&Batch::new(&sequences)?, Pass::new())?));
-            let bytes: Vec<_> = logits.view().iter().flat_map(|logit| logit.to_le_bytes()).collect();
-            Ok(std::io::stdout().write_all(&bytes)?)
-        }
+        "logits" => write(&model.logits(model.body().forward(&Batch::new(&sequences)?, Pass::new())?)),
         _ => bail!("unknown job {job}"),
     }
 }

@@ -1,7 +1,7 @@
 //! Linear programs through good_lp.
 //!
-//! A simplex step costs about the square of the number of rows. So a program with more rows than unknowns is solved
-//! as its dual, which has one row for each unknown.
+//! A simplex step costs about the square of the number of rows. So a program with far more rows than unknowns is
+//! solved as its dual, which has one row for each unknown.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -72,7 +72,7 @@ pub(super) fn solve(
     // Saturated units give coefficients that are all but zero, on which the simplex method stalls. They are left out
     // at first; but a program without them is no evidence that the whole one has no answer.
     let faint = rows.iter().any(|priced| priced.significant(FAINT).count() < priced.row.terms.len());
-    let (tall, mut failure) = (rows.len() > used, String::new());
+    let (tall, mut failure) = (rows.len() > 4 * used, String::new());
     for (floor, dual) in
         [(FAINT, tall), (FAINT, !tall), (0.0, tall), (0.0, !tall)].into_iter().skip(if faint { 0 } else { 2 })
     {
