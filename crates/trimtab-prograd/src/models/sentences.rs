@@ -13,7 +13,7 @@ use trimtab_models::Tokenizer;
 use crate::Error;
 use crate::maps::target_fault;
 
-/// The time of a line grows with the square of its tokens, and at this many it is most of an hour on a small model.
+/// The time of a line grows with the square of its tokens.
 const MAX_TOKENS: usize = 256;
 
 #[derive(Debug, Clone, Deserialize)]
