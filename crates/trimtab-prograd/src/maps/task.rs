@@ -1,0 +1,136 @@
+//! An edit to maps, from the original's figures to the checked result.
+
+use std::collections::BTreeMap;
+
+use ndarray::Array2;
+use trimtab_core::progress::{Progress, Step};
+
+use super::rows::Rows;
+use super::{Head, Map, NewRows, dot, stacked};
+use crate::solve::{Solved, moved, solve};
+use crate::verify::{Observed, audit_maps};
+use crate::{Error, Fit, Item, MapConfig, Place, Report, Violation};
+
+/// The share of `epsilon` that each try aims for. The rest is its margin.
+const AIMS: [f64; 3] = [0.99, 0.9, 0.5];
+
+/// All that an edit needs of the original model, so that the model itself can be dropped.
+pub(crate) struct Task {
+    pub(crate) maps: Vec<Map>,
+    pub(crate) config: MapConfig,
+    /// The [`Head::row`] of each class that a map names.
+    pub(crate) original: BTreeMap<usize, Vec<f32>>,
+    pub(super) keep: Array2<f32>,
+    /// With `predict`, every logit of each map's input.
+    pub(super) logits: Vec<Vec<f64>>,
+    /// The original's items, and the lines at which it fails.
+    items: Vec<Item>,
+    failing: Vec<Place>,
+}
+
+impl Task {
+    /// `origin` names the maps in an error.
+    pub(crate) fn new(
+        head: Head,
+        maps: Vec<Map>,
+        keep: Array2<f32>,
+        config: &MapConfig,
+        origin: &str,
+    ) -> Result<Self, Error> {
+        if let Some((line, cause)) = maps.iter().find_map(|map| Some((map.line, map.fault(&head)?))) {
+            return Err(Error::data(format!("{origin}:{line}"), cause));
+        }
+        if maps.is_empty()
+            || (keep.nrows() > 0 && keep.ncols() != head.weight.ncols())
+            || !keep.iter().all(|value| value.is_finite())
+        {
+            return Err(Error::data(
+                origin,
+                "there must be a map, and the states to keep must be finite and as wide as the layer",
+            ));
+        }
+        let logits = |map: &Map| {
+            let logit =
+                |(class, row)| dot(row, map.hidden.view()) + head.bias.map_or(0.0, |bias| f64::from(bias[class]));
+            head.weight.rows().into_iter().enumerate().map(logit).collect()
+        };
+        let (logits, original) = (
+            maps.iter().filter(|_| config.predict).map(logits).collect(),
+            maps.iter().map(|map| (map.class, head.row(map.class))).collect(),
+        );
+        let task =
+            Self { original, logits, maps, config: config.clone(), keep, items: Vec::new(), failing: Vec::new() };
+        let Report { items, violations, .. } = task.audit(head);
+        Ok(Self { items, failing: violations.iter().map(|violation| violation.place).collect(), ..task })
+    }
+
+    /// Checks a head on the original's features.
+    pub(super) fn audit(&self, head: Head) -> Report {
+        let hidden = stacked(self.maps.iter().map(|map| &map.hidden));
+        audit_maps(
+            self,
+            &Observed {
+                head: Head { weight: head.weight.reborrow(), bias: head.bias.map(|bias| bias.reborrow()) },
+                hidden: hidden.view(),
+                keep: self.keep.view(),
+                replayed: None,
+            },
+        )
+    }
+
+    /// The new rows, or what clashes. Classes are separate programs unless `predict` joins them, and one whose maps
+    /// already pass is left alone.
+    fn solve(&self, aim: f64, progress: &mut dyn Progress) -> Result<Result<NewRows, Vec<Violation>>, Error> {
+        let classes: Vec<_> = self.original.keys().copied().collect();
+        let (mut rows, mut clashes) = (self.original.clone(), None::<BTreeMap<Place, f64>>);
+        for (done, part) in classes.chunks(if self.config.predict { classes.len() } else { 1 }).enumerate() {
+            if !self
+                .maps
+                .iter()
+                .any(|map| part.contains(&map.class) && self.failing.contains(&Place::Map { line: map.line }))
+            {
+                continue;
+            }
+            let program = Rows::new(self, part, aim * self.config.epsilon);
+            let mut overall = |_: Step| progress.update(Step::new("Solving", done, classes.len()));
+            match solve(&program, self.config.objective, self.config.max_change, &mut overall)? {
+                Solved::Change(change) => {
+                    for (class, steps) in part.iter().zip(change.chunks(change.len() / part.len())) {
+                        for (value, &step) in rows.get_mut(class).expect("a named class").iter_mut().zip(steps) {
+                            *value = moved(*value, step, self.config.max_change)?;
+                        }
+                    }
+                }
+                Solved::Infeasible(found) => {
+                    let clashes = clashes.get_or_insert_default();
+                    for (place, shortfall) in
+                        found.into_iter().flat_map(|(id, shortfall)| Some((program.place(id)?, shortfall)))
+                    {
+                        clashes.entry(place).and_modify(|worst| *worst = worst.max(shortfall)).or_insert(shortfall);
+                    }
+                }
+            }
+        }
+        let violation = |(place, shortfall)| Violation { place, shortfall };
+        Ok(clashes.map_or(Ok(NewRows(rows)), |clashes| Err(clashes.into_iter().map(violation).collect())))
+    }
+
+    /// Solves, and hands the new rows to `check`, which keeps them and audits what it kept.
+    pub(crate) fn run<T>(
+        &self,
+        progress: &mut dyn Progress,
+        mut check: impl FnMut(NewRows, &mut dyn Progress) -> Result<(Report, T), Error>,
+    ) -> Result<Fit<T>, Error> {
+        let mut fit = Fit::retrying(|number| match self.solve(AIMS[number], progress)? {
+            Ok(rows) => check(rows, progress).map(|(report, edited)| Fit { edited: Some(edited), report }),
+            Err(clashes) => Ok(Fit { edited: None, report: Report::new(None, clashes) }),
+        })?;
+        let mut after = std::mem::replace(&mut fit.report.items, self.items.clone()).into_iter();
+        for item in &mut fit.report.items {
+            let after = after.next();
+            (item.error_after, item.logit_after, item.map_after) =
+                after.map_or((None, None, None), |after| (after.error_after, after.logit_after, after.map_after));
+        }
+        Ok(fit)
+    }
+}
