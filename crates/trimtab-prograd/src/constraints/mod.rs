@@ -11,6 +11,7 @@ use trimtab_core::report::InputFile;
 
 use crate::{Error, Mlp};
 
+#[cfg(feature = "models")]
 pub(crate) use expression::Index;
 pub use expression::{Constraint, Expression, grad, out};
 pub(crate) use features::Features;
