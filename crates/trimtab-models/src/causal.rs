@@ -27,8 +27,7 @@ struct Source {
     checkpoint: Checkpoint,
     tokenizer: Tokenizer,
     end_tokens: Vec<u32>,
-    /// The tensor that the head was read from.
-    head: String,
+
     origins: Vec<Origin>,
 }
 
@@ -54,7 +53,7 @@ impl CausalLm {
         let body = load(&config, &mut weights)?;
         let head = tied.is_none().then(|| weights.table("lm_head", body.vocabulary(), body.width())).transpose()?;
         let (checkpoint, origins) = (checkpoint.clone(), weights.origins);
-        let source = Source { checkpoint, tokenizer, end_tokens, head: tied.unwrap_or(HEAD.into()), origins };
+        let source = Source { checkpoint, tokenizer, end_tokens, origins };
         Ok(Self { body, head, source: Arc::new(source) })
     }
 
@@ -96,7 +95,7 @@ impl CausalLm {
     /// A patch that edits the checkpoint's head `[vocabulary, width]` as it is written. A tied head is untied,
     /// so the token embeddings stay as they are. The patch does not keep the model in memory.
     pub fn patch_head(&self, edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static) -> Patch {
-        derive_head(self.checkpoint(), &self.source.head, edit)
+        Self::head_patch(self.checkpoint(), edit).expect("the head was loaded from this checkpoint")
     }
 
     /// [`patch_head`](Self::patch_head) for a decoder that is not loaded.
@@ -109,7 +108,9 @@ impl CausalLm {
         if checkpoint.shape(from).is_none_or(|shape| shape.len() != 2) {
             return Err(trimtab_core::Error::MissingTensor { path: checkpoint.path().into(), name: from.into() }.into());
         }
-        Ok(derive_head(checkpoint, from, edit))
+        Ok(Patch::new(checkpoint)
+            .derive(HEAD, from, move |head| edit(head.into_dimensionality().expect("a matrix")))
+            .config(TIE_KEY, false))
     }
 
     /// A patch of every parameter that differs from the checkpoint, as after training, under its stored name and
@@ -119,16 +120,6 @@ impl CausalLm {
         self.visit(&mut visitor);
         visitor.patch.expect("put back after each parameter")
     }
-}
-
-fn derive_head(
-    checkpoint: &Checkpoint,
-    from: &str,
-    edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static,
-) -> Patch {
-    Patch::new(checkpoint)
-        .derive(HEAD, from, move |head| edit(head.into_dimensionality().expect("a matrix")))
-        .config(TIE_KEY, false)
 }
 
 struct Changes<'a> {

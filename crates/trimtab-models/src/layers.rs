@@ -79,9 +79,11 @@ impl SelfAttention {
         if let Some(cache) = &mut run.cache {
             [keys, values] = cache.extend(layer, [keys, values], run.batch.lengths());
         }
-        let attention =
-            Attention::new(&shared.spans, self.head_dim).causal(shared.causal).scale(self.scale).window(self.window);
-        self.output.forward(attention.apply(queries, keys, values))
+        self.output.forward(self.kernel(&shared.spans, shared.causal).apply(queries, keys, values))
+    }
+
+    pub(crate) fn kernel(&self, spans: &[kernels::Span], causal: bool) -> Attention {
+        Attention::new(spans, self.head_dim).causal(causal).scale(self.scale).window(self.window)
     }
 }
 

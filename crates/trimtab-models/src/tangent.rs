@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use burn::tensor::Tensor;
 use trimtab_core::host::select_rows;
-use trimtab_core::kernels::{self, Attention, Rotation, Span};
+use trimtab_core::kernels::{self, Rotation, Span};
 
 use crate::layers::{Linear, Mlp, Norm, SelfAttention};
 use crate::{Batch, Error, Pass, Site, Transformer};
@@ -102,8 +102,7 @@ impl Layout {
                 *part = Dual { value: values.apply(part.value.clone()), tangent: tangents.apply(part.tangent.clone()) };
             }
         }
-        let attention =
-            Attention::new(&self.spans, layer.head_dim).causal(true).scale(layer.scale).window(layer.window);
+        let attention = layer.kernel(&self.spans, true);
         let values = std::array::from_fn(|part| parts[part].value.clone());
         let tangent =
             attention.tangent(&values, &std::array::from_fn(|part| parts[part].tangent.clone()), self.moved.clone());

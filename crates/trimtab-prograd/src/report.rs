@@ -134,6 +134,15 @@ pub struct Violation {
     pub shortfall: f64,
 }
 
+impl Violation {
+    /// The largest shortfall at each place, in the order of the places.
+    pub(crate) fn worst(mut all: Vec<Self>) -> Vec<Self> {
+        all.sort_by(|a, b| a.place.cmp(&b.place).then(b.shortfall.total_cmp(&a.shortfall)));
+        all.dedup_by_key(|violation| violation.place);
+        all
+    }
+}
+
 /// One map before and after. The maps are scaled to run from 0 to 1. What follows the edit is `None` without one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -121,6 +121,15 @@ impl Attention {
     }
 }
 
+/// Multiplies each row by the Jacobian of the softmax that gave its `weights`. That is symmetric, so this serves
+/// gradients and tangents alike.
+pub(super) fn through_softmax(mut rows: ArrayViewMut2<f32>, weights: ArrayView2<f32>) {
+    for (mut row, weights) in rows.rows_mut().into_iter().zip(weights.rows()) {
+        let mean = row.dot(&weights);
+        row.zip_mut_with(&weights, |value, weight| *value = weight * (*value - mean));
+    }
+}
+
 fn part<'a>(matrix: ArrayView2<'a, f32>, rows: &Range<usize>, columns: &Range<usize>) -> ArrayView2<'a, f32> {
     matrix.slice_move(s![rows.clone(), columns.clone()])
 }
@@ -212,10 +221,7 @@ impl Kernel<3> for Attention {
                 // The weights are computed again: keeping them would cost memory quadratic in the length.
                 self.weigh(&block, queries, keys, &mut weights);
                 multiply(of_scores.view_mut(), Accum::Replace, gradient, values.t(), self.scale, Par::Seq);
-                for (mut row, weights) in of_scores.rows_mut().into_iter().zip(weights.rows()) {
-                    let mean = row.dot(&weights);
-                    row.zip_mut_with(&weights, |value, weight| *value = weight * (*value - mean));
-                }
+                through_softmax(of_scores.view_mut(), weights.view());
                 add(&mut of_values, &block.keys, &key_head, weights.t(), gradient);
                 add(&mut of_queries, &block.queries, &head, of_scores.view(), keys);
                 add(&mut of_keys, &block.keys, &key_head, of_scores.t(), queries);

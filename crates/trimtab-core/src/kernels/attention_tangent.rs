@@ -5,7 +5,7 @@ use faer::{Accum, Par};
 use ndarray::{Array2, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 
-use super::attention::{Attention, Block};
+use super::attention::{Attention, Block, through_softmax};
 use crate::host::{self, Matrix};
 use crate::linalg::multiply;
 
@@ -56,10 +56,7 @@ impl Attention {
                         self.scale,
                         Par::Seq,
                     );
-                    for (mut row, weights) in scores.rows_mut().into_iter().zip(weights.rows()) {
-                        let mean = row.dot(&weights);
-                        row.zip_mut_with(&weights, |value, weight| *value = weight * (*value - mean));
-                    }
+                    through_softmax(scores, weights);
                     multiply(
                         out.slice_mut(own),
                         Accum::Replace,

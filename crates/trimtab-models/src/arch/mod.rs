@@ -19,7 +19,8 @@ pub(crate) use rope::Rope;
 /// The head of every supported decoder.
 pub(crate) const HEAD: &str = "lm_head.weight";
 pub(crate) const TIE_KEY: &str = "tie_word_embeddings";
-const KINDS: [&str; 2] = ["causal language model", "classifier"];
+const DECODER: &str = "causal language model";
+const CLASSIFIER: &str = "classifier";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Loader {
@@ -115,7 +116,10 @@ impl Architecture {
     }
 
     pub(crate) fn kind(&self) -> &'static str {
-        KINDS[usize::from(matches!(self.loader, Loader::Classifier(_)))]
+        match self.loader {
+            Loader::Decoder { .. } => DECODER,
+            Loader::Classifier(_) => CLASSIFIER,
+        }
     }
 
     /// The error for a model of the other kind.
@@ -123,7 +127,7 @@ impl Architecture {
         Error::WrongKind {
             model: checkpoint.name().into(),
             found: self.kind(),
-            expected: KINDS[usize::from(self.kind() == KINDS[0])],
+            expected: if self.kind() == DECODER { CLASSIFIER } else { DECODER },
         }
     }
 }

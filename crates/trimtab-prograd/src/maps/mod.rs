@@ -101,7 +101,7 @@ impl<'a> Head<'a> {
 }
 
 /// The new [`Head::row`] of some classes.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub(crate) struct NewRows(BTreeMap<usize, Vec<f32>>);
 
 impl NewRows {

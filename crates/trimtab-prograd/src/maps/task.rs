@@ -82,7 +82,7 @@ impl Task {
     /// already pass is left alone.
     fn solve(&self, aim: f64, progress: &mut dyn Progress) -> Result<Result<NewRows, Vec<Violation>>, Error> {
         let classes: Vec<_> = self.original.keys().copied().collect();
-        let (mut rows, mut clashes) = (self.original.clone(), None::<BTreeMap<Place, f64>>);
+        let (mut rows, mut clashes) = (self.original.clone(), None::<Vec<Violation>>);
         for (done, part) in classes.chunks(if self.config.predict { classes.len() } else { 1 }).enumerate() {
             if !self
                 .maps
@@ -102,17 +102,12 @@ impl Task {
                     }
                 }
                 Solved::Infeasible(found) => {
-                    let clashes = clashes.get_or_insert_default();
-                    for (place, shortfall) in
-                        found.into_iter().flat_map(|(id, shortfall)| Some((program.place(id)?, shortfall)))
-                    {
-                        clashes.entry(place).and_modify(|worst| *worst = worst.max(shortfall)).or_insert(shortfall);
-                    }
+                    let violation = |(id, shortfall)| Some(Violation { place: program.place(id)?, shortfall });
+                    clashes.get_or_insert_default().extend(found.into_iter().flat_map(violation));
                 }
             }
         }
-        let violation = |(place, shortfall)| Violation { place, shortfall };
-        Ok(clashes.map_or(Ok(NewRows(rows)), |clashes| Err(clashes.into_iter().map(violation).collect())))
+        Ok(clashes.map_or(Ok(NewRows(rows)), |clashes| Err(Violation::worst(clashes))))
     }
 
     /// Solves, and hands the new rows to `check`, which keeps them and audits what it kept.

@@ -1,7 +1,5 @@
 //! Checks the goal of an edit to attribution maps, and not the rows that stood for it.
 
-use std::collections::BTreeMap;
-
 use ndarray::{ArrayView1, ArrayView2, aview1};
 use rayon::prelude::*;
 
@@ -66,12 +64,8 @@ fn lag(head: &Head, class: usize, hidden: ArrayView1<f32>) -> Option<f64> {
 /// The report of a model under test. Its items describe that model both as before and as after.
 pub(crate) fn audit_maps(task: &Task, observed: &Observed) -> Report {
     let (config, head) = (&task.config, &observed.head);
-    let (mut shortfalls, mut items) = (BTreeMap::new(), Vec::new());
-    let (mut violated, mut min_slack) = (0, f64::MAX);
-    let mut fail = |place: Place, shortfall: f64| {
-        violated += 1;
-        shortfalls.entry(place).and_modify(|worst: &mut f64| *worst = worst.max(shortfall)).or_insert(shortfall);
-    };
+    let (mut failures, mut items, mut min_slack) = (Vec::new(), Vec::new(), f64::MAX);
+    let mut fail = |place: Place, shortfall: f64| failures.push(Violation { place, shortfall });
     for (index, map) in task.maps.iter().enumerate() {
         let (place, weights, hidden) =
             (Place::Map { line: map.line }, head.weight.row(map.class), observed.hidden.row(index));
@@ -122,13 +116,10 @@ pub(crate) fn audit_maps(task: &Task, observed: &Observed) -> Report {
         }
     }
     let checked = task.maps.iter().map(|map| map.target.len()).sum();
-    let assurance = Assurance::ExactGivenFeatures;
+    let (assurance, violated) = (Assurance::ExactGivenFeatures, failures.len());
     let certificate =
         Certificate { assurance, model_sha256: None, checked, violated, min_slack: Some(min_slack), steps: None };
-    let mut report = Report::new(
-        Some(certificate),
-        shortfalls.into_iter().map(|(place, shortfall)| Violation { place, shortfall }).collect(),
-    );
+    let mut report = Report::new(Some(certificate), Violation::worst(failures));
     let rows: Vec<_> = task.original.keys().map(|&class| head.row(class)).collect();
     let change = Change::between(task.original.values().flatten().zip(rows.iter().flatten()));
     (report.objective, report.change, report.items) = (Some(change.size(config.objective)), Some(change), items);
