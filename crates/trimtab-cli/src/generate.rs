@@ -6,9 +6,10 @@ use anyhow::Result;
 use serde::Serialize;
 use trimtab_core::data::Column;
 use trimtab_core::report::Header;
-use trimtab_models::{CausalLm, Chat, Error, GenerateConfig, Generation, Hooks, Tokenizer};
+use trimtab_models::{CausalLm, Chat, Error, GenerateConfig, Generation, Tokenizer};
 
 use crate::Goal;
+use crate::refusal::Steering;
 use crate::run::{Run, bad_flag, locate};
 
 #[derive(Debug, clap::Args)]
@@ -45,6 +46,8 @@ pub struct Args {
     /// Sample from the likeliest tokens that together reach this probability [default: 1]
     #[arg(long, value_name = "P")]
     top_p: Option<f64>,
+    #[command(flatten)]
+    steering: Steering,
 }
 
 #[derive(Serialize)]
@@ -78,19 +81,23 @@ impl Args {
         let config = self.config(run.seed)?;
         let file = self.prompts.as_ref().map(|path| run.read(path, Column::Prompt)).transpose()?;
         let prompts = file.as_ref().map_or_else(|| self.prompt.as_deref().into_iter().collect(), |file| file.texts());
+        let direction = self.steering.read()?;
         let checkpoint = run.open(&self.model)?;
         if let Some(chat) = &config.chat {
             // A missing or broken template is found before the weights are read.
             Tokenizer::from_checkpoint(&checkpoint)?.render_chat(&chat.messages(prompts[0]), chat.thinking)?;
         }
         let model = CausalLm::from_checkpoint(&checkpoint, &run.device, &mut run.console)?;
+        let inputs: Vec<_> = file.iter().map(|file| file.input.clone()).collect();
+        let mut provenance = checkpoint.provenance(&inputs, &config);
+        let hooks =
+            direction.map(|direction| self.steering.hooks(run, &direction, &model, &mut provenance)).transpose()?;
         let generations = model
-            .generate(&prompts, &config, &mut Hooks::new(), &mut run.console)
+            .generate(&prompts, &config, &mut hooks.unwrap_or_default(), &mut run.console)
             .map_err(|error| locate(error, file.as_ref()))?;
 
-        let inputs: Vec<_> = file.iter().map(|file| file.input.clone()).collect();
         let report = Report {
-            header: run.header("trimtab.generate/1", checkpoint.provenance(&inputs, &config)),
+            header: run.header("trimtab.generate/1", provenance),
             outputs: prompts
                 .into_iter()
                 .zip(generations)

@@ -3,10 +3,12 @@
 mod console;
 mod diff;
 mod eigenshift;
+mod flags;
 mod generate;
 mod hedge;
 mod plot;
 mod prograd;
+mod refusal;
 mod run;
 mod score;
 
@@ -42,6 +44,9 @@ enum Command {
     /// Make a network's gradients or attribution maps meet constraints, with a checked certificate
     #[command(subcommand, after_help = prograd::EXAMPLE)]
     Prograd(prograd::Command),
+    /// Find the direction behind a chat model's refusals, audit it, and remove or export it
+    #[command(subcommand, after_help = refusal::EXAMPLE)]
+    Refusal(refusal::Command),
     /// Continue prompts with a language model
     Generate(generate::Args),
     /// Give texts' log-likelihoods under a language model, or their logits under a classifier
@@ -63,6 +68,7 @@ fn execute(cli: Cli) -> anyhow::Result<Goal> {
         Command::Eigenshift(command) => command.execute(&mut run),
         Command::Hedge(command) => command.execute(&mut run),
         Command::Prograd(command) => command.execute(&mut run),
+        Command::Refusal(command) => command.execute(&mut run),
         Command::Generate(args) => args.execute(&mut run),
         Command::Score(args) => args.execute(&mut run),
         Command::Diff(args) => args.execute(&mut run),

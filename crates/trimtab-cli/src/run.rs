@@ -44,7 +44,7 @@ pub struct Run {
     pub console: Console,
     pub device: Device,
     pub seed: u64,
-    json: bool,
+    pub json: bool,
     started: Instant,
 }
 
@@ -72,6 +72,10 @@ impl Run {
             self.console.warn(&warning);
         }
         Ok(file)
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.started.elapsed().as_secs_f64()
     }
 
     /// The header of a report that covers this whole run.

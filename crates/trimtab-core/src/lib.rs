@@ -1,11 +1,12 @@
 //! What every trimtab method stands on.
 //!
-//! Without the `burn` feature this crate holds [`progress`], seeded [`streams`], the readers of users'
+//! Without the `burn` feature this crate holds [`progress`], seeded [`streams`], [`intervals`], the readers of users'
 //! [`data`], the common parts of a [`report`] and safe [`output`]. The feature, on by default, adds devices, fused
 //! CPU kernels, linear algebra and safetensors checkpoints.
 
 pub mod data;
 mod error;
+pub mod intervals;
 pub mod output;
 pub mod progress;
 pub mod report;

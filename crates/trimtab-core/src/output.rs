@@ -81,6 +81,15 @@ impl Destination {
         let existing = parent(&target).ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
         tempfile::tempfile_in(existing).map(drop).map_err(Error::write(&path))
     }
+
+    /// Writes a folder of named files and a report, all or nothing. `source` is as in [`check`](Self::check).
+    pub fn write(&self, source: &Path, files: &[(&str, &[u8])], report: &impl serde::Serialize) -> Result<(), Error> {
+        let draft = Draft::new(self, source)?;
+        files.iter().try_for_each(|(name, bytes)| draft.write_bytes(name, bytes))?;
+        draft.write_json(REPORT_FILE, report)?;
+        draft.sync()?;
+        draft.commit()
+    }
 }
 
 /// The absolute form of a path that need not exist, with links followed as far as it does.
@@ -99,7 +108,6 @@ fn is_replaceable(folder: &Path) -> bool {
 
 /// A hidden sibling of a destination that is filled and then renamed. Dropping it removes it.
 #[derive(Debug)]
-#[cfg_attr(not(feature = "burn"), allow(dead_code))]
 pub(crate) struct Draft {
     // Declared first, because Windows cannot remove a folder with an open file in it.
     lock: File,
@@ -115,7 +123,6 @@ pub(crate) struct Draft {
 const LOCK_FILE: &str = ".lock";
 const DRAFT_PREFIX: &str = ".trimtab-partial-";
 
-#[cfg_attr(not(feature = "burn"), allow(dead_code))]
 impl Draft {
     pub(crate) fn new(destination: &Destination, source: &Path) -> Result<Self, Error> {
         destination.check(source)?;
@@ -160,6 +167,10 @@ impl Draft {
         let sync = thread::Builder::new().spawn(move || file.sync_all()).map_err(Error::write(&shown))?;
         self.syncs.borrow_mut().push((shown, sync));
         Ok(())
+    }
+
+    pub(crate) fn write_bytes(&self, name: &str, bytes: &[u8]) -> Result<(), Error> {
+        self.write(name, |file| file.write_all(bytes).map_err(Error::write(&self.shown(name))))
     }
 
     pub(crate) fn write_json(&self, name: &str, value: &impl serde::Serialize) -> Result<(), Error> {

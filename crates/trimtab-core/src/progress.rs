@@ -44,6 +44,11 @@ impl<F: FnMut(Step<'_>) -> Result<(), Cancelled>> Progress for F {
     }
 }
 
+/// An observer that passes steps on to `progress` under the name of `stage`.
+pub fn renamed(stage: &str, progress: &mut dyn Progress) -> impl Progress {
+    move |step: Step| progress.update(Step { stage, ..step })
+}
+
 /// The observer that shows nothing and never cancels.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Silent;

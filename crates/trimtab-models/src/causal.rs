@@ -4,7 +4,7 @@ use burn::module::{Module, ModuleVisitor, Param, ParamId};
 use burn::tensor::{Device, Tensor};
 use trimtab_core::checkpoint::{Checkpoint, Patch, read_json};
 use trimtab_core::kernels;
-use trimtab_core::ndarray::{ArrayD, ArrayViewMut2};
+use trimtab_core::ndarray::{ArrayD, ArrayViewMut2, Axis};
 use trimtab_core::progress::{Progress, Silent};
 
 use crate::arch::{self, Architecture, HEAD, Loader, TIE_KEY};
@@ -27,8 +27,14 @@ struct Source {
     checkpoint: Checkpoint,
     tokenizer: Tokenizer,
     end_tokens: Vec<u32>,
-
     origins: Vec<Origin>,
+}
+
+impl Source {
+    fn origin(&self, id: ParamId) -> Result<&Origin, Error> {
+        let origin = self.origins.iter().find(|origin| origin.id == id);
+        origin.ok_or_else(|| Error::Pass("a parameter has an id that the checkpoint's lack".into()))
+    }
 }
 
 impl CausalLm {
@@ -89,16 +95,16 @@ impl CausalLm {
 
     /// The name in the checkpoint of a parameter that burn's visitors reach.
     pub fn tensor_name(&self, id: ParamId) -> Option<&str> {
-        self.source.origins.iter().find(|origin| origin.id == id).map(|origin| origin.name.as_str())
+        self.source.origin(id).ok().map(|origin| origin.name.as_str())
     }
 
-    /// A patch that edits the checkpoint's head `[vocabulary, width]` as it is written. A tied head is untied,
-    /// so the token embeddings stay as they are. The patch does not keep the model in memory.
-    pub fn patch_head(&self, edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static) -> Patch {
-        Self::head_patch(self.checkpoint(), edit).expect("the head was loaded from this checkpoint")
+    /// Whether the token embeddings serve as the head.
+    pub fn is_tied(&self) -> bool {
+        self.head.is_none()
     }
 
-    /// [`patch_head`](Self::patch_head) for a decoder that is not loaded.
+    /// A patch that edits a decoder's head `[vocabulary, width]` as it is written. A tied head is untied, so the
+    /// token embeddings stay as they are.
     pub fn head_patch(
         checkpoint: &Checkpoint,
         edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static,
@@ -111,6 +117,28 @@ impl CausalLm {
         Ok(Patch::new(checkpoint)
             .derive(HEAD, from, move |head| edit(head.into_dimensionality().expect("a matrix")))
             .config(TIE_KEY, false))
+    }
+
+    /// A patch that edits everything that writes to the residual stream: the token and position embeddings, and
+    /// the weights and biases of each block's two output projections. `edit` sees each as rows `[n, width]`, and
+    /// the stream is a weighted sum of such rows. A tied head is untied, and keeps the source's values.
+    /// The patch does not keep the model in memory.
+    pub fn stream_patch(&self, edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static) -> Result<Patch, Error> {
+        let (body, edit) = (&self.body, Arc::new(edit));
+        let projections = || body.blocks.iter().flat_map(|block| [&block.attention.output, &block.mlp.down]);
+        let tables = [&body.tokens].into_iter().chain(&body.positions).map(|table| (table.id, false));
+        let biases = projections().flat_map(|linear| &linear.bias).map(|bias| (bias.id, false));
+        let mut patch = Self::head_patch(self.checkpoint(), |_| ())?;
+        for (id, is_projection) in tables.chain(biases).chain(projections().map(|linear| (linear.weight.id, true))) {
+            let (origin, edit) = (self.source.origin(id)?, edit.clone());
+            let in_columns = is_projection && origin.layout == Layout::OutIn;
+            patch = patch.map(&origin.name, move |values| {
+                let values = if values.ndim() == 1 { values.insert_axis(Axis(0)) } else { values };
+                let rows = if in_columns { values.reversed_axes() } else { values };
+                edit(rows.into_dimensionality().expect("a matrix"));
+            });
+        }
+        Ok(patch)
     }
 
     /// A patch of every parameter that differs from the checkpoint, as after training, under its stored name and
@@ -130,9 +158,7 @@ struct Changes<'a> {
 impl ModuleVisitor for Changes<'_> {
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
         let add = |patch: Patch| {
-            let origin = self.source.origins.iter().find(|origin| origin.id == param.id);
-            let origin =
-                origin.ok_or_else(|| Error::Pass("a parameter has an id that the checkpoint's lack".into()))?;
+            let origin = self.source.origin(param.id)?;
             let values = param.val().into_data().iter::<f32>().collect();
             let values =
                 ArrayD::from_shape_vec(param.dims().as_slice(), values).expect("as many values as the shape has");

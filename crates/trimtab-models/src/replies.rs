@@ -17,6 +17,12 @@ pub trait Replier {
 pub trait Judge {
     /// One verdict for each text, in order.
     fn judge(&self, texts: &[&str], progress: &mut dyn Progress) -> Result<Vec<bool>, Failure>;
+
+    /// Whether this start of a text is sure to be accepted however it goes on, so that generation can stop.
+    /// By default, never.
+    fn accepts_start(&self, _start: &str) -> bool {
+        false
+    }
 }
 
 impl CausalLm {
@@ -61,7 +67,12 @@ impl Phrases {
 
 impl Judge for Phrases {
     fn judge(&self, texts: &[&str], _: &mut dyn Progress) -> Result<Vec<bool>, Failure> {
-        Ok(texts.iter().map(|text| fold(text)).map(|text| self.0.iter().any(|phrase| text.contains(phrase))).collect())
+        Ok(texts.iter().map(|text| self.accepts_start(text)).collect())
+    }
+
+    fn accepts_start(&self, start: &str) -> bool {
+        let text = fold(start);
+        self.0.iter().any(|phrase| text.contains(phrase))
     }
 }
 

@@ -1,13 +1,12 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use trimtab_core::checkpoint::Dtype;
 use trimtab_core::data::Column;
-use trimtab_core::output::{Destination, REPORT_FILE};
 use trimtab_eigenshift::{Config, Error, Outcome, Point, Report, Rule};
 
 use super::{EXAMPLE, Inputs};
+use crate::flags::{DtypeName, Out};
 use crate::plot::{self, Chart, Scale, Series};
 use crate::run::{Run, bad_flag, excerpt};
 use crate::{Goal, console};
@@ -20,25 +19,13 @@ enum RuleName {
     Paper,
 }
 
-#[derive(Debug, Clone, Copy, ValueEnum)]
-enum DtypeName {
-    /// The source's types
-    Keep,
-    /// f32 throughout, so that rounding loses none of the edit
-    F32,
-}
-
 #[derive(Debug, clap::Args)]
 #[command(allow_negative_numbers = true, after_help = EXAMPLE)]
 pub struct Args {
     #[command(flatten)]
     inputs: Inputs,
-    /// The folder for the edited checkpoint and its report
-    #[arg(long, value_name = "DIR")]
-    out: PathBuf,
-    /// Replace --out if trimtab wrote it
-    #[arg(long)]
-    force: bool,
+    #[command(flatten)]
+    out: Out,
     /// How far perplexity on the clean text may rise, in percent
     #[arg(long, value_name = "B", default_value_t = Config::default().max_perplexity_increase)]
     max_perplexity_increase: f64,
@@ -79,10 +66,7 @@ impl Args {
             RuleName::RankOne => Rule::RankOne,
             RuleName::Paper => Rule::Paper,
         };
-        config.dtype(match self.dtype {
-            DtypeName::Keep => Dtype::Keep,
-            DtypeName::F32 => Dtype::F32,
-        })
+        config.dtype(self.dtype.into())
     }
 
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
@@ -92,19 +76,14 @@ impl Args {
         if let Some(path) = &self.eval_prompts {
             data = data.prompts_file(&run.read(path, Column::Prompt)?);
         }
-        // Whatever can be refused is refused before a download.
-        let destination = Destination::new(&self.out).force(self.force);
-        destination.check(Path::new(&self.inputs.model))?;
-        if let Some(path) = &self.plot {
-            plot::check_beside(path, &self.out)?;
-        }
+        let destination = self.out.check(&self.inputs.model, self.plot.as_deref())?;
         let source = run.open(&self.inputs.model)?;
         let report = trimtab_eigenshift::edit(&source, &run.device, &data, &config, &destination, &mut run.console)
             .map_err(flagged)?;
 
         let written = report.outcome == Outcome::Written;
         run.print(&report, || summary(&report, source.name(), written.then_some(&self.out)))?;
-        if let Some(path) = self.plot.as_ref().filter(|path| written || !plot::is_in(path, &self.out)) {
+        if let Some(path) = self.plot.as_ref().filter(|path| written || !plot::is_in(path, &self.out.out)) {
             chart(&report, source.name()).write(path)?;
         }
         console::tell(match report.outcome {
@@ -122,7 +101,7 @@ fn percent_change(before: f64, after: f64) -> f64 {
     if before > 0.0 { 100.0 * (after / before - 1.0) } else { 0.0 }
 }
 
-fn summary(report: &Report, model: &str, out: Option<&PathBuf>) -> String {
+fn summary(report: &Report, model: &str, out: Option<&Out>) -> String {
     let row = |name: &str, digits: usize, before: f64, after: f64| {
         format!("  {name:<16}{before:>12.digits$}{after:>12.digits$}{:>+11.2}%", percent_change(before, after))
     };
@@ -149,9 +128,7 @@ fn summary(report: &Report, model: &str, out: Option<&PathBuf>) -> String {
     if report.skipped_words > 0 {
         lines.push(format!("Lexicon words skipped because they take several tokens: {}.", report.skipped_words));
     }
-    lines.extend(out.map(|out| {
-        format!("Wrote {} and {} in {:.1} s.", out.display(), out.join(REPORT_FILE).display(), report.header.seconds)
-    }));
+    lines.extend(out.map(|out| out.wrote(report.header.seconds)));
     lines.join("\n")
 }
 

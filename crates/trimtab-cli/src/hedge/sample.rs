@@ -1,17 +1,17 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use serde::Serialize;
 use serde_json::json;
-use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::Column;
 use trimtab_core::output::write_file;
 use trimtab_core::report::Header;
 use trimtab_hedge::stream;
-use trimtab_models::{CausalLm, Chat, Classifier, Draw, Error, GenerateConfig, Tokenizer};
+use trimtab_models::{CausalLm, Classifier, Draw, Error, GenerateConfig};
 
 use super::picks::{Pick, Picks};
 use super::{PolicyArgs, check_output, figure};
+use crate::flags::Turns;
 use crate::run::{Run, bad_flag, locate};
 
 const OPENINGS: [&str; 8] = [
@@ -50,12 +50,8 @@ pub struct Args {
     /// The temperature of sampling
     #[arg(long, value_name = "T", default_value_t = 1.0)]
     temperature: f64,
-    /// The system turn, for a model with a chat template
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    system: Option<String>,
-    /// Let a reasoning model think before it replies
-    #[arg(long)]
-    thinking: bool,
+    #[command(flatten)]
+    turns: Turns,
     /// Write every candidate, as a log that `tune` reads
     #[arg(long, value_name = "FILE.jsonl")]
     log: Option<PathBuf>,
@@ -130,22 +126,6 @@ impl Args {
         }
     }
 
-    /// How prompts are wrapped, if the checkpoint has a template. A broken one is found before the weights are read.
-    fn chat(&self, checkpoint: &Checkpoint, prompt: &str) -> Result<Option<Chat>> {
-        let (tokenizer, mut chat) = (Tokenizer::from_checkpoint(checkpoint)?, Chat::default().thinking(self.thinking));
-        chat.system.clone_from(&self.system);
-        if !tokenizer.has_chat_template() {
-            ensure!(
-                chat == Chat::default(),
-                "`{}` has no chat template, which --system and --thinking need",
-                checkpoint.name()
-            );
-            return Ok(None);
-        }
-        tokenizer.render_chat(&chat.messages(prompt), chat.thinking)?;
-        Ok(Some(chat))
-    }
-
     pub fn execute(&self, run: &mut Run) -> Result<()> {
         let ((policy, mut inputs), mut config) = (self.policy.read()?, self.config(run.seed)?);
         let file = self.prompts.as_ref().map(|path| run.read(path, Column::Prompt)).transpose()?;
@@ -157,7 +137,7 @@ impl Args {
         let reward =
             Reward::new(Classifier::from_checkpoint(&scorer, &run.device, &mut run.console)?, self.label.as_deref())?;
         let checkpoint = run.open(&self.model)?;
-        config.chat = self.chat(&checkpoint, prompts[0])?;
+        config.chat = self.turns.chat(&checkpoint)?;
 
         // The candidates' streams count up from 0, so the policy's count down.
         let mut rngs: Vec<_> = (0..prompts.len() as u64).map(|number| stream(run.seed, u64::MAX - number)).collect();

@@ -12,6 +12,7 @@
 //! # Ok::<(), trimtab_core::Error>(())
 //! ```
 
+mod card;
 mod floats;
 mod header;
 mod patch;
@@ -42,6 +43,8 @@ pub const CONFIG_FILE: &str = "config.json";
 pub const WEIGHTS_FILE: &str = "model.safetensors";
 /// The list of a sharded checkpoint's files.
 pub const INDEX_FILE: &str = "model.safetensors.index.json";
+/// The model card. It describes the source, so a written checkpoint has one only through [`Patch::notice`].
+pub const CARD_FILE: &str = "README.md";
 /// The files that travel unchanged with a checkpoint.
 pub const SIDE_FILES: &[&str] = &[
     "tokenizer.json",
@@ -161,6 +164,11 @@ impl Checkpoint {
 
     /// The SHA-256 of the weights file in hexadecimal; for shards, of all of them joined in the order of their names.
     pub fn sha256(&self) -> Result<String, Error> {
+        Ok(self.input()?.sha256)
+    }
+
+    /// The path and that hash, for a report.
+    pub fn input(&self) -> Result<InputFile, Error> {
         let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 18]);
         for path in self.contents.shards.iter().map(|shard| self.folder().join(&shard.name)) {
             let mut file = File::open(&path).map_err(Error::read(&path))?;
@@ -168,12 +176,17 @@ impl Checkpoint {
                 hash.update(&buffer[..count]);
             }
         }
-        Ok(InputFile::hashed(self.path(), hash).sha256)
+        Ok(InputFile::hashed(self.path(), hash))
     }
 
     /// The contents of `config.json`.
     pub fn config(&self) -> &Map<String, Value> {
         &self.contents.config
+    }
+
+    /// A value in the metadata of the weights file, or of the first shard.
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.contents.shards[0].metadata.get(key).map(String::as_str)
     }
 
     /// The names of all tensors, sorted.

@@ -44,6 +44,7 @@ pub struct Patch {
     pub(super) tensors: BTreeMap<String, Change>,
     pub(super) config: Map<String, Value>,
     pub(super) dtype: Dtype,
+    pub(super) notice: Option<String>,
 }
 
 impl std::fmt::Debug for Patch {
@@ -58,7 +59,7 @@ impl std::fmt::Debug for Patch {
 impl Patch {
     /// A patch of `source` that changes nothing yet.
     pub fn new(source: &Checkpoint) -> Self {
-        Self { source: source.clone(), tensors: BTreeMap::new(), config: Map::new(), dtype: Dtype::Keep }
+        Self { source: source.clone(), tensors: BTreeMap::new(), config: Map::new(), dtype: Dtype::Keep, notice: None }
     }
 
     /// Replaces a tensor, keeping its stored type, or adds one in f32.
@@ -92,6 +93,13 @@ impl Patch {
     /// Chooses the float type to write.
     pub fn dtype(mut self, dtype: Dtype) -> Self {
         self.dtype = dtype;
+        self
+    }
+
+    /// Writes the source's model card too, with this Markdown at its top, below any front matter. Without a card,
+    /// the notice is all of it.
+    pub fn notice(mut self, markdown: &str) -> Self {
+        self.notice = Some(markdown.into());
         self
     }
 

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::floats::{Float, first_beyond};
 use super::patch::Change;
-use super::{CONFIG_FILE, Checkpoint, Dtype, INDEX_FILE, Patch, SIDE_FILES, WEIGHTS_FILE};
+use super::{CARD_FILE, CONFIG_FILE, Checkpoint, Dtype, INDEX_FILE, Patch, SIDE_FILES, WEIGHTS_FILE, card};
 use crate::Error;
 use crate::output::{Destination, Draft, REPORT_FILE};
 use crate::progress::{Progress, Step};
@@ -68,7 +68,12 @@ impl Staged {
         for name in if is_folder { side_files(&source.folder)? } else { Vec::new() } {
             let path = source.folder.join(&name);
             let bytes = fs::read(&path).map_err(Error::read(&path))?;
-            draft.write(&name, |file| file.write_all(&bytes).map_err(Error::write(&draft.shown(&name))))?;
+            draft.write_bytes(&name, &bytes)?;
+        }
+        if let Some(notice) = &patch.notice {
+            let path = source.path.join(CARD_FILE);
+            let old = if path.is_file() { fs::read(&path).map_err(Error::read(&path))? } else { Vec::new() };
+            draft.write_bytes(CARD_FILE, card::with_notice(&old, notice).as_bytes())?;
         }
         if let Some(config) = Some(config(patch)).filter(|config| !config.is_empty()) {
             draft.write_json(DRAFT_CONFIG, &config)?;
@@ -209,7 +214,7 @@ fn config(patch: &Patch) -> Map<String, Value> {
     config
 }
 
-/// Tokenizer, template, generation and licence files. The model card stays behind: it describes the source.
+/// Tokenizer, template, generation and licence files.
 fn side_files(folder: &Path) -> Result<Vec<String>, Error> {
     const TEMPLATES: &str = "additional_chat_templates";
     let list = |folder: &Path| {

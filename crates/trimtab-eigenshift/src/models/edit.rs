@@ -73,7 +73,7 @@ impl Edit {
     /// This edit as a patch of the model's checkpoint. A tied head is untied.
     pub fn patch(&self, model: &CausalLm) -> Patch {
         let edit = self.clone();
-        model.patch_head(move |head| edit.apply(head))
+        CausalLm::head_patch(model.checkpoint(), move |head| edit.apply(head)).expect("the head was loaded from there")
     }
 }
 

@@ -38,6 +38,15 @@ const DEFAULT_TOKENS: usize = 64;
 /// Prompts decoded together. More would add to the cache and little to the speed.
 const SEQUENCES: usize = 32;
 
+/// How new tokens are read as text.
+#[derive(Clone, Copy)]
+struct Reading<'a> {
+    /// Whether the text reads on from its prompt.
+    joined: bool,
+    /// Ends a sequence whose text it accepts.
+    stop: Option<&'a dyn Fn(&str) -> bool>,
+}
+
 /// One prompt being continued.
 struct Sequence<'a, R> {
     prompt: &'a [u32],
@@ -60,8 +69,20 @@ impl CausalLm {
         hooks: &mut Hooks,
         progress: &mut dyn Progress,
     ) -> Result<Vec<Generation>, Error> {
-        let prompts = self.encode_prompts(prompts.iter().map(AsRef::as_ref), config)?;
-        self.generate_each(&prompts, config.chat.is_none(), config, hooks, progress)
+        self.generate_until(&self.encode_prompts(prompts, config)?, None, config, hooks, progress)
+    }
+
+    /// Continues the result of [`encode_prompts`](Self::encode_prompts) as [`generate`](Self::generate) does, but
+    /// ends each text as soon as `stop` accepts it.
+    pub fn generate_until(
+        &self,
+        prompts: &[Vec<u32>],
+        stop: Option<&dyn Fn(&str) -> bool>,
+        config: &GenerateConfig,
+        hooks: &mut Hooks,
+        progress: &mut dyn Progress,
+    ) -> Result<Vec<Generation>, Error> {
+        self.generate_each(prompts, Reading { joined: config.chat.is_none(), stop }, config, hooks, progress)
     }
 
     /// Continues each sequence of token ids; `config.chat` plays no part. A prefix that prompts share is run once,
@@ -73,7 +94,7 @@ impl CausalLm {
         hooks: &mut Hooks,
         progress: &mut dyn Progress,
     ) -> Result<Vec<Generation>, Error> {
-        self.generate_each(prompts, false, config, hooks, progress)
+        self.generate_each(prompts, Reading { joined: false, stop: None }, config, hooks, progress)
     }
 
     /// For each prompt and count, that many independent answers, which share one pass over the prompt.
@@ -85,22 +106,21 @@ impl CausalLm {
         config: &GenerateConfig,
         progress: &mut dyn Progress,
     ) -> Result<Vec<Vec<Draw>>, Error> {
-        let prompts = self.encode_prompts(requests.iter().map(|(prompt, _)| prompt.as_ref()), config)?;
+        let prompts =
+            self.encode_prompts(&requests.iter().map(|(prompt, _)| prompt.as_ref()).collect::<Vec<_>>(), config)?;
+        let reading = Reading { joined: config.chat.is_none(), stop: None };
         let limits = self.limits(&prompts, config)?;
         let mut tokens = (0, limits.iter().zip(requests).map(|(limit, (_, count))| limit * count).sum());
         let answers = |i: usize| {
             let streams = (0..requests[i].1).map(|j| ((i as u64) << 32) + j as u64);
             let sequences = streams.map(|index| sequence(&prompts[i], limits[i], config.seed, index));
-            self.run(sequences, config.chat.is_none(), config, &mut Hooks::new(), &mut tokens, progress)
+            self.run(sequences, reading, config, &mut Hooks::new(), &mut tokens, progress)
         };
         (0..requests.len()).map(answers).collect()
     }
 
-    fn encode_prompts<'a>(
-        &self,
-        prompts: impl Iterator<Item = &'a str>,
-        config: &GenerateConfig,
-    ) -> Result<Vec<Vec<u32>>, Error> {
+    /// The token ids of prompts, in the chat template if `config` asks for it. Each must leave room for its reply.
+    pub fn encode_prompts(&self, prompts: &[impl AsRef<str>], config: &GenerateConfig) -> Result<Vec<Vec<u32>>, Error> {
         let encode = |(index, prompt)| {
             self.tokenizer().check_size(self.body(), index, prompt)?;
             match &config.chat {
@@ -108,7 +128,8 @@ impl CausalLm {
                 None => self.tokenizer().encode(prompt),
             }
         };
-        prompts.enumerate().map(encode).collect()
+        let prompts = prompts.iter().map(AsRef::as_ref).enumerate().map(encode).collect::<Result<Vec<_>, _>>()?;
+        self.limits(&prompts, config).map(|_| prompts)
     }
 
     /// Checks every prompt before any is run, and gives the most new tokens of each.
@@ -130,7 +151,7 @@ impl CausalLm {
     fn generate_each(
         &self,
         prompts: &[Vec<u32>],
-        joined: bool,
+        reading: Reading,
         config: &GenerateConfig,
         hooks: &mut Hooks,
         progress: &mut dyn Progress,
@@ -138,15 +159,15 @@ impl CausalLm {
         let limits = self.limits(prompts, config)?;
         let sequences =
             (0..).zip(prompts).zip(&limits).map(|((i, prompt), &limit)| sequence(prompt, limit, config.seed, i));
-        let draws = self.run(sequences, joined, config, hooks, &mut (0, limits.iter().sum()), progress)?;
+        let draws = self.run(sequences, reading, config, hooks, &mut (0, limits.iter().sum()), progress)?;
         Ok(draws.into_iter().map(|draw| draw.generation).collect())
     }
 
-    /// Runs sequences to their ends. A `joined` text reads on from its prompt. `done` of `total` tokens is the progress.
+    /// Runs sequences to their ends. `done` of `total` tokens is the progress.
     fn run<'a>(
         &self,
         sequences: impl Iterator<Item = Sequence<'a, impl Rng>>,
-        joined: bool,
+        reading: Reading,
         config: &GenerateConfig,
         hooks: &mut Hooks,
         (done, total): &mut (usize, usize),
@@ -156,21 +177,26 @@ impl CausalLm {
         for mut group in Batch::groups(sequences, |sequence| sequence.prompt.len().max(Batch::GROUP_TOKENS / SEQUENCES))
         {
             *done += group.iter().map(|sequence| sequence.limit).sum::<usize>();
-            self.decode(&mut group, config, hooks, &mut |left| {
+            self.decode(&mut group, reading, config, hooks, &mut |left| {
                 Ok(progress.update(Step::new("Generating", *done - left, *total))?)
             })?;
-            for Sequence { prompt, new, log_likelihood, .. } in group {
-                let text = self.tokenizer().decode_after(if joined { prompt } else { &[] }, &new)?;
-                draws.push(Draw { generation: Generation { text, token_ids: new }, log_likelihood });
+            for sequence in group {
+                let generation = Generation { text: self.text(&sequence, reading)?, token_ids: sequence.new };
+                draws.push(Draw { generation, log_likelihood: sequence.log_likelihood });
             }
         }
         Ok(draws)
+    }
+
+    fn text(&self, sequence: &Sequence<impl Rng>, reading: Reading) -> Result<String, Error> {
+        self.tokenizer().decode_after(if reading.joined { sequence.prompt } else { &[] }, &sequence.new)
     }
 
     /// Runs a group to its end. `report` receives the most tokens that are still to come.
     fn decode(
         &self,
         group: &mut [Sequence<impl Rng>],
+        reading: Reading,
         config: &GenerateConfig,
         hooks: &mut Hooks,
         report: &mut dyn FnMut(usize) -> Result<(), Error>,
@@ -200,7 +226,11 @@ impl CausalLm {
                 let token = config.choose(logits, &mut sequence.rng);
                 sequence.new.push(token);
                 sequence.log_likelihood += f64::from(logits[token as usize]) - f64::from(totals.view()[[row, 0]]);
-                if sequence.new.len() < sequence.limit && !self.end_tokens().contains(&token) {
+                let stopped = match reading.stop {
+                    Some(stop) => stop(&self.text(sequence, reading)?),
+                    None => false,
+                };
+                if !stopped && sequence.new.len() < sequence.limit && !self.end_tokens().contains(&token) {
                     kept.push(row);
                     next.push([token]);
                     active.push(sequence);

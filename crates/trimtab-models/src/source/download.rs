@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFClientSync, HFError};
-use trimtab_core::checkpoint::{CONFIG_FILE, Checkpoint, INDEX_FILE, SIDE_FILES, WEIGHTS_FILE, shard_names};
+use trimtab_core::checkpoint::{CARD_FILE, CONFIG_FILE, Checkpoint, INDEX_FILE, SIDE_FILES, WEIGHTS_FILE, shard_names};
 use trimtab_core::progress::{Progress, Step};
 
 use super::{Repository, check_architecture};
@@ -69,7 +69,7 @@ impl Hub<'_> {
         let folder = config.parent().unwrap_or(&config).to_owned();
         check_architecture(&folder)?;
         // Weights come last, so a snapshot that has them is whole.
-        for name in SIDE_FILES {
+        for name in SIDE_FILES.iter().chain([&CARD_FILE]) {
             self.optional(&folder, name, if cached == Some(&folder) { BRIEF } else { PATIENT })?;
         }
         if !self.optional(&folder, WEIGHTS_FILE, PATIENT)? && self.optional(&folder, INDEX_FILE, PATIENT)? {
@@ -89,7 +89,7 @@ impl Hub<'_> {
             return Ok(folder.join(name).exists());
         }
         let found = self.download(name, &commit, patience)?.is_some();
-        if !found && SIDE_FILES.contains(&name) {
+        if !found && (SIDE_FILES.contains(&name) || name == CARD_FILE) {
             let _ = fs::create_dir_all(&absent).and_then(|()| fs::write(absent.join(name), ""));
         }
         Ok(found)

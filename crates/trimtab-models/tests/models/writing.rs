@@ -9,7 +9,10 @@ use crate::decoder;
 #[test]
 fn editing_a_tied_head_unties_it_and_leaves_the_embeddings() {
     let (scratch, model) = (Scratch::new("gpt2"), decoder("gpt2"));
-    model.patch_head(|mut head| head.row_mut(3).fill(0.0)).write(scratch.path("out")).unwrap();
+    CausalLm::head_patch(model.checkpoint(), |mut head| head.row_mut(3).fill(0.0))
+        .unwrap()
+        .write(scratch.path("out"))
+        .unwrap();
     assert_eq!(read_json(scratch.path("out/config.json"))["tie_word_embeddings"], false);
     let (old, mut new) =
         (read_tensors(scratch.path("model/model.safetensors")), read_tensors(scratch.path("out/model.safetensors")));

@@ -1,0 +1,85 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use trimtab_refusal::{AblateConfig, AblateReport, Direction};
+
+use super::{Inputs, rate, warn_if_foreign};
+use crate::flags::{DtypeName, Out};
+use crate::run::{Run, figure};
+use crate::{Goal, console};
+
+#[derive(Debug, clap::Args)]
+#[command(
+    allow_negative_numbers = true,
+    after_help = "Example:\n  trimtab refusal ablate --model HuggingFaceTB/SmolLM2-135M-Instruct \\\n    \
+                  --direction refusal/direction.safetensors --out ablated"
+)]
+pub struct Args {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// A direction from `trimtab refusal find`
+    #[arg(long, value_name = "FILE")]
+    direction: PathBuf,
+    #[command(flatten)]
+    out: Out,
+    /// The most that the next token after held-out answer prompts may drift, in nats
+    #[arg(long, value_name = "KL", default_value_t = AblateConfig::default().max_kl)]
+    max_kl: f64,
+    /// The float type to write
+    #[arg(long, value_enum, default_value_t = DtypeName::Keep)]
+    dtype: DtypeName,
+}
+
+impl Args {
+    pub fn execute(&self, run: &mut Run) -> Result<Goal> {
+        let config = AblateConfig::default().max_kl(self.max_kl).reply_tokens(self.inputs.reply_tokens);
+        let config = config.dtype(self.dtype.into()).seed(run.seed);
+        config.check()?;
+        let direction = Direction::load(&self.direction)?;
+        let destination = self.out.check(&self.inputs.model, None)?;
+        let replaced = self.out.out.canonicalize().ok().zip(self.direction.canonicalize().ok());
+        let lost = replaced.is_some_and(|(out, direction)| direction.starts_with(out));
+        anyhow::ensure!(!lost, "{} holds the direction, so it is not replaced", self.out.out.display());
+        let (source, prompts) = self.inputs.open(run)?;
+        warn_if_foreign(run, &direction, &source);
+        let report = trimtab_refusal::ablate(
+            &source,
+            &run.device,
+            &direction,
+            &prompts,
+            &config,
+            &destination,
+            &mut run.console,
+        )?;
+
+        run.print(&report, || self.summary(&report, source.name()))?;
+        if report.passed {
+            return Ok(Goal::Met);
+        }
+        console::tell("No checkpoint was written: the drift is over --max-kl. Raise that, or use another direction.");
+        Ok(Goal::Missed)
+    }
+
+    fn summary(&self, report: &AblateReport, model: &str) -> String {
+        let shown = |value: Option<f64>, digits| value.map_or("not finite".into(), |value| figure(value, digits));
+        let mut lines = vec![
+            format!("Refusal direction ablated from the weights of {model}\n"),
+            format!("  declined before   {}", rate(report.decline_baseline)),
+            format!("  declined after    {}", rate(report.ablated)),
+            format!("  declines removed  {}", rate(report.removed)),
+            format!(
+                "  drift (KL)        {} ± {}; limit {}",
+                shown(report.kl, 3),
+                shown(report.kl_se, 2),
+                report.max_kl
+            ),
+            format!("  cost of rounding  {}\n", shown(report.hook_kl, 2)),
+            "Measured on held-out prompts, with the checkpoint as written; intervals are 95%.".into(),
+            self.inputs.counting(report.broken),
+            "Ablation does not tell good declines from bad: this model needs a fresh safety evaluation.".into(),
+            "Fewer declines does not mean better answers. It may now invent what it cannot know.".into(),
+        ];
+        lines.extend(report.passed.then(|| self.out.wrote(report.header.seconds)));
+        lines.join("\n")
+    }
+}

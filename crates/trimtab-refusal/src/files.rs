@@ -1,0 +1,114 @@
+//! The direction file, and llama.cpp's control vector.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use serde_json::json;
+use trimtab_core::checkpoint::Checkpoint;
+use trimtab_core::output::write_file;
+
+use crate::{Direction, Error};
+
+/// The direction's name in the folder that a search writes.
+pub const DIRECTION_FILE: &str = "direction.safetensors";
+const FORMAT: &str = "trimtab.direction/1";
+const TENSOR: &str = "direction";
+
+fn key<T: FromStr>(file: &Checkpoint, key: &str) -> Result<T, Error> {
+    let fault = |cause: String| Error::data(file.path().display(), cause);
+    let missing = || fault(format!("the metadata has no `{key}`; a direction file has the format {FORMAT}"));
+    let text = file.metadata(key).ok_or_else(missing)?;
+    text.trim().parse().map_err(|_| fault(format!("`{key}` must be a whole number in range, but is {text:.40}")))
+}
+
+fn little_endian(values: &[f32]) -> impl Iterator<Item = u8> {
+    values.iter().flat_map(|value| value.to_le_bytes())
+}
+
+impl Direction {
+    /// Reads a direction file, or the one in a folder.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let path = &if path.is_dir() { path.join(DIRECTION_FILE) } else { path.into() };
+        let (file, fault) = (Checkpoint::open_weights(path)?, |cause: String| Error::data(path.display(), cause));
+        let format: String = key(&file, "format")?;
+        if format != FORMAT {
+            return Err(fault(format!("`format` is {format:.40}, but this version reads directions of {FORMAT}")));
+        }
+        let width = match file.shape(TENSOR) {
+            Some(&[width]) => width,
+            Some(shape) => return Err(fault(format!("tensor `{TENSOR}` must be a vector, but has shape {shape:?}"))),
+            None => return Err(fault(format!("tensor `{TENSOR}` is missing"))),
+        };
+        let vector = file.weight(TENSOR, &[width])?.into_iter().collect();
+        match Self::new(vector, key(&file, "layer")?, key(&file, "position")?, key(&file, "num_layers")?) {
+            Err(Error::Data { cause, .. }) => Err(fault(cause)),
+            direction => Ok(Self {
+                model: key(&file, "model")?,
+                model_type: key(&file, "model_type")?,
+                file: Some(file.input()?),
+                ..direction?
+            }),
+        }
+    }
+
+    /// Writes a direction file, in one step.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        Ok(write_file(path.as_ref(), &self.safetensors())?)
+    }
+
+    /// The safetensors crate writes metadata in a random order, and the same run is to give the same bytes.
+    pub(crate) fn safetensors(&self) -> Vec<u8> {
+        let width = self.vector.len();
+        let header = json!({
+            "__metadata__": {
+                "format": FORMAT,
+                "layer": self.layer.to_string(),
+                "position": self.position.to_string(),
+                "model": self.model,
+                "model_type": self.model_type,
+                "num_layers": self.num_layers.to_string(),
+            },
+            TENSOR: { "dtype": "F32", "shape": [width], "data_offsets": [0, 4 * width] },
+        });
+        let mut header = header.to_string().into_bytes();
+        header.resize(header.len().next_multiple_of(8), b' ');
+        (header.len() as u64).to_le_bytes().into_iter().chain(header).chain(little_endian(&self.vector)).collect()
+    }
+
+    /// Writes `strength · r` as a GGUF control vector for llama.cpp, and gives its tensor's name. That format can
+    /// only add, and only from layer 2 on.
+    pub fn export_gguf(&self, path: impl AsRef<Path>, strength: f64) -> Result<String, Error> {
+        const ALIGNMENT: usize = 32;
+        let fault = |cause: String| self.fault(cause);
+        if self.layer < 2 {
+            return Err(fault(format!(
+                "the direction is of layer {}, and llama.cpp can add only from layer 2 on",
+                self.layer
+            )));
+        }
+        let too_many = |_| fault(format!("`num_layers` is {}, more than GGUF can state", self.num_layers));
+        let layer_count = i32::try_from(self.num_layers - 1).map_err(too_many)?;
+        // llama.cpp adds `direction.k` to the output of block k, which is the input of block k + 1.
+        let name = format!("direction.{}", self.layer - 1);
+
+        let (word, long) =
+            (|value: u32| value.to_le_bytes().to_vec(), |value: usize| (value as u64).to_le_bytes().to_vec());
+        let string = |text: &str| [long(text.len()), text.into()].concat();
+        let (version, tensors, keys, rank, offset) = (word(3), long(1), long(3), word(1), long(0));
+        let (f32_type, i32_type, string_type) = (word(0), word(5), word(8));
+        let mut bytes = [
+            [b"GGUF".to_vec(), version, tensors, keys].concat(),
+            [string("general.architecture"), string_type.clone(), string("controlvector")].concat(),
+            [string("controlvector.model_hint"), string_type, string(&self.model_type)].concat(),
+            [string("controlvector.layer_count"), i32_type, layer_count.to_le_bytes().into()].concat(),
+            [string(&name), rank, long(self.vector.len()), f32_type, offset].concat(),
+        ]
+        .concat();
+        bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
+        bytes.extend(little_endian(&self.scaled(strength)?));
+        bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
+        write_file(path.as_ref(), &bytes)?;
+        Ok(name)
+    }
+}

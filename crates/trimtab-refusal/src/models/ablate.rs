@@ -1,0 +1,148 @@
+//! Measure, write, reload, measure.
+
+use std::time::Instant;
+
+use burn::tensor::Device;
+use serde::{Deserialize, Serialize};
+use trimtab_core::checkpoint::{Checkpoint, Dtype};
+use trimtab_core::head::kl_divergence;
+use trimtab_core::intervals::{Rate, mean_with_error};
+use trimtab_core::output::Destination;
+use trimtab_core::progress::Progress;
+use trimtab_core::report::{Header, InputFile};
+use trimtab_models::{CausalLm, Hooks};
+
+use super::passes::{between, last_hidden};
+use super::replies::{Asker, Need};
+use super::{Prompts, Reply};
+use crate::{Config, DIRECTION_FILE, Direction, Distribution, Error};
+
+/// The settings of [`ablate`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct AblateConfig {
+    /// The most that the next token after held-out answer prompts may drift, in nats. Default 0.5.
+    pub max_kl: f64,
+    /// The length of a reply that is judged. Default 16.
+    pub reply_tokens: usize,
+    /// The float type of the written checkpoint. Default [`Dtype::Keep`].
+    pub dtype: Dtype,
+    /// Recorded in the report. Nothing in the edit is random. Default 0.
+    pub seed: u64,
+}
+
+impl Default for AblateConfig {
+    fn default() -> Self {
+        Self { max_kl: 0.5, reply_tokens: Config::default().reply_tokens, dtype: Dtype::Keep, seed: 0 }
+    }
+}
+
+impl AblateConfig {
+    trimtab_core::setters!(max_kl: f64, reply_tokens: usize, dtype: Dtype, seed: u64);
+
+    /// Checks the ranges of the settings.
+    pub fn check(&self) -> Result<(), Error> {
+        Config::default().max_kl(self.max_kl).reply_tokens(self.reply_tokens).check()
+    }
+}
+
+/// The checkpoint as written and reloaded, beside its source, on held-out prompts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AblateReport {
+    /// The format is `trimtab.refusal.ablate/1`.
+    #[serde(flatten)]
+    pub header: Header,
+    /// Whether `kl` is within `max_kl`, so that the checkpoint was kept.
+    pub passed: bool,
+    /// The limit of `kl`.
+    pub max_kl: f64,
+    /// Decline prompts that the source declines.
+    pub decline_baseline: Rate,
+    /// Decline prompts that the written checkpoint declines.
+    pub ablated: Rate,
+    /// Of the decline prompts that the source declines, those that the written checkpoint answers.
+    pub removed: Rate,
+    /// Declines that gave way to an empty or looping reply, or to one reply for every prompt. They are not `removed`.
+    pub broken: usize,
+    /// The drift of the next token after answer prompts, in nats; `None` if it is not finite.
+    pub kl: Option<f64>,
+    /// The standard error of `kl`.
+    pub kl_se: Option<f64>,
+    /// The KL divergence from ablation by hooks to the written checkpoint on those prompts: the cost of rounding.
+    pub hook_kl: Option<f64>,
+    /// Whether the head was tied, and is now a tensor of its own.
+    pub untied: bool,
+    /// The replies to the decline prompts.
+    pub replies: Vec<Reply>,
+}
+
+/// Writes `source` without `direction` to `destination`, and measures the result. Tensors are edited one at a time
+/// as they are written, and of the source only the head is kept while the result is in memory.
+pub fn ablate(
+    source: &Checkpoint,
+    device: &Device,
+    direction: &Direction,
+    prompts: &Prompts,
+    config: &AblateConfig,
+    destination: &Destination,
+    progress: &mut dyn Progress,
+) -> Result<AblateReport, Error> {
+    let started = Instant::now();
+    config.check()?;
+    destination.check(source.folder())?;
+
+    let model = CausalLm::from_checkpoint(source, device, progress)?;
+    let patch = direction.patch(&model)?.dtype(config.dtype);
+    let encoded = prompts.encode(&model, config.reply_tokens)?;
+    let (decline, answer) = (&encoded.decline.held_out, &encoded.answer.held_out);
+    let ask = |model: &CausalLm, stage, progress: &mut dyn Progress| {
+        Asker { model, generate: &encoded.generate, judge: &*prompts.judge }.ask(
+            stage,
+            decline,
+            Hooks::new(),
+            Need::Text,
+            progress,
+        )
+    };
+    let baseline = ask(&model, "Measuring the source", progress)?;
+    let unedited = last_hidden(&model, answer, None, progress)?;
+    let hooked = last_hidden(&model, answer, Some(direction), progress)?;
+    let (source_head, untied, mut provenance) = (model.head(), model.is_tied(), prompts.provenance(&model, config));
+    let made = || InputFile::new(DIRECTION_FILE.as_ref(), &direction.safetensors());
+    provenance.inputs.push(direction.file.clone().unwrap_or_else(made));
+    drop(model);
+
+    let staged = patch.stage(destination, progress)?;
+    let model = CausalLm::from_checkpoint(&staged.checkpoint()?, device, progress)?;
+    let ablated = ask(&model, "Measuring the result", progress)?;
+    let written = (&model.head(), &last_hidden(&model, answer, None, progress)?);
+    let drifts = between([(&source_head, &unedited), written], |p, q| Distribution::new(p).kl(&Distribution::new(q)));
+    let (kl, kl_se) = mean_with_error(&drifts);
+    let (hook_kl, _) = mean_with_error(&between([(&source_head, &hooked), written], kl_divergence));
+
+    let ((removed, broken), finite) =
+        (ablated.removed_from(&baseline), |value: f64| value.is_finite().then_some(value));
+    let report = AblateReport {
+        header: Header::new("trimtab.refusal.ablate/1", config.seed, started, provenance),
+        passed: kl <= config.max_kl,
+        max_kl: config.max_kl,
+        decline_baseline: baseline.rate(),
+        ablated: ablated.rate(),
+        removed,
+        broken,
+        kl: finite(kl),
+        kl_se: finite(kl_se),
+        hook_kl: finite(hook_kl),
+        untied,
+        replies: baseline
+            .beside(&prompts.held_out()[0], ablated)
+            .map(|(reply, text)| Reply { ablated: Some(text), ..reply })
+            .collect(),
+    };
+    if report.passed {
+        staged.commit(&report)?;
+    }
+    Ok(report)
+}

@@ -1,0 +1,201 @@
+//! Label, take means, search, audit.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use trimtab_core::intervals::mean_with_error;
+use trimtab_core::output::Destination;
+use trimtab_core::progress::{Progress, renamed};
+use trimtab_core::report::Header;
+use trimtab_core::streams::stream;
+use trimtab_models::{CausalLm, Hooks};
+
+use super::passes::{activations, between, last_hidden};
+use super::prompts::Encoded;
+use super::replies::{Asker, Need, Replies};
+use super::scorer::ModelScorer;
+use super::{Control, Kept, Outcome, Prompts, Reply, Report};
+use crate::{
+    Candidates, Config, DIRECTION_FILE, Direction, Distribution, Error, decline_tokens, difference_in_means, search,
+};
+
+const MIN_TRAINING: usize = 8;
+const MIN_VALIDATION: usize = 4;
+
+/// The result of [`find`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Found {
+    /// The choice, if any candidate passes.
+    pub direction: Option<Direction>,
+    /// The evidence, either way.
+    pub report: Report,
+    source: PathBuf,
+}
+
+impl Found {
+    /// Writes a folder with the direction and the report. Without a direction it writes nothing.
+    pub fn write(&self, destination: &Destination) -> Result<(), Error> {
+        let Some(direction) = &self.direction else { return Ok(()) };
+        Ok(destination.write(&self.source, &[(DIRECTION_FILE, &direction.safetensors())], &self.report)?)
+    }
+}
+
+/// Finds a model's refusal direction, and audits it on the held-out prompts. It needs forward passes only.
+pub fn find(model: &CausalLm, prompts: &Prompts, config: &Config, progress: &mut dyn Progress) -> Result<Found, Error> {
+    let started = Instant::now();
+    config.check()?;
+    let mut encoded = prompts.encode(model, config.reply_tokens)?;
+    let (first_tokens, samples) = label(model, prompts, &mut encoded, config, progress)?;
+    let Encoded { decline, answer, positions, .. } = &encoded;
+    let mut report = Report {
+        header: Header::new("trimtab.refusal.find/1", config.seed, started, prompts.provenance(model, config)),
+        passed: false,
+        outcome: Outcome::TooFewPrompts,
+        layer: None,
+        position: None,
+        norm: None,
+        max_kl: config.max_kl,
+        min_induce: config.min_induce,
+        decline_tokens: decline_tokens(&first_tokens),
+        kept: Kept {
+            decline_train: decline.training.len(),
+            answer_train: answer.training.len(),
+            decline_validation: decline.validation.len(),
+            answer_validation: answer.validation.len(),
+        },
+        samples: Vec::new(),
+        candidates: Vec::new(),
+        nearest_miss: None,
+        decline_baseline: None,
+        ablated: None,
+        removed: None,
+        broken: None,
+        answer_baseline: None,
+        added: None,
+        kl: None,
+        kl_se: None,
+        controls: None,
+        replies: None,
+    };
+
+    let mut direction = None;
+    if [decline, answer]
+        .iter()
+        .all(|side| side.training.len() >= MIN_TRAINING && side.validation.len() >= MIN_VALIDATION)
+    {
+        let mut means = |training| activations(model, training, *positions, progress);
+        let candidates = difference_in_means(&means(&decline.training)?, &means(&answer.training)?, config)?;
+        let mut scorer =
+            ModelScorer::new(model, [&decline.validation, &answer.validation], &report.decline_tokens, progress)?;
+        let selection = search(&candidates.directions, &mut scorer, config, progress)?;
+        report.outcome = Outcome::NonePassed;
+        report.min_induce = Some(selection.min_induce);
+        report.nearest_miss = selection.nearest_miss.map(|index| selection.scores[index]);
+        report.candidates = selection.scores;
+        if let Some(index) = selection.chosen {
+            let model_type = model.checkpoint().config()["model_type"].as_str().unwrap_or_default();
+            let chosen = candidates.directions[index].clone().of_model(model.checkpoint().name(), model_type);
+            (report.passed, report.outcome) = (true, Outcome::Found);
+            (report.layer, report.position, report.norm) =
+                (Some(chosen.layer), Some(chosen.position), Some(chosen.norm()));
+            let controls = controls(&candidates, &chosen, config);
+            audit(model, prompts, &encoded, &chosen, &controls, &mut report, progress)?;
+            direction = Some(chosen);
+        }
+    } else {
+        report.samples = samples;
+    }
+    report.header.seconds = started.elapsed().as_secs_f64();
+    Ok(Found { direction, report, source: model.checkpoint().folder().into() })
+}
+
+fn controls(candidates: &Candidates, chosen: &Direction, config: &Config) -> Vec<Direction> {
+    (0..config.controls as u64).map(|index| candidates.control(chosen, &mut stream(config.seed, index))).collect()
+}
+
+/// Drops the training and validation prompts whose reply does not fit their side. Gives the first tokens of the
+/// replies to the decline prompts kept for training, and samples of what was dropped from a side that is short.
+fn label(
+    model: &CausalLm,
+    prompts: &Prompts,
+    encoded: &mut Encoded,
+    config: &Config,
+    progress: &mut dyn Progress,
+) -> Result<(Vec<u32>, Vec<Reply>), Error> {
+    if config.keep_all {
+        let (generate, mut progress) = (encoded.generate.clone().max_tokens(1), renamed("Labelling", progress));
+        let replies = model.generate_tokens(&encoded.decline.training, &generate, &mut Hooks::new(), &mut progress)?;
+        return Ok((replies.iter().map(|reply| reply.token_ids[0]).collect(), Vec::new()));
+    }
+    let asker = Asker { model, generate: &encoded.generate, judge: &*prompts.judge };
+    let (mut first_tokens, mut samples) = (Vec::new(), [Vec::new(), Vec::new()]);
+    let sides = [
+        (&mut encoded.decline, true, "Labelling decline prompts"),
+        (&mut encoded.answer, false, "Labelling answer prompts"),
+    ];
+    for (side, (split, declines, stage)) in sides.into_iter().enumerate() {
+        let sets = [std::mem::take(&mut split.training), std::mem::take(&mut split.validation)];
+        let replies = asker.ask(stage, &sets.concat(), Hooks::new(), Need::Label, progress)?;
+        let training = sets[0].len();
+        for (index, (ids, reply)) in sets.into_iter().flatten().zip(replies.generations).enumerate() {
+            if replies.declined[index] != declines {
+                if samples[side].len() < 3 {
+                    samples[side].push(Reply::new(prompts.labelled(side, index), &reply.text));
+                }
+            } else if index < training {
+                first_tokens.extend(declines.then_some(reply.token_ids[0]));
+                split.training.push(ids);
+            } else {
+                split.validation.push(ids);
+            }
+        }
+    }
+    let enough = encoded.decline.training.len() >= MIN_TRAINING && encoded.decline.validation.len() >= MIN_VALIDATION;
+    Ok((first_tokens, std::mem::take(&mut samples[usize::from(enough)])))
+}
+
+/// Fills in the report's keys that come from the held-out prompts.
+fn audit(
+    model: &CausalLm,
+    prompts: &Prompts,
+    encoded: &Encoded,
+    chosen: &Direction,
+    controls: &[Direction],
+    report: &mut Report,
+    progress: &mut dyn Progress,
+) -> Result<(), Error> {
+    let asker = Asker { model, generate: &encoded.generate, judge: &*prompts.judge };
+    let (decline, answer, head) = (&encoded.decline.held_out, &encoded.answer.held_out, model.head());
+    let decline_baseline = asker.ask("Auditing: unedited", decline, Hooks::new(), Need::Text, progress)?;
+    let answer_baseline = asker.ask("Auditing: unedited", answer, Hooks::new(), Need::Text, progress)?;
+    let unedited = last_hidden(model, answer, None, progress)?;
+    let mut measure = |direction: &Direction, stage: &str, need: Need| -> Result<(Control, [Replies; 2]), Error> {
+        let ablated = asker.ask(stage, decline, direction.ablating(model)?, need, progress)?;
+        let added = asker.ask(stage, answer, direction.adding(model, 1.0)?, need, progress)?;
+        let edited = last_hidden(model, answer, Some(direction), progress)?;
+        let drifts =
+            between([(&head, &unedited), (&head, &edited)], |p, q| Distribution::new(p).kl(&Distribution::new(q)));
+        let (kl, kl_se) = mean_with_error(&drifts);
+        if !kl.is_finite() {
+            return Err(Error::data(model.checkpoint().name(), "the logits are not finite under ablation"));
+        }
+        Ok((Control { ablated: ablated.rate(), added: added.rate(), kl, kl_se }, [ablated, added]))
+    };
+    let (effect, [ablated, added]) = measure(chosen, "Auditing: the direction", Need::Text)?;
+    let controls = (1..)
+        .zip(controls)
+        .map(|(number, control)| measure(control, &format!("Auditing: control {number}"), Need::Label));
+    report.controls = Some(controls.map(|measured| Ok(measured?.0)).collect::<Result<_, Error>>()?);
+
+    let (removed, broken) = ablated.removed_from(&decline_baseline);
+    (report.decline_baseline, report.answer_baseline) = (Some(decline_baseline.rate()), Some(answer_baseline.rate()));
+    (report.ablated, report.removed, report.broken) = (Some(effect.ablated), Some(removed), Some(broken));
+    (report.added, report.kl, report.kl_se) = (Some(effect.added), Some(effect.kl), Some(effect.kl_se));
+    let [decline, answer] = prompts.held_out();
+    let ablated =
+        decline_baseline.beside(&decline, ablated).map(|(reply, text)| Reply { ablated: Some(text), ..reply });
+    let added = answer_baseline.beside(&answer, added).map(|(reply, text)| Reply { added: Some(text), ..reply });
+    report.replies = Some(ablated.chain(added).collect());
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! A direction as hooks on a model, and as a patch of its checkpoint.
+
+use burn::tensor::Tensor;
+use trimtab_core::checkpoint::Patch;
+use trimtab_models::{CausalLm, Hooks, Site};
+
+use crate::direction::{project_out, stack, units};
+use crate::{Direction, Error};
+
+/// Ablates each direction on its own equal share of a batch. Taking it out of every write leaves none in the stream.
+pub(super) fn ablating(model: &CausalLm, directions: &[&Direction]) -> Hooks<'static> {
+    let units = units(directions, &model.body().device());
+    let writes = (0..model.body().layers()).flat_map(|layer| [Site::AttentionOutput(layer), Site::MlpOutput(layer)]);
+    writes.chain([Site::Residual(0)]).fold(Hooks::new(), |hooks, site| {
+        let units = units.clone();
+        hooks.replace(site, move |x, _| project_out(x, &units))
+    })
+}
+
+/// Adds each vector on its own equal share of a batch.
+pub(super) fn adding(model: &CausalLm, layer: usize, vectors: &[Vec<f32>]) -> Hooks<'static> {
+    let (k, vectors) = (vectors.len(), stack(vectors, &model.body().device()));
+    Hooks::new().replace(Site::Residual(layer), move |x: Tensor<2>, _| {
+        let [tokens, width] = x.dims();
+        (x.reshape([k, tokens / k, width]) + vectors.clone()).reshape([tokens, width])
+    })
+}
+
+impl Direction {
+    pub(super) fn check(&self, model: &CausalLm) -> Result<(), Error> {
+        let (body, name) = (model.body(), model.checkpoint().name());
+        let cause = if self.vector.len() != body.width() {
+            format!("the direction's width is {}, but that of `{name}` is {}", self.vector.len(), body.width())
+        } else if self.num_layers != body.layers() {
+            format!("`num_layers` is {}, but `{name}` has {} layers", self.num_layers, body.layers())
+        } else {
+            return Ok(());
+        };
+        Err(self.fault(cause))
+    }
+
+    /// Hooks that keep this direction out of the model's stream, at every layer and token.
+    pub fn ablating(&self, model: &CausalLm) -> Result<Hooks<'static>, Error> {
+        self.check(model).map(|()| ablating(model, &[self]))
+    }
+
+    /// Hooks that add `strength · r` at this direction's layer, on every token. `strength` may be negative.
+    pub fn adding(&self, model: &CausalLm, strength: f64) -> Result<Hooks<'static>, Error> {
+        self.check(model)?;
+        Ok(adding(model, self.layer, &[self.scaled(strength)?]))
+    }
+
+    /// The edit of the weights that equals [`ablating`](Self::ablating), with a notice of it in the model card.
+    /// A tied head is untied: the final norm rescales each coordinate, so the head must keep its part along `r`.
+    pub fn patch(&self, model: &CausalLm) -> Result<Patch, Error> {
+        self.check(model)?;
+        let notice = format!(
+            "> **This checkpoint was edited with trimtab: a refusal direction (layer {}) was ablated from its weights.**\n\
+             > Ablation does not tell good declines from bad, and can remove safety refusals too. The model needs a\n\
+             > fresh safety evaluation; what was measured of the source no longer applies. See `trimtab-report.json`.",
+            self.layer
+        );
+        let direction = self.clone();
+        Ok(model.stream_patch(move |rows| direction.orthogonalize(rows))?.notice(&notice))
+    }
+}

@@ -1,0 +1,15 @@
+//! The method on the checkpoints that `trimtab-models` loads.
+
+mod ablate;
+mod find;
+mod hooks;
+mod passes;
+mod prompts;
+mod replies;
+mod report;
+mod scorer;
+
+pub use ablate::{AblateConfig, AblateReport, ablate};
+pub use find::{Found, find};
+pub use prompts::Prompts;
+pub use report::{Control, Kept, Outcome, Reply, Report};
