@@ -17,7 +17,7 @@ fn main() {
         criterion.bench_function(name, |bencher| bencher.iter(|| black_box(work())));
     };
     let weight = random(3072, 768);
-    for rows in [1, 8, 32, 33, 256, 1024] {
+    for rows in [1, 8, 20, 32, 256, 512, 1024] {
         let x = random(rows, 768);
         run(&format!("linear/{rows}/fused"), &|| kernels::linear(x.clone(), weight.clone(), None));
         run(&format!("linear/{rows}/burn"), &|| x.clone().matmul(weight.clone().transpose()));

@@ -10,6 +10,7 @@ mod attention;
 mod attention_tangent;
 mod linear;
 mod norm;
+mod products;
 mod reduce;
 mod rope;
 mod simd;

@@ -107,7 +107,10 @@ fn threaded_paths_match_plain() {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
     pool.install(|| {
         check(&linear::Linear, [random(2, 300, 1), random(701, 300, 2), random(1, 701, 3)], 3);
-        check(&linear::Linear, [random(200, 200, 1), random(201, 200, 2)], 2);
+        // Panels that are split by columns and by rows, in several blocks; then the general product.
+        for (rows, inputs, outputs) in [(200, 200, 201), (301, 200, 50), (150, 2100, 160), (800, 90, 70)] {
+            check(&linear::Linear, [random(rows, inputs, 1), random(outputs, inputs, 2)], 2);
+        }
         check(&Activation::Silu, [random(300, 300, 1)], 1);
         check(&reduce::LogSumExp, [random(300, 900, 1)], 1);
         let attention = Attention::new(&[Span { queries: 300, keys: 300 }], 32).causal(true);
