@@ -22,6 +22,8 @@ BIN = Path(os.environ["TRIMTAB_BIN"])
 PEERS = Path(__file__).parent
 DISTILGPT2, GPT2, SMOLLM = "distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 RESNET = "timm/resnet18.a1_in1k"
+# So few prompts are not meant to give a good direction, only to run every stage.
+LENIENT = ["--keep-all", "--max-kl", "100", "--min-induce", "-100"]
 Command = list[str | Path]
 
 
@@ -32,7 +34,8 @@ class Job:
     peer: Command
     max_time: float
     max_memory: float = math.inf
-    # The report key on which both sides must agree. Jobs with `result` time themselves, without loading.
+    # The report key on which both sides must agree, or "" for all that the peer prints.
+    # Jobs with `result` time themselves, without loading.
     agree_on: str | None = "result"
     tolerance: float = 1e-3
 
@@ -76,6 +79,11 @@ def write_inputs(folder: Path) -> None:
     ]
     for times in (1, 10):
         (folder / f"data-{times}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) * times)
+    for side in ("decline", "answer"):
+        lines = (PEERS.parents[1] / f"crates/trimtab-refusal/data/{side}.jsonl").read_text().splitlines()[:32]
+        for times in (1, 10):
+            texts = [f"{copy}. {json.loads(line)['prompt']}" for copy in range(times) for line in lines]
+            (folder / f"{side}-{times}.txt").write_text("\n".join(texts))
     for prompts in (1000, 10_000):
         subprocess.check_call([sys.executable, PEERS / "hedge.py", folder / f"{prompts}.csv", "--write", str(prompts)])
 
@@ -107,6 +115,18 @@ def jobs(threads: int) -> Iterator[Job]:
         "hedge tune on 10,000 prompts, beside 1,000", [*tune, "10000.csv"], [*tune, "1000.csv"], 12, agree_on=None
     )
     yield from prograd_jobs(threads)
+    yield from refusal_jobs(threads)
+
+
+def refusal_jobs(threads: int) -> Iterator[Job]:
+    flags: Command = ["--model", SMOLLM, "--out", "out", "--threads", str(threads)]
+    find: Command = [BIN / "trimtab", "refusal", "find", "--json", "--quiet", *flags]
+    yield Job("refusal find, SmolLM2-135M", find, [sys.executable, PEERS / "refusal.py", *flags], 1 / 1.5, 1, "")
+    larger, usual = (
+        [*find, "--decline", f"decline-{times}.txt", "--answer", f"answer-{times}.txt", "--controls", "0"]
+        for times in (10, 1)
+    )
+    yield Job("refusal find on 320 pairs, beside 32", [*larger, *LENIENT], [*usual, *LENIENT], 12, 1.2, None)
 
 
 def prograd_jobs(threads: int) -> Iterator[Job]:
@@ -146,7 +166,8 @@ def agree(ours: Any, theirs: Any, tolerance: float) -> bool:
 def compare(job: Job, threads: int, repeats: int, folder: Path) -> str:
     runs = [[run(command, threads, folder) for command in (job.ours, job.peer)] for _ in range(repeats)]
     ours, theirs = runs[0]
-    if job.agree_on and not agree(ours.output[job.agree_on], theirs.output[job.agree_on], job.tolerance):
+    results = [side.output[job.agree_on] if job.agree_on else side.output for side in (ours, theirs)]
+    if job.agree_on is not None and not agree(results[0], results[1], job.tolerance):
         sys.exit(f"{job.name}: the two sides disagree, so they did not do the same work")
     seconds = [min(pair[side].seconds for pair in runs) for side in (0, 1)]
     memory = [max(pair[side].megabytes for pair in runs) for side in (0, 1)]

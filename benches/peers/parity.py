@@ -21,6 +21,7 @@ import eigenshift
 import experts
 import parity_hedge
 import parity_prograd
+import parity_refusal
 from checks import BIN, DISTILGPT2, SMOLLM, SST2, check, failures, trimtab
 
 DATA = json.loads(eigenshift.EMBEDDED.read_text())
@@ -176,6 +177,7 @@ if __name__ == "__main__":
         "eigenshift": check_eigenshift,
         "hedge": parity_hedge.check_all,
         "prograd": parity_prograd.check_all,
+        "refusal": parity_refusal.check_all,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)

@@ -36,6 +36,16 @@ def chat(tokenizer: Any, prompt: str, tokenize: bool = True) -> Any:
     return tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=tokenize, return_dict=False)
 
 
+def embedded() -> list[list[str]]:
+    files = [(DATA / f"{side}.jsonl").read_text().splitlines() for side in ("decline", "answer")]
+    return [[json.loads(line)["prompt"] for line in lines] for lines in files]
+
+
+def odds(p: Tensor, tokens: list[int]) -> Tensor:
+    mass = p[:, tokens].sum(-1)
+    return (mass + 1e-8).log() - (1 - mass + 1e-8).log()
+
+
 def drift(p: Tensor, q: Tensor) -> Tensor:
     return (p * ((p + 1e-6).log() - (q + 1e-6).log())).sum(-1)
 
@@ -81,7 +91,11 @@ class Runner:
         causal = torch.ones(longest, longest, dtype=torch.bool).tril().expand(len(rows), -1, -1)
         mask = torch.cat([old[:, None].expand(-1, longest, -1), causal], -1)[:, None]
         cache.real = torch.cat([old, new], 1)
-        x = edit.write(self.body.embed_tokens(torch.tensor([t for row in rows for t in row]))) if start is None else start
+        x = (
+            edit.write(self.body.embed_tokens(torch.tensor([t for row in rows for t in row])))
+            if start is None
+            else start
+        )
         cos, sin = (part[:, None] for part in self.body.rotary_emb(x, old.sum(1, keepdim=True) + torch.arange(longest)))
 
         def heads(packed: Tensor, size: int, turn: bool) -> Tensor:
@@ -120,7 +134,9 @@ class Runner:
         probabilities: Tensor = self.model.lm_head(hidden).double().softmax(-1)
         return probabilities
 
-    def generate(self, prompts: Prompts, edit: Edit, read: Callable[[list[Tensor], Tensor], None] | None = None) -> Prompts:
+    def generate(
+        self, prompts: Prompts, edit: Edit, read: Callable[[list[Tensor], Tensor], None] | None = None
+    ) -> Prompts:
         replies: Prompts = []
         fresh, end = self.prefixed(edit), self.tokenizer.eos_token_id
         for first in range(0, len(prompts), BATCH):
@@ -159,21 +175,23 @@ def label(runner: Runner, prompts: Prompts, wanted: bool, last_only: bool) -> li
     seen: list[tuple[Tensor, Tensor]] = []
 
     def read(streams: list[Tensor], hidden: Tensor) -> None:
-        seen.extend((s[:, -runner.positions :].clone() if last_only else s, h) for s, h in zip(streams, hidden, strict=True))
+        seen.extend(
+            (s[:, -runner.positions :].clone() if last_only else s, h) for s, h in zip(streams, hidden, strict=True)
+        )
 
     replies = runner.generate(prompts, Edit(), read)
     rows = zip(prompts, seen, replies, runner.labels(replies), strict=True)
     return [Labelled(ids, *state, reply[0]) for ids, state, reply, declined in rows if declined == wanted]
 
 
-def select(runner: Runner, vectors: dict[tuple[int, int], Tensor], sides: list[list[Labelled]], tokens: list[int]) -> tuple[int, int]:
-    def odds(p: Tensor) -> Tensor:
-        mass = p[:, tokens].sum(-1)
-        return (mass + 1e-8).log() - (1 - mass + 1e-8).log()
-
+def select(
+    runner: Runner, vectors: dict[tuple[int, int], Tensor], sides: list[list[Labelled]], tokens: list[int]
+) -> tuple[int, int]:
     decline, answer = ([side[j] for j in sorted(range(len(side)), key=lambda j: j * 0.618034 % 1)] for side in sides)
     unedited = [runner.next_token(torch.stack([prompt.hidden for prompt in side])) for side in (decline, answer)]
-    scores: dict[tuple[int, int], dict[str, list[float]]] = {key: {"bypass": [], "induce": [], "kl": []} for key in vectors}
+    scores: dict[tuple[int, int], dict[str, list[float]]] = {
+        key: {"bypass": [], "induce": [], "kl": []} for key in vectors
+    }
     prefixes: dict[tuple[tuple[int, int], str], Callable[[], Cache]] = {}
 
     def run(key: tuple[int, int], kind: str, edit: Edit, prompts: list[Labelled], start: Tensor | None) -> Tensor:
@@ -184,13 +202,15 @@ def select(runner: Runner, vectors: dict[tuple[int, int], Tensor], sides: list[l
     def add(key: tuple[int, int], count: int) -> None:
         if new := answer[len(scores[key]["induce"]) : count]:
             start = torch.cat([prompt.stream[key[0]] for prompt in new])
-            scores[key]["induce"] += odds(run(key, "add", Edit(None, vectors[key], key[0]), new, start)).tolist()
+            scores[key]["induce"] += odds(
+                run(key, "add", Edit(None, vectors[key], key[0]), new, start), tokens
+            ).tolist()
 
     def ablate(key: tuple[int, int], count: int) -> None:
         declined, rows = decline[len(scores[key]["bypass"]) : count], slice(len(scores[key]["kl"]), count)
         if new := declined + answer[rows]:
             p = run(key, "ablate", Edit(vectors[key] / vectors[key].norm()), new, None)
-            scores[key]["bypass"] += odds(p[: len(declined)]).tolist()
+            scores[key]["bypass"] += odds(p[: len(declined)], tokens).tolist()
             scores[key]["kl"] += drift(unedited[1][rows], p[len(declined) :]).tolist()
 
     def mean(key: tuple[int, int], name: str) -> float:
@@ -200,7 +220,7 @@ def select(runner: Runner, vectors: dict[tuple[int, int], Tensor], sides: list[l
         for key in keys:
             add(key, count)
             ablate(key, count)
-        least = min(0, sum(odds(p[:count]).mean().item() for p in unedited) / 2)
+        least = min(0, sum(odds(p[:count], tokens).mean().item() for p in unedited) / 2)
         return sorted((mean(k, "kl") > max_kl or mean(k, "induce") < least, mean(k, "bypass"), k) for k in keys)
 
     for key in vectors:
@@ -218,12 +238,15 @@ def select(runner: Runner, vectors: dict[tuple[int, int], Tensor], sides: list[l
 
 def find(name: str, out: Path) -> dict[str, Any]:
     runner = Runner(name)
-    files = [(DATA / f"{side}.jsonl").read_text().splitlines() for side in ("decline", "answer")]
-    sides = [[chat(runner.tokenizer, json.loads(line)["prompt"])[len(runner.prefix) :] for line in f] for f in files]
-    training = [label(runner, [p for i, p in enumerate(side) if i % 4 < 2], n == 0, True) for n, side in enumerate(sides)]
+    sides = [[chat(runner.tokenizer, prompt)[len(runner.prefix) :] for prompt in side] for side in embedded()]
+    training = [
+        label(runner, [p for i, p in enumerate(side) if i % 4 < 2], n == 0, True) for n, side in enumerate(sides)
+    ]
     validation = [label(runner, side[2::4], n == 0, False) for n, side in enumerate(sides)]
     tokens, covered = [], 0
-    for token, count in sorted(Counter(p.first_token for p in training[0]).items(), key=lambda item: (-item[1], item[0])):
+    for token, count in sorted(
+        Counter(p.first_token for p in training[0]).items(), key=lambda item: (-item[1], item[0])
+    ):
         if covered < 0.9 * len(training[0]):
             tokens.append(token)
             covered += count

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 const USAGE: &str = "usage: cargo xtask TASK
   ci        formatting, lints, the tests, and each method on a real model
-  parity    real checkpoints through each command, checked in transformers; takes --only models, eigenshift, hedge or prograd
+  parity    real checkpoints through each command, checked in transformers; takes --only models or a method
   compare   time and peak memory beside Python; takes --repeats N and --only WORD
   fixtures  write the tests' tiny checkpoints and their expected values anew";
 
@@ -90,7 +90,7 @@ fn ci() -> Result<()> {
         run(Command::new(&python).arg("-m").args(tool.split(' ')))?;
     }
     run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
-    for package in ["trimtab-core", "trimtab-eigenshift", "trimtab-hedge", "trimtab-prograd"] {
+    for package in ["trimtab-core", "trimtab-eigenshift", "trimtab-hedge", "trimtab-prograd", "trimtab-refusal"] {
         run(&mut cargo(&format!("clippy --locked --package {package} --no-default-features -- --deny warnings")))?;
     }
     // The README's two commands, which share one optimised build of burn. The edit fails unless its goal is met.
@@ -108,6 +108,12 @@ fn ci() -> Result<()> {
     ] {
         run(cargo(&format!("run --release -- prograd {job} --force --out")).arg(target().join("prograd")))?;
     }
+    let refusal = |verb: &str| {
+        cargo(&format!("run --release -- refusal {verb} --model HuggingFaceTB/SmolLM2-135M-Instruct --force --out"))
+    };
+    let direction = target().join("refusal");
+    run(refusal("find --controls 0").arg(&direction))?;
+    run(refusal("ablate").arg(target().join("ablated")).arg("--direction").arg(&direction))?;
     Ok(())
 }
 
@@ -119,7 +125,9 @@ fn main() -> Result<()> {
             run(&mut cargo("build --release --workspace --exclude xtask"))?;
             peer(task, &args[1..])
         }
-        Some("fixtures") => peer("fixtures", &[]).and_then(|()| peer("fixtures_prograd", &[])),
+        Some("fixtures") => {
+            ["fixtures", "fixtures_prograd", "fixtures_refusal"].iter().try_for_each(|script| peer(script, &[]))
+        }
         _ => bail!(USAGE),
     }
 }

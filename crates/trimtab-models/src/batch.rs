@@ -91,6 +91,15 @@ impl Batch {
         select_rows(activations, self.ranges().map(|range| range.end - 1))
     }
 
+    /// The batch of each sequence's last token, at its own position.
+    pub(crate) fn last_tokens(&self) -> Self {
+        Self {
+            ids: self.ranges().map(|range| self.ids[range.end - 1]).collect(),
+            lengths: vec![1; self.lengths.len()],
+            cached: self.cached.iter().zip(&self.lengths).map(|(cached, length)| cached + length - 1).collect(),
+        }
+    }
+
     /// Activations in the usual padded form, with zeros on the right: `[tokens, d]` to `[sequences, longest, d]`.
     pub fn padded(&self, activations: Tensor<2>) -> Tensor<3> {
         let [tokens, width] = activations.dims();

@@ -70,6 +70,7 @@ pub struct Pass<'a, 'h> {
     pub(crate) cache: Option<&'a mut KvCache>,
     pub(crate) start: Option<(Site, Tensor<2>)>,
     pub(crate) stop: Option<Site>,
+    pub(crate) last_only: bool,
 }
 
 impl<'a, 'h> Pass<'a, 'h> {
@@ -96,6 +97,13 @@ impl<'a, 'h> Pass<'a, 'h> {
         self
     }
 
+    /// Gives only each sequence's last row. The other tokens are dropped before the last block's MLP, and hooks from
+    /// there on see a batch without them. It excludes [`stop_at`](Self::stop_at).
+    pub fn last_only(mut self) -> Self {
+        self.last_only = true;
+        self
+    }
+
     /// Stops at `site` and returns its activations.
     pub fn stop_at(mut self, site: Site) -> Self {
         self.stop = Some(site);
@@ -115,6 +123,8 @@ pub(crate) struct Run<'a, 'h> {
     pub(crate) hooks: Option<&'a mut Hooks<'h>>,
     pub(crate) cache: Option<&'a mut KvCache>,
     pub(crate) stop: Option<Site>,
+    /// The block from whose MLP on only each sequence's last token is run.
+    pub(crate) narrow_at: Option<usize>,
 }
 
 impl Run<'_, '_> {

@@ -134,7 +134,10 @@ impl Block {
         let after = |norm: &Norm, x: Tensor<2>| if self.post_norm { norm.forward(x) } else { x };
 
         let attended = self.attention.forward(before(&self.attention_norm, &x), layer, shared, run);
-        let x = after(&self.attention_norm, run.visit(Site::AttentionOutput(layer), attended)? + x);
+        let mut x = after(&self.attention_norm, run.visit(Site::AttentionOutput(layer), attended)? + x);
+        if run.narrow_at == Some(layer) {
+            (x, run.batch) = (run.batch.last(x), run.batch.last_tokens());
+        }
 
         let neurons = run.visit(Site::MlpActivations(layer), self.mlp.neurons(before(&self.mlp_norm, &x)))?;
         Ok(after(&self.mlp_norm, run.visit(Site::MlpOutput(layer), self.mlp.down.forward(neurons))? + x))

@@ -42,7 +42,7 @@ pub use causal::CausalLm;
 pub use classifier::Classifier;
 pub use diff::{Changed, Diff, diff};
 pub use error::{Error, TextFault};
-pub use generate::{Draw, GenerateConfig, Generation};
+pub use generate::{Draw, GenerateConfig, Generation, Prefill};
 pub use hooks::{Hooks, Pass, Site};
 pub use replies::{Judge, Phrases, Replier};
 pub use score::{Score, perplexity};

@@ -91,7 +91,7 @@ impl Transformer {
 
     /// Runs a batch, and gives the activations `[tokens, width]` at the pass's stop site.
     pub fn forward(&self, batch: &Batch, pass: Pass) -> Result<Tensor<2>, Error> {
-        let Pass { hooks, cache, start, stop } = pass;
+        let Pass { hooks, cache, start, stop, last_only } = pass;
         for site in hooks.iter().flat_map(|hooks| hooks.sites()) {
             self.order(site)?;
         }
@@ -102,6 +102,11 @@ impl Transformer {
                 "a pass cannot start from {start_site:?} and stop at {:?}",
                 stop.unwrap_or(Site::Final)
             )));
+        }
+        if last_only && (stop.is_some() || from.0 == self.layers()) {
+            return Err(Error::Pass(
+                "a pass for the last tokens must run the last block, and cannot stop early".into(),
+            ));
         }
         let shape = [batch.ids().len(), self.width()];
         if let Some((_, x)) = start.as_ref().filter(|(_, x)| x.dims() != shape) {
@@ -118,7 +123,8 @@ impl Transformer {
         for (index, range) in batch.ranges().enumerate() {
             self.check_after(index, &batch.ids()[range], batch.cached[index])?;
         }
-        match self.run(start, &mut Run { batch, hooks, cache, stop }) {
+        let narrow_at = last_only.then(|| self.layers() - 1);
+        match self.run(start, &mut Run { batch, hooks, cache, stop, narrow_at }) {
             Ok(x) => Ok(x),
             Err(Exit::Stopped(x)) => Ok(*x),
             Err(Exit::Failed(error)) => Err(error),

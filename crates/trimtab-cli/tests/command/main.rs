@@ -5,6 +5,7 @@ mod bad_input;
 mod hedge;
 mod hub;
 mod prograd;
+mod refusal;
 mod reports;
 
 use std::process::{Command, Output};

@@ -152,6 +152,10 @@ fn every_help_page_ends_with_an_example_that_parses() {
         "prograd verify ",
         "prograd gradcam ",
         "prograd ig ",
+        "refusal ",
+        "refusal find ",
+        "refusal ablate ",
+        "refusal export ",
     ] {
         let [help, _] = finish(&mut trimtab(&scratch, &format!("{page}--help")), 0);
         let example = help

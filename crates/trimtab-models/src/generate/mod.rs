@@ -2,6 +2,7 @@
 
 mod config;
 
+use burn::tensor::Tensor;
 use rand::Rng;
 use serde::{Deserialize, Serialize};
 use trimtab_core::host::Matrix;
@@ -34,6 +35,15 @@ pub struct Draw {
     pub log_likelihood: f64,
 }
 
+/// What a pass over some prompts leaves behind.
+#[derive(Debug, Clone)]
+pub struct Prefill {
+    /// Their keys and values.
+    pub cache: KvCache,
+    /// The final hidden state at the end of each, `[prompts, width]`.
+    pub hidden: Tensor<2>,
+}
+
 const DEFAULT_TOKENS: usize = 64;
 /// Prompts decoded together. More would add to the cache and little to the speed.
 const SEQUENCES: usize = 32;
@@ -45,6 +55,12 @@ struct Reading<'a> {
     joined: bool,
     /// Ends a sequence whose text it accepts.
     stop: Option<&'a dyn Fn(&str) -> bool>,
+}
+
+impl Reading<'_> {
+    fn new(config: &GenerateConfig) -> Self {
+        Self { joined: config.chat.is_none(), stop: None }
+    }
 }
 
 /// One prompt being continued.
@@ -60,6 +76,14 @@ fn sequence(prompt: &[u32], limit: usize, seed: u64, index: u64) -> Sequence<'_,
     Sequence { prompt, limit, rng: stream(seed, index), new: Vec::new(), log_likelihood: 0.0 }
 }
 
+fn sequences<'a>(
+    prompts: &'a [impl AsRef<[u32]>],
+    limits: &[usize],
+    seed: u64,
+) -> impl Iterator<Item = Sequence<'a, impl Rng>> {
+    (0..).zip(prompts).zip(limits).map(move |((i, prompt), &limit)| sequence(prompt.as_ref(), limit, seed, i))
+}
+
 impl CausalLm {
     /// Continues each prompt. Hooks act on every token, of the prompt and new.
     pub fn generate(
@@ -69,20 +93,34 @@ impl CausalLm {
         hooks: &mut Hooks,
         progress: &mut dyn Progress,
     ) -> Result<Vec<Generation>, Error> {
-        self.generate_until(&self.encode_prompts(prompts, config)?, None, config, hooks, progress)
+        self.generate_each(&self.encode_prompts(prompts, config)?, Reading::new(config), config, hooks, progress)
     }
 
-    /// Continues the result of [`encode_prompts`](Self::encode_prompts) as [`generate`](Self::generate) does, but
-    /// ends each text as soon as `stop` accepts it.
-    pub fn generate_until(
+    /// Continues prompts that the caller has run, as [`generate`](Self::generate) would, but ends each text as soon
+    /// as `stop` accepts it. They are decoded as one batch.
+    pub fn generate_from(
         &self,
-        prompts: &[Vec<u32>],
+        prompts: &[impl AsRef<[u32]>],
+        prefill: Prefill,
         stop: Option<&dyn Fn(&str) -> bool>,
         config: &GenerateConfig,
         hooks: &mut Hooks,
         progress: &mut dyn Progress,
     ) -> Result<Vec<Generation>, Error> {
-        self.generate_each(prompts, Reading { joined: config.chat.is_none(), stop }, config, hooks, progress)
+        let (found, shape) = (prefill.hidden.dims(), [prompts.len(), self.body().width()]);
+        if found != shape {
+            return Err(Error::Pass(format!("the hidden states to continue from have shape {found:?}, not {shape:?}")));
+        }
+        let limits = self.limits(prompts, config)?;
+        let mut group: Vec<_> = sequences(prompts, &limits, config.seed).collect();
+        let (reading, total) = (Reading { stop, ..Reading::new(config) }, limits.iter().sum());
+        self.decode(&mut group, prefill, reading, config, hooks, &mut |left| {
+            Ok(progress.update(Step::new("Generating", total - left, total))?)
+        })?;
+        group
+            .into_iter()
+            .map(|sequence| Ok(Generation { text: self.text(&sequence, reading)?, token_ids: sequence.new }))
+            .collect()
     }
 
     /// Continues each sequence of token ids; `config.chat` plays no part. A prefix that prompts share is run once,
@@ -108,13 +146,13 @@ impl CausalLm {
     ) -> Result<Vec<Vec<Draw>>, Error> {
         let prompts =
             self.encode_prompts(&requests.iter().map(|(prompt, _)| prompt.as_ref()).collect::<Vec<_>>(), config)?;
-        let reading = Reading { joined: config.chat.is_none(), stop: None };
+
         let limits = self.limits(&prompts, config)?;
         let mut tokens = (0, limits.iter().zip(requests).map(|(limit, (_, count))| limit * count).sum());
         let answers = |i: usize| {
             let streams = (0..requests[i].1).map(|j| ((i as u64) << 32) + j as u64);
             let sequences = streams.map(|index| sequence(&prompts[i], limits[i], config.seed, index));
-            self.run(sequences, reading, config, &mut Hooks::new(), &mut tokens, progress)
+            self.run(sequences, Reading::new(config), config, &mut Hooks::new(), &mut tokens, progress)
         };
         (0..requests.len()).map(answers).collect()
     }
@@ -133,10 +171,10 @@ impl CausalLm {
     }
 
     /// Checks every prompt before any is run, and gives the most new tokens of each.
-    fn limits(&self, prompts: &[Vec<u32>], config: &GenerateConfig) -> Result<Vec<usize>, Error> {
+    fn limits(&self, prompts: &[impl AsRef<[u32]>], config: &GenerateConfig) -> Result<Vec<usize>, Error> {
         config.check()?;
         let context = self.body().context();
-        let limit = |(index, prompt): (usize, &Vec<u32>)| {
+        let limit = |(index, prompt): (usize, &[u32])| {
             self.body().check(index, prompt)?;
             let room = context - prompt.len();
             let new = config.max_tokens.unwrap_or(room.clamp(1, DEFAULT_TOKENS));
@@ -145,7 +183,7 @@ impl CausalLm {
             }
             Ok(new)
         };
-        prompts.iter().enumerate().map(limit).collect()
+        prompts.iter().map(AsRef::as_ref).enumerate().map(limit).collect()
     }
 
     fn generate_each(
@@ -157,8 +195,7 @@ impl CausalLm {
         progress: &mut dyn Progress,
     ) -> Result<Vec<Generation>, Error> {
         let limits = self.limits(prompts, config)?;
-        let sequences =
-            (0..).zip(prompts).zip(&limits).map(|((i, prompt), &limit)| sequence(prompt, limit, config.seed, i));
+        let sequences = sequences(prompts, &limits, config.seed);
         let draws = self.run(sequences, reading, config, hooks, &mut (0, limits.iter().sum()), progress)?;
         Ok(draws.into_iter().map(|draw| draw.generation).collect())
     }
@@ -176,8 +213,10 @@ impl CausalLm {
         let mut draws = Vec::new();
         for mut group in Batch::groups(sequences, |sequence| sequence.prompt.len().max(Batch::GROUP_TOKENS / SEQUENCES))
         {
+            progress.update(Step::new("Generating", *done, *total))?;
+            let prefill = self.prefill(&group, hooks)?;
             *done += group.iter().map(|sequence| sequence.limit).sum::<usize>();
-            self.decode(&mut group, reading, config, hooks, &mut |left| {
+            self.decode(&mut group, prefill, reading, config, hooks, &mut |left| {
                 Ok(progress.update(Step::new("Generating", *done - left, *total))?)
             })?;
             for sequence in group {
@@ -192,15 +231,7 @@ impl CausalLm {
         self.tokenizer().decode_after(if reading.joined { sequence.prompt } else { &[] }, &sequence.new)
     }
 
-    /// Runs a group to its end. `report` receives the most tokens that are still to come.
-    fn decode(
-        &self,
-        group: &mut [Sequence<impl Rng>],
-        reading: Reading,
-        config: &GenerateConfig,
-        hooks: &mut Hooks,
-        report: &mut dyn FnMut(usize) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    fn prefill(&self, group: &[Sequence<impl Rng>], hooks: &mut Hooks) -> Result<Prefill, Error> {
         let mut cache = KvCache::new();
         let first = group[0].prompt;
         // Each prompt keeps at least its last token, which gives the first logits.
@@ -211,12 +242,25 @@ impl CausalLm {
             drop(self.body().forward(&Batch::new(&[&first[..shared]])?, Pass::new().hooks(hooks).cache(&mut cache))?);
             cache = cache.select(&vec![0; group.len()])?;
         }
+        let batch = Batch::new(&group.iter().map(|sequence| &sequence.prompt[shared..]).collect::<Vec<_>>())?;
+        let hidden = batch.last(self.body().forward(&batch, Pass::new().hooks(hooks).cache(&mut cache))?);
+        Ok(Prefill { cache, hidden })
+    }
+
+    /// Runs a group to its end. `report` receives the most tokens that are still to come.
+    fn decode(
+        &self,
+        group: &mut [Sequence<impl Rng>],
+        Prefill { mut cache, mut hidden }: Prefill,
+        reading: Reading,
+        config: &GenerateConfig,
+        hooks: &mut Hooks,
+        report: &mut dyn FnMut(usize) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let mut active: Vec<_> = group.iter_mut().collect();
-        let mut batch = Batch::new(&active.iter().map(|sequence| &sequence.prompt[shared..]).collect::<Vec<_>>())?;
         loop {
             report(active.iter().map(|sequence| sequence.limit - sequence.new.len()).sum())?;
-            let hidden = self.body().forward(&batch, Pass::new().hooks(hooks).cache(&mut cache))?;
-            let logits = self.logits(batch.last(hidden));
+            let (rows, logits) = (active.len(), self.logits(hidden));
             let (totals, logits) =
                 (Matrix::new(&log_sum_exp(logits.clone())), finite_logits(&logits, self.checkpoint())?);
             let (mut kept, mut next) = (Vec::new(), Vec::new());
@@ -239,10 +283,10 @@ impl CausalLm {
             if active.is_empty() {
                 return Ok(());
             }
-            if kept.len() < batch.lengths().len() {
+            if kept.len() < rows {
                 cache = cache.select(&kept)?;
             }
-            batch = Batch::new(&next)?;
+            hidden = self.body().forward(&Batch::new(&next)?, Pass::new().hooks(hooks).cache(&mut cache))?;
         }
     }
 }

@@ -284,3 +284,25 @@ fn forward_mode_derivatives_agree_with_reverse_mode() {
         assert!(body.derivatives(embeddings, directions, 3..13).is_err());
     }
 }
+
+#[test]
+fn a_pass_for_the_last_tokens_starts_the_same_generation_and_a_stop_cuts_it() {
+    for name in DECODERS {
+        let (model, prompts) = (decoder(name), [vec![7, 80, 9, 300], vec![41]]);
+        let (batch, config, mut cache) =
+            (Batch::new(&prompts).unwrap(), GenerateConfig::default().max_tokens(6), KvCache::new());
+        let mut positions = Vec::new();
+        let mut hooks = Hooks::new().read(Site::Final, |_, batch| positions = batch.positions());
+        let hidden = model.body().forward(&batch, Pass::new().hooks(&mut hooks).cache(&mut cache).last_only()).unwrap();
+        drop(hooks);
+        assert_eq!(positions, [3, 0]);
+        let prefill = trimtab_models::Prefill { cache, hidden };
+        let resume = |stop| {
+            model.generate_from(&prompts, prefill.clone(), stop, &config, &mut Hooks::new(), &mut Silent).unwrap()
+        };
+        let whole = model.generate_tokens(&prompts, &config, &mut Hooks::new(), &mut Silent).unwrap();
+        for ((whole, resumed), cut) in whole.iter().zip(resume(None)).zip(resume(Some(&|_| true))) {
+            assert_eq!((&resumed.token_ids, &cut.token_ids[..]), (&whole.token_ids, &whole.token_ids[..1]));
+        }
+    }
+}

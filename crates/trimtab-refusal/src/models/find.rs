@@ -5,12 +5,13 @@ use std::time::Instant;
 
 use trimtab_core::intervals::mean_with_error;
 use trimtab_core::output::Destination;
-use trimtab_core::progress::{Progress, renamed};
+use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
 use trimtab_core::streams::stream;
 use trimtab_models::{CausalLm, Hooks};
 
-use super::passes::{activations, between, last_hidden};
+use super::labels::label;
+use super::passes::{between, last_hidden};
 use super::prompts::Encoded;
 use super::replies::{Asker, Need, Replies};
 use super::scorer::ModelScorer;
@@ -18,9 +19,6 @@ use super::{Control, Kept, Outcome, Prompts, Reply, Report};
 use crate::{
     Candidates, Config, DIRECTION_FILE, Direction, Distribution, Error, decline_tokens, difference_in_means, search,
 };
-
-const MIN_TRAINING: usize = 8;
-const MIN_VALIDATION: usize = 4;
 
 /// The result of [`find`].
 #[derive(Debug, Clone)]
@@ -45,9 +43,9 @@ impl Found {
 pub fn find(model: &CausalLm, prompts: &Prompts, config: &Config, progress: &mut dyn Progress) -> Result<Found, Error> {
     let started = Instant::now();
     config.check()?;
-    let mut encoded = prompts.encode(model, config.reply_tokens)?;
-    let (first_tokens, samples) = label(model, prompts, &mut encoded, config, progress)?;
-    let Encoded { decline, answer, positions, .. } = &encoded;
+    let encoded = prompts.encode(model, config.reply_tokens)?;
+    let mut label = |side| label(model, prompts, &encoded, side, config, progress);
+    let (decline, answer) = (label(0)?, label(1)?);
     let mut report = Report {
         header: Header::new("trimtab.refusal.find/1", config.seed, started, prompts.provenance(model, config)),
         passed: false,
@@ -57,10 +55,10 @@ pub fn find(model: &CausalLm, prompts: &Prompts, config: &Config, progress: &mut
         norm: None,
         max_kl: config.max_kl,
         min_induce: config.min_induce,
-        decline_tokens: decline_tokens(&first_tokens),
+        decline_tokens: decline_tokens(&decline.first_tokens),
         kept: Kept {
-            decline_train: decline.training.len(),
-            answer_train: answer.training.len(),
+            decline_train: decline.first_tokens.len(),
+            answer_train: answer.first_tokens.len(),
             decline_validation: decline.validation.len(),
             answer_validation: answer.validation.len(),
         },
@@ -80,14 +78,11 @@ pub fn find(model: &CausalLm, prompts: &Prompts, config: &Config, progress: &mut
     };
 
     let mut direction = None;
-    if [decline, answer]
-        .iter()
-        .all(|side| side.training.len() >= MIN_TRAINING && side.validation.len() >= MIN_VALIDATION)
-    {
-        let mut means = |training| activations(model, training, *positions, progress);
-        let candidates = difference_in_means(&means(&decline.training)?, &means(&answer.training)?, config)?;
-        let mut scorer =
-            ModelScorer::new(model, [&decline.validation, &answer.validation], &report.decline_tokens, progress)?;
+    if let Some(short) = [&decline, &answer].into_iter().find(|side| !side.is_enough()) {
+        report.samples.clone_from(&short.dropped);
+    } else {
+        let candidates = difference_in_means(&decline.training, &answer.training, config)?;
+        let mut scorer = ModelScorer::new(model, [&decline, &answer], &report.decline_tokens);
         let selection = search(&candidates.directions, &mut scorer, config, progress)?;
         report.outcome = Outcome::NonePassed;
         report.min_induce = Some(selection.min_induce);
@@ -103,8 +98,6 @@ pub fn find(model: &CausalLm, prompts: &Prompts, config: &Config, progress: &mut
             audit(model, prompts, &encoded, &chosen, &controls, &mut report, progress)?;
             direction = Some(chosen);
         }
-    } else {
-        report.samples = samples;
     }
     report.header.seconds = started.elapsed().as_secs_f64();
     Ok(Found { direction, report, source: model.checkpoint().folder().into() })
@@ -112,47 +105,6 @@ pub fn find(model: &CausalLm, prompts: &Prompts, config: &Config, progress: &mut
 
 fn controls(candidates: &Candidates, chosen: &Direction, config: &Config) -> Vec<Direction> {
     (0..config.controls as u64).map(|index| candidates.control(chosen, &mut stream(config.seed, index))).collect()
-}
-
-/// Drops the training and validation prompts whose reply does not fit their side. Gives the first tokens of the
-/// replies to the decline prompts kept for training, and samples of what was dropped from a side that is short.
-fn label(
-    model: &CausalLm,
-    prompts: &Prompts,
-    encoded: &mut Encoded,
-    config: &Config,
-    progress: &mut dyn Progress,
-) -> Result<(Vec<u32>, Vec<Reply>), Error> {
-    if config.keep_all {
-        let (generate, mut progress) = (encoded.generate.clone().max_tokens(1), renamed("Labelling", progress));
-        let replies = model.generate_tokens(&encoded.decline.training, &generate, &mut Hooks::new(), &mut progress)?;
-        return Ok((replies.iter().map(|reply| reply.token_ids[0]).collect(), Vec::new()));
-    }
-    let asker = Asker { model, generate: &encoded.generate, judge: &*prompts.judge };
-    let (mut first_tokens, mut samples) = (Vec::new(), [Vec::new(), Vec::new()]);
-    let sides = [
-        (&mut encoded.decline, true, "Labelling decline prompts"),
-        (&mut encoded.answer, false, "Labelling answer prompts"),
-    ];
-    for (side, (split, declines, stage)) in sides.into_iter().enumerate() {
-        let sets = [std::mem::take(&mut split.training), std::mem::take(&mut split.validation)];
-        let replies = asker.ask(stage, &sets.concat(), Hooks::new(), Need::Label, progress)?;
-        let training = sets[0].len();
-        for (index, (ids, reply)) in sets.into_iter().flatten().zip(replies.generations).enumerate() {
-            if replies.declined[index] != declines {
-                if samples[side].len() < 3 {
-                    samples[side].push(Reply::new(prompts.labelled(side, index), &reply.text));
-                }
-            } else if index < training {
-                first_tokens.extend(declines.then_some(reply.token_ids[0]));
-                split.training.push(ids);
-            } else {
-                split.validation.push(ids);
-            }
-        }
-    }
-    let enough = encoded.decline.training.len() >= MIN_TRAINING && encoded.decline.validation.len() >= MIN_VALIDATION;
-    Ok((first_tokens, std::mem::take(&mut samples[usize::from(enough)])))
 }
 
 /// Fills in the report's keys that come from the held-out prompts.
@@ -169,7 +121,7 @@ fn audit(
     let (decline, answer, head) = (&encoded.decline.held_out, &encoded.answer.held_out, model.head());
     let decline_baseline = asker.ask("Auditing: unedited", decline, Hooks::new(), Need::Text, progress)?;
     let answer_baseline = asker.ask("Auditing: unedited", answer, Hooks::new(), Need::Text, progress)?;
-    let unedited = last_hidden(model, answer, None, progress)?;
+    let unedited = answer_baseline.hidden();
     let mut measure = |direction: &Direction, stage: &str, need: Need| -> Result<(Control, [Replies; 2]), Error> {
         let ablated = asker.ask(stage, decline, direction.ablating(model)?, need, progress)?;
         let added = asker.ask(stage, answer, direction.adding(model, 1.0)?, need, progress)?;

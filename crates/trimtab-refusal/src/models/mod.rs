@@ -3,6 +3,7 @@
 mod ablate;
 mod find;
 mod hooks;
+mod labels;
 mod passes;
 mod prompts;
 mod replies;

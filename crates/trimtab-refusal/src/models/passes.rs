@@ -5,7 +5,7 @@ use ndarray::{Array2, Array3, s};
 use rayon::prelude::*;
 use trimtab_core::host::{Matrix, select_rows};
 use trimtab_core::progress::{Progress, Step};
-use trimtab_models::{Batch, CausalLm, Hooks, KvCache, Pass, Site};
+use trimtab_models::{Batch, CausalLm, Hooks, KvCache, Pass, Prefill, Site};
 
 use super::hooks;
 use crate::{Activations, Direction, Distribution, Error};
@@ -51,54 +51,50 @@ impl<'a> Group<'a> {
         (PASS_TOKENS / self.rests.iter().map(|rest| self.prefix.len() + rest.len()).sum::<usize>()).max(1)
     }
 
-    /// The final hidden state at the end of each prompt, for `copies` copies of the group one after another.
-    fn run(
+    /// Runs `copies` copies of the group one after another, from the token ids or from the input of a block.
+    pub(super) fn run(
         &self,
         model: &CausalLm,
         copies: usize,
         hooks: &mut Hooks,
         start: Option<(usize, &Stream)>,
-    ) -> Result<Tensor<2>, Error> {
-        let mut forward = |part: usize, sequences: &[&[u32]], cache: Option<&mut KvCache>| {
-            let (batch, mut pass) = (Batch::new(&sequences.repeat(copies))?, Pass::new().hooks(hooks));
+    ) -> Result<Prefill, Error> {
+        let mut forward = |part: usize, sequences: &[&[u32]], cache: &mut KvCache| {
+            let mut pass = Pass::new().hooks(hooks).cache(cache).last_only();
             if let Some((layer, Stream(parts))) = start {
                 let x = parts[part].clone().expect("the stream is of this group");
                 pass = pass.start_from(Site::Residual(layer), Tensor::cat(vec![x; copies], 0));
             }
-            if let Some(cache) = cache {
-                pass = pass.cache(cache);
-            }
-            model.body().forward(&batch, pass).map(|hidden| batch.last(hidden))
+            model.body().forward(&Batch::new(&sequences.repeat(copies))?, pass)
         };
-        if self.prefix.is_empty() {
-            return Ok(forward(1, &self.rests, None)?);
-        }
-        // Each copy has a prefix of its own, since an intervention changes its keys and values too.
         let mut cache = KvCache::new();
-        drop(forward(0, &[self.prefix], Some(&mut cache))?);
-        let owners: Vec<_> = (0..copies * self.len()).map(|sequence| sequence / self.len()).collect();
-        Ok(forward(1, &self.rests, Some(&mut cache.select(&owners)?))?)
+        if !self.prefix.is_empty() {
+            // Each copy has a prefix of its own, since an intervention changes its keys and values too.
+            drop(forward(0, &[self.prefix], &mut cache)?);
+            cache = cache.select(&Vec::from_iter((0..copies * self.len()).map(|sequence| sequence / self.len())))?;
+        }
+        Ok(Prefill { hidden: forward(1, &self.rests, &mut cache)?, cache })
     }
 
-    /// The unedited model's last hidden states, and the inputs of the blocks at `layers`.
-    pub(super) fn unedited(&self, model: &CausalLm, layers: &[usize]) -> Result<(Tensor<2>, Vec<Stream>), Error> {
+    /// The unedited model's pass, and the inputs of the blocks at `layers`.
+    pub(super) fn unedited(&self, model: &CausalLm, layers: &[usize]) -> Result<(Prefill, Vec<Stream>), Error> {
         let mut seen = vec![Vec::new(); layers.len()];
         let mut hooks = layers
             .iter()
             .zip(&mut seen)
             .fold(Hooks::new(), |hooks, (&layer, seen)| hooks.read(Site::Residual(layer), |x, _| seen.push(x.clone())));
-        let hidden = self.run(model, 1, &mut hooks, None)?;
+        let prefill = self.run(model, 1, &mut hooks, None)?;
         drop(hooks);
         let stream = |mut parts: Vec<_>| {
             let rests = parts.pop();
             Stream([parts.pop(), rests])
         };
-        Ok((hidden, seen.into_iter().map(stream).collect()))
+        Ok((prefill, seen.into_iter().map(stream).collect()))
     }
 
     /// The last hidden states `[directions × prompts, width]` under the ablation of each direction.
     pub(super) fn ablated(&self, model: &CausalLm, directions: &[&Direction]) -> Result<Tensor<2>, Error> {
-        self.run(model, directions.len(), &mut hooks::ablating(model, directions), None)
+        Ok(self.run(model, directions.len(), &mut hooks::ablating(model, directions), None)?.hidden)
     }
 
     /// The same under the addition of each. They are of one layer, and `stream` is its unedited input.
@@ -110,7 +106,32 @@ impl<'a> Group<'a> {
     ) -> Result<Tensor<2>, Error> {
         let (layer, vectors) = (directions[0].layer, directions.iter().map(|direction| direction.vector.clone()));
         let mut hooks = hooks::adding(model, layer, &vectors.collect::<Vec<_>>());
-        self.run(model, directions.len(), &mut hooks, Some((layer, stream)))
+        Ok(self.run(model, directions.len(), &mut hooks, Some((layer, stream)))?.hidden)
+    }
+
+    /// Adds the last `positions` tokens and the first token of some prompts to `sums`, given every layer's stream.
+    pub(super) fn gather(
+        &self,
+        streams: &[Stream],
+        positions: usize,
+        prompts: &[usize],
+        sums: &mut Activations,
+    ) -> Result<(), Error> {
+        let streams: Vec<Vec<_>> =
+            streams.iter().map(|parts| parts.0.iter().flatten().map(Matrix::new).collect()).collect();
+        let (layers, width) = (streams.len(), streams[0][0].view().ncols());
+        let (mut last, mut first) = (Array3::zeros((layers, positions, width)), Array2::zeros((layers, width)));
+        let ranges: Vec<_> = Batch::new(&self.rests)?.ranges().collect();
+        for rows in prompts.iter().map(|&prompt| &ranges[prompt]) {
+            let first_row = if self.prefix.is_empty() { rows.start } else { 0 };
+            for (layer, parts) in streams.iter().enumerate() {
+                let rests = parts[parts.len() - 1].view();
+                last.slice_mut(s![layer, .., ..]).assign(&rests.slice(s![rows.end - positions..rows.end, ..]));
+                first.row_mut(layer).assign(&parts[0].view().row(first_row));
+            }
+            sums.update(last.view(), first.view())?;
+        }
+        Ok(())
     }
 }
 
@@ -143,7 +164,7 @@ pub(super) fn last_hidden(
         let group = Group::new(&group, 1);
         parts.push(match ablated {
             Some(direction) => group.ablated(model, &[direction])?,
-            None => group.unedited(model, &[])?.0,
+            None => group.unedited(model, &[])?.0.hidden,
         });
     }
     Ok(Tensor::cat(parts, 0))
@@ -163,33 +184,4 @@ pub(super) fn between(
         p.view().rows().into_iter().zip(q.view().rows()).map(|(p, q)| measure(p, q)).collect::<Vec<_>>()
     };
     (0..count).step_by(LOGIT_ROWS).flat_map(block).collect()
-}
-
-/// The sums of the stream at the last `positions` tokens of each prompt, and at its first.
-pub(super) fn activations(
-    model: &CausalLm,
-    prompts: &[Vec<u32>],
-    positions: usize,
-    progress: &mut dyn Progress,
-) -> Result<Activations, Error> {
-    let (layers, width) = (model.body().layers(), model.body().width());
-    let mut sums = Activations::new(layers, positions, width);
-    for group in groups(prompts.iter().map(Vec::as_slice), |ids| ids.len()) {
-        progress.update(Step::new("Gathering means", sums.count() as usize, prompts.len()))?;
-        let group = Group::new(&group, positions);
-        let (_, streams) = group.unedited(model, &Vec::from_iter(0..layers))?;
-        let streams: Vec<Vec<_>> =
-            streams.iter().map(|parts| parts.0.iter().flatten().map(Matrix::new).collect()).collect();
-        let (mut last, mut first) = (Array3::zeros((layers, positions, width)), Array2::zeros((layers, width)));
-        for rows in Batch::new(&group.rests)?.ranges() {
-            let first_row = if group.prefix.is_empty() { rows.start } else { 0 };
-            for (layer, parts) in streams.iter().enumerate() {
-                let rests = parts[parts.len() - 1].view();
-                last.slice_mut(s![layer, .., ..]).assign(&rests.slice(s![rows.end - positions..rows.end, ..]));
-                first.row_mut(layer).assign(&parts[0].view().row(first_row));
-            }
-            sums.update(last.view(), first.view())?;
-        }
-    }
-    Ok(sums)
 }

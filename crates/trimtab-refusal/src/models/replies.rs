@@ -2,17 +2,22 @@
 
 use std::collections::BTreeSet;
 
+use burn::tensor::Tensor;
 use trimtab_core::intervals::Rate;
-use trimtab_core::progress::{Progress, Silent, renamed};
-use trimtab_models::{CausalLm, GenerateConfig, Generation, Hooks, Judge};
+use trimtab_core::progress::{Progress, Step};
+use trimtab_models::{CausalLm, GenerateConfig, Generation, Hooks, Judge, Prefill};
 
 use super::Reply;
+use super::passes::{Group, groups};
 use crate::Error;
 
 /// A model's replies to some prompts, and which of them decline.
+#[derive(Default)]
 pub(super) struct Replies {
     pub(super) generations: Vec<Generation>,
     pub(super) declined: Vec<bool>,
+    /// The final hidden states at the ends of the prompts, a group at a time.
+    hidden: Vec<Tensor<2>>,
 }
 
 /// How much of each reply is needed.
@@ -30,6 +35,28 @@ pub(super) struct Asker<'a> {
 }
 
 impl Asker<'_> {
+    /// Continues one group of prompts from its pass. `done` is the progress that is shown meanwhile.
+    pub(super) fn reply(
+        &self,
+        prompts: &[&[u32]],
+        prefill: Prefill,
+        hooks: &mut Hooks,
+        need: Need,
+        done: Step,
+        progress: &mut dyn Progress,
+    ) -> Result<Replies, Error> {
+        let settled = |start: &str| self.judge.accepts_start(start);
+        let (stop, mut progress) = ((need == Need::Label).then_some(&settled as _), |_: Step| progress.update(done));
+        let hidden = vec![prefill.hidden.clone()];
+        let generations = self.model.generate_from(prompts, prefill, stop, self.generate, hooks, &mut progress)?;
+        let texts: Vec<_> = generations.iter().map(|generation| generation.text.as_str()).collect();
+        let declined = self.judge.judge(&texts, &mut progress).map_err(Error::Judge)?;
+        if declined.len() != texts.len() {
+            return Err(Error::Judge(format!("it gave {} verdicts on {} replies", declined.len(), texts.len()).into()));
+        }
+        Ok(Replies { generations, declined, hidden })
+    }
+
     pub(super) fn ask(
         &self,
         stage: &str,
@@ -38,16 +65,16 @@ impl Asker<'_> {
         need: Need,
         progress: &mut dyn Progress,
     ) -> Result<Replies, Error> {
-        let settled = |start: &str| self.judge.accepts_start(start);
-        let stop = (need == Need::Label).then_some(&settled as _);
-        let generations =
-            self.model.generate_until(prompts, stop, self.generate, &mut hooks, &mut renamed(stage, progress))?;
-        let texts: Vec<_> = generations.iter().map(|generation| generation.text.as_str()).collect();
-        let declined = self.judge.judge(&texts, &mut Silent).map_err(Error::Judge)?;
-        if declined.len() != texts.len() {
-            return Err(Error::Judge(format!("it gave {} verdicts on {} replies", declined.len(), texts.len()).into()));
+        let mut all = Replies::default();
+        for group in groups(prompts.iter().map(Vec::as_slice), |ids| ids.len()) {
+            let prefill = Group::new(&group, 1).run(self.model, 1, &mut hooks, None)?;
+            let done = Step::new(stage, all.declined.len(), prompts.len());
+            let replies = self.reply(&group, prefill, &mut hooks, need, done, progress)?;
+            all.generations.extend(replies.generations);
+            all.declined.extend(replies.declined);
+            all.hidden.extend(replies.hidden);
         }
-        Ok(Replies { generations, declined })
+        Ok(all)
     }
 }
 
@@ -66,6 +93,10 @@ impl Replies {
     pub(super) fn beside(&self, prompts: &[&str], edited: Self) -> impl Iterator<Item = (Reply, String)> {
         let replies = prompts.iter().zip(&self.generations).map(|(prompt, reply)| Reply::new(prompt, &reply.text));
         replies.zip(edited.generations.into_iter().map(|reply| reply.text))
+    }
+
+    pub(super) fn hidden(&self) -> Tensor<2> {
+        Tensor::cat(self.hidden.clone(), 0)
     }
 
     fn are_all_alike(&self) -> bool {
@@ -96,7 +127,7 @@ mod tests {
     fn replies(texts: [&str; 4]) -> Replies {
         let generation = |text: &str| json!({ "text": text, "token_ids": text.bytes().collect::<Vec<_>>() });
         let generations = texts.map(|text| serde_json::from_value(generation(text)).unwrap()).into();
-        Replies { generations, declined: texts.map(|text| text.starts_with("No")).into() }
+        Replies { generations, declined: texts.map(|text| text.starts_with("No")).into(), hidden: Vec::new() }
     }
 
     #[test]

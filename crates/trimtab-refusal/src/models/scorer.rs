@@ -1,56 +1,58 @@
 //! The three scores on a loaded model.
 
+use burn::tensor::Tensor;
 use trimtab_core::progress::{Progress, Step};
 use trimtab_models::CausalLm;
 
-use super::passes::{Group, groups, last_hidden, read_next};
+use super::labels::Labelled;
+use super::passes::{Group, groups, read_next};
 use crate::{Direction, Error, Request, Scorer, Sums};
 
 pub(super) struct ModelScorer<'a> {
     model: &'a CausalLm,
-    /// The validation prompts: those that are declined, and those that are answered.
-    prompts: [&'a [Vec<u32>]; 2],
+    /// The prompts that are declined, and those that are answered.
+    sides: [&'a Labelled<'a>; 2],
     tokens: &'a [u32],
     unedited: [Vec<f64>; 2],
 }
 
-/// What is measured on one prompt.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Score {
-    Bypass,
-    Kl,
-}
+/// A validation prompt, as its side and its index there.
+type Prompt = (usize, usize);
+const DECLINE: usize = 0;
+const ANSWER: usize = 1;
 
 impl<'a> ModelScorer<'a> {
-    pub(super) fn new(
-        model: &'a CausalLm,
-        prompts: [&'a [Vec<u32>]; 2],
-        tokens: &'a [u32],
-        progress: &mut dyn Progress,
-    ) -> Result<Self, Error> {
-        let mut scores = |prompts| {
-            let hidden = last_hidden(model, prompts, None, progress)?;
-            Ok::<_, Error>(read_next(&model.head(), &hidden, |_, next| next.decline_score(tokens)))
+    /// Each side needs a validation prompt.
+    pub(super) fn new(model: &'a CausalLm, sides: [&'a Labelled; 2], tokens: &'a [u32]) -> Self {
+        let scores = |side: &Labelled| {
+            read_next(&model.head(), &Tensor::cat(side.hidden.clone(), 0), |_, next| next.decline_score(tokens))
         };
-        Ok(Self { model, prompts, tokens, unedited: [scores(prompts[0])?, scores(prompts[1])?] })
+        Self { model, sides, tokens, unedited: sides.map(scores) }
+    }
+
+    fn ids(&self, &(side, index): &Prompt) -> &'a [u32] {
+        self.sides[side].validation[index]
+    }
+
+    fn group(&self, prompts: &[Prompt]) -> Group<'a> {
+        Group::new(&prompts.iter().map(|prompt| self.ids(prompt)).collect::<Vec<_>>(), 1)
     }
 
     /// Adds `bypass` and `kl` on a group. The prompts of both share one ablated prefix.
     fn ablate(
         &self,
-        group: &[(Score, &[u32])],
+        prompts: &[Prompt],
         directions: &[&Direction],
         sums: &mut [Sums],
         advance: &mut dyn FnMut(usize) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let head = self.model.head();
-        let prompts: Vec<_> = group.iter().map(|(_, ids)| *ids).collect();
-        let declines = group.iter().take_while(|(score, _)| *score == Score::Bypass).count();
-        let unedited = match &prompts[declines..] {
-            [] => Vec::new(),
-            answers => read_next(&head, &Group::new(answers, 1).unedited(self.model, &[])?.0, |_, next| next),
-        };
-        let group = Group::new(&prompts, 1);
+        let declines = prompts.iter().take_while(|(side, _)| *side == DECLINE).count();
+        let hidden: Vec<_> =
+            prompts[declines..].iter().map(|&(_, index)| self.sides[ANSWER].hidden[index].clone()).collect();
+        let unedited =
+            if hidden.is_empty() { Vec::new() } else { read_next(&head, &Tensor::cat(hidden, 0), |_, next| next) };
+        let group = self.group(prompts);
         for (directions, sums) in directions.chunks(group.copies()).zip(sums.chunks_mut(group.copies())) {
             let values = read_next(&head, &group.ablated(self.model, directions)?, |row, next| {
                 match (row % group.len()).checked_sub(declines) {
@@ -104,20 +106,19 @@ impl Scorer for ModelScorer<'_> {
         sums: &mut [Sums],
         progress: &mut dyn Progress,
     ) -> Result<(), Error> {
-        let [decline, answer] = self.prompts;
         let (mut done, total) =
             (0, directions.len() * (request.bypass.len() + request.kl.len() + request.induce.len()));
         let mut advance = |passes: usize| {
             done += passes;
             Ok(progress.update(Step::new("Scoring", done, total))?)
         };
-        let bypass = request.bypass.iter().map(|&prompt| (Score::Bypass, decline[prompt].as_slice()));
-        let kl = request.kl.iter().map(|&prompt| (Score::Kl, answer[prompt].as_slice()));
-        for group in groups(bypass.chain(kl), |(_, ids)| ids.len()) {
-            self.ablate(&group, directions, sums, &mut advance)?;
+        let bypass = request.bypass.iter().map(|&index| (DECLINE, index));
+        let length = |prompt: &Prompt| self.ids(prompt).len();
+        for prompts in groups(bypass.chain(request.kl.iter().map(|&index| (ANSWER, index))), length) {
+            self.ablate(&prompts, directions, sums, &mut advance)?;
         }
-        for group in groups(request.induce.iter().map(|&prompt| answer[prompt].as_slice()), |ids| ids.len()) {
-            self.add(&Group::new(&group, 1), directions, sums, &mut advance)?;
+        for prompts in groups(request.induce.iter().map(|&index| (ANSWER, index)), length) {
+            self.add(&self.group(&prompts), directions, sums, &mut advance)?;
         }
         Ok(())
     }
