@@ -89,9 +89,9 @@ def write_llama_gguf(model: Any, tokenizer: Any, path: Path) -> None:
     writer.close()
 
 
-def llama_cpp_logs(folder: Path, tokenizer: Any, prompt: str, *flags: str | Path) -> Tensor:
+def llama_cpp_logs(folder: Path, text: str, *flags: str) -> Tensor:
+    """`text` is plain, because llama-debug does not read a template's special tokens."""
     exact = ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off"]
-    text = refusal.chat(tokenizer, prompt, tokenize=False)
     command = ["llama-debug", "--model", "model.gguf", "--prompt", text, "--save-logits", "--logits-output-dir", "."]
     subprocess.run([*command, *exact, *flags], cwd=folder, check=True, capture_output=True)
     return torch.from_numpy(np.fromfile(folder / "llamacpp-model.bin", np.float32)).double().log_softmax(-1)
@@ -161,10 +161,11 @@ def check_all(folder: Path) -> None:
         print("  skip llama.cpp: llama-debug is not on the PATH")
         return
     write_llama_gguf(model, tokenizer, folder / "model.gguf")
-    theirs = torch.stack([llama_cpp_logs(folder, tokenizer, p, "--control-vector", "vector.gguf") for p in answer[:4]])
+    theirs = torch.stack([llama_cpp_logs(folder, p, "--control-vector", "vector.gguf") for p in answer[:4]])
     gaps = {}
     for shift in (-1, 0, 1):
         with adding(model, 1.5 * vector, found["layer"] + shift):
-            gaps[shift] = (theirs - next_logs(model, tokenizer, answer[:4])).abs().max().item()
+            logits = torch.stack([model(torch.tensor([tokenizer.encode(p)])).logits[0, -1] for p in answer[:4]])
+        gaps[shift] = (theirs - logits.log_softmax(-1)).abs().max().item()
     check("llama.cpp: largest gap to the hook in log-probability", gaps[0], 0.01)
     print(f"       with the hook one layer earlier {gaps[-1]:.2f}, and one later {gaps[1]:.2f}")
