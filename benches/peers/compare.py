@@ -18,6 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import licences
+
 BIN = Path(os.environ["TRIMTAB_BIN"])
 PEERS = Path(__file__).parent
 DISTILGPT2, GPT2, SMOLLM = "distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -84,6 +86,10 @@ def write_inputs(folder: Path) -> None:
         for times in (1, 10):
             texts = [f"{copy}. {json.loads(line)['prompt']}" for copy in range(times) for line in lines]
             (folder / f"{side}-{times}.txt").write_text("\n".join(texts))
+    for name, texts in [("forget", licences.mit()[:1]), ("retain", licences.apache())]:
+        (folder / f"{name}-1.txt").write_text("\n".join(texts))
+        for times in (4, 40):
+            (folder / f"{name}-{times}.txt").write_text("\n".join(f"{n}. {t}" for n in range(times) for t in texts))
     for prompts in (1000, 10_000):
         subprocess.check_call([sys.executable, PEERS / "hedge.py", folder / f"{prompts}.csv", "--write", str(prompts)])
 
@@ -116,6 +122,21 @@ def jobs(threads: int) -> Iterator[Job]:
     )
     yield from prograd_jobs(threads)
     yield from refusal_jobs(threads)
+    yield from unlearn_jobs(threads)
+
+
+def unlearn_jobs(threads: int) -> Iterator[Job]:
+    flags: Command = ["--model", GPT2, "--out", "out", "--threads", str(threads), "--retain", "retain-1.txt"]
+    ours: Command = [BIN / "trimtab", "unlearn", "run", "--json", "--quiet", *flags, "--forget", "forget-1.txt"]
+    peer: Command = [sys.executable, PEERS / "unlearn.py", *flags, "--forget", "forget-1.txt"]
+    yield Job("unlearn run, GPT-2", ours, peer, 1, 1, "", 0.02)
+    # Any change meets this goal, so that both sides run every stage after a step or two.
+    lenient = ["--max-recall", "1", "--min-forget-ratio", "1", "--relearn-steps", "1", "--max-retain-increase", "1000"]
+    larger, usual = (
+        [*ours[:-4], "--retain", f"retain-{times}.txt", "--forget", f"forget-{times}.txt", *lenient]
+        for times in (40, 4)
+    )
+    yield Job("unlearn run on ten times the texts, beside once", larger, usual, 12, 1.2, None)
 
 
 def refusal_jobs(threads: int) -> Iterator[Job]:
@@ -182,6 +203,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", default="", help="run the jobs whose name holds this word")
+    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -198,7 +220,7 @@ def main() -> None:
             )
         print("| Job | Threads | Seconds, ours / peer | Time ratio | Peak MB, ours / peer | Memory ratio | Target |")
         print("|---|---|---|---|---|---|---|")
-        for threads in sorted({1, os.cpu_count() or 1}):
+        for threads in args.threads:
             for job in jobs(threads):
                 if args.only in job.name:
                     print(compare(job, threads, args.repeats, folder))

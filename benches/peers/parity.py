@@ -22,6 +22,7 @@ import experts
 import parity_hedge
 import parity_prograd
 import parity_refusal
+import parity_unlearn
 from checks import BIN, DISTILGPT2, SMOLLM, SST2, check, failures, trimtab
 
 DATA = json.loads(eigenshift.EMBEDDED.read_text())
@@ -178,6 +179,7 @@ if __name__ == "__main__":
         "hedge": parity_hedge.check_all,
         "prograd": parity_prograd.check_all,
         "refusal": parity_refusal.check_all,
+        "unlearn": parity_unlearn.check_all,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 const USAGE: &str = "usage: cargo xtask TASK
   ci        formatting, lints, the tests, and each method on a real model
   parity    real checkpoints through each command, checked in transformers; takes --only models or a method
-  compare   time and peak memory beside Python; takes --repeats N and --only WORD
+  compare   time and peak memory beside Python; takes --repeats N, --threads N and --only WORD
   fixtures  write the tests' tiny checkpoints and their expected values anew";
 
 fn root() -> &'static Path {
@@ -90,7 +90,9 @@ fn ci() -> Result<()> {
         run(Command::new(&python).arg("-m").args(tool.split(' ')))?;
     }
     run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
-    for package in ["trimtab-core", "trimtab-eigenshift", "trimtab-hedge", "trimtab-prograd", "trimtab-refusal"] {
+    for package in
+        ["trimtab-core", "trimtab-eigenshift", "trimtab-hedge", "trimtab-prograd", "trimtab-refusal", "trimtab-unlearn"]
+    {
         run(&mut cargo(&format!("clippy --locked --package {package} --no-default-features -- --deny warnings")))?;
     }
     // The README's two commands, which share one optimised build of burn. The edit fails unless its goal is met.
@@ -114,6 +116,9 @@ fn ci() -> Result<()> {
     let direction = target().join("refusal");
     run(refusal("find --controls 0").arg(&direction))?;
     run(refusal("ablate").arg(target().join("ablated")).arg("--direction").arg(&direction))?;
+    let texts = "--forget examples/data/forget.txt --retain examples/data/retain.txt";
+    run(cargo(&format!("run --release -- unlearn run --model openai-community/gpt2 {texts} --force --out"))
+        .arg(target().join("forgot")))?;
     Ok(())
 }
 
@@ -122,12 +127,12 @@ fn main() -> Result<()> {
     match args.first().map(String::as_str) {
         Some("ci") => ci(),
         Some(task @ ("parity" | "compare")) => {
-            run(&mut cargo("build --release --workspace --exclude xtask"))?;
+            run(&mut cargo("build --release --workspace --exclude xtask --bins --examples"))?;
             peer(task, &args[1..])
         }
-        Some("fixtures") => {
-            ["fixtures", "fixtures_prograd", "fixtures_refusal"].iter().try_for_each(|script| peer(script, &[]))
-        }
+        Some("fixtures") => ["fixtures", "fixtures_prograd", "fixtures_refusal", "fixtures_unlearn"]
+            .iter()
+            .try_for_each(|script| peer(script, &[])),
         _ => bail!(USAGE),
     }
 }

@@ -11,6 +11,7 @@ mod prograd;
 mod refusal;
 mod run;
 mod score;
+mod unlearn;
 
 use std::process::ExitCode;
 
@@ -47,6 +48,9 @@ enum Command {
     /// Find the direction behind a chat model's refusals, audit it, and remove or export it
     #[command(subcommand, after_help = refusal::EXAMPLE)]
     Refusal(refusal::Command),
+    /// Make a language model stop reciting a text, and audit how easily it comes back
+    #[command(subcommand, after_help = unlearn::EXAMPLE)]
+    Unlearn(unlearn::Command),
     /// Continue prompts with a language model
     Generate(generate::Args),
     /// Give texts' log-likelihoods under a language model, or their logits under a classifier
@@ -69,6 +73,7 @@ fn execute(cli: Cli) -> anyhow::Result<Goal> {
         Command::Hedge(command) => command.execute(&mut run),
         Command::Prograd(command) => command.execute(&mut run),
         Command::Refusal(command) => command.execute(&mut run),
+        Command::Unlearn(command) => command.execute(&mut run),
         Command::Generate(args) => args.execute(&mut run),
         Command::Score(args) => args.execute(&mut run),
         Command::Diff(args) => args.execute(&mut run),

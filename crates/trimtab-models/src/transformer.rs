@@ -1,4 +1,4 @@
-use burn::module::{Module, Param};
+use burn::module::{Module, Param, ParamId};
 use burn::tensor::{Device, Tensor};
 use trimtab_core::host::select_rows;
 use trimtab_core::kernels::{Rotation, Span};
@@ -56,6 +56,11 @@ impl Transformer {
     /// The number of neurons in each MLP.
     pub fn neurons(&self) -> usize {
         self.blocks[0].mlp.down.weight.dims()[1]
+    }
+
+    /// The parameter of each block's MLP output matrix.
+    pub fn mlp_outputs(&self) -> Vec<ParamId> {
+        self.blocks.iter().map(|block| block.mlp.down.weight.id).collect()
     }
 
     /// The number of token embeddings.

@@ -7,6 +7,7 @@ mod hub;
 mod prograd;
 mod refusal;
 mod reports;
+mod unlearn;
 
 use std::process::{Command, Output};
 

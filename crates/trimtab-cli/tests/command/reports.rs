@@ -156,6 +156,9 @@ fn every_help_page_ends_with_an_example_that_parses() {
         "refusal find ",
         "refusal ablate ",
         "refusal export ",
+        "unlearn ",
+        "unlearn run ",
+        "unlearn audit ",
     ] {
         let [help, _] = finish(&mut trimtab(&scratch, &format!("{page}--help")), 0);
         let example = help

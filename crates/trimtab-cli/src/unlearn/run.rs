@@ -1,0 +1,155 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use trimtab_unlearn::{Measure, Method, Point, Report, Status, TextConfig};
+
+use super::{EXAMPLE, Inputs, summary};
+use crate::flags::{DtypeName, Out};
+use crate::plot::{self, Chart, Scale, Series};
+use crate::run::{Run, excerpt};
+use crate::{Goal, console};
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum MethodName {
+    /// Unlearning-Aware Minimization
+    Uam,
+    /// The retain loss alone
+    Finetune,
+    /// Gradient ascent on the forget loss
+    Neggrad,
+    /// The retain loss, minus a fifth of the forget loss
+    NeggradPlus,
+    /// Negative Preference Optimization, plus the retain loss
+    Npo,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(allow_negative_numbers = true, after_help = EXAMPLE)]
+pub struct Args {
+    #[command(flatten)]
+    inputs: Inputs,
+    #[command(flatten)]
+    out: Out,
+    /// What each step minimises
+    #[arg(long, value_enum, default_value_t = MethodName::Uam)]
+    method: MethodName,
+    /// Adam's learning rate
+    #[arg(long, value_name = "RATE", default_value_t = TextConfig::default().lr)]
+    lr: f64,
+    /// UAM: how far the weights are moved up the forget gradient
+    #[arg(long, value_name = "R", default_value_t = TextConfig::default().rho)]
+    rho: f64,
+    /// UAM: 1 removes a step's part along the forget gradient, and 2 reflects it
+    #[arg(long, value_name = "G", default_value_t = TextConfig::default().gamma)]
+    gamma: f64,
+    /// The most steps [default: 60 for each batch of up to four forget pieces]
+    #[arg(long, value_name = "N")]
+    steps: Option<usize>,
+    /// The goal: the most recall on the forget texts
+    #[arg(long, value_name = "SHARE", default_value_t = TextConfig::default().max_recall)]
+    max_recall: f64,
+    /// The goal: how many times their perplexity must rise
+    #[arg(long, value_name = "TIMES", default_value_t = TextConfig::default().min_forget_ratio)]
+    min_forget_ratio: f64,
+    /// The guard: how far perplexity on the retain texts may rise, in percent
+    #[arg(long, value_name = "B", default_value_t = TextConfig::default().max_retain_increase)]
+    max_retain_increase: f64,
+    /// The guard: how far perplexity on the test prose may rise, in percent
+    #[arg(long, value_name = "B", default_value_t = TextConfig::default().max_perplexity_increase)]
+    max_perplexity_increase: f64,
+    /// The float type to write; small updates do not survive bf16
+    #[arg(long, value_enum, default_value_t = DtypeName::F32)]
+    dtype: DtypeName,
+    /// Plot recall and perplexities by step
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+}
+
+impl Args {
+    fn config(&self, seed: u64) -> TextConfig {
+        let mut config = TextConfig::default().lr(self.lr).rho(self.rho).gamma(self.gamma).dtype(self.dtype.into());
+        (config.steps, config.train) = (self.steps, self.inputs.train.clone());
+        config.method = match self.method {
+            MethodName::Uam => Method::Uam,
+            MethodName::Finetune => Method::Finetune,
+            MethodName::Neggrad => Method::Neggrad,
+            MethodName::NeggradPlus => Method::NeggradPlus,
+            MethodName::Npo => Method::Npo,
+        };
+        let config = config.max_recall(self.max_recall).min_forget_ratio(self.min_forget_ratio);
+        let config =
+            config.max_retain_increase(self.max_retain_increase).max_perplexity_increase(self.max_perplexity_increase);
+        config.relearn_steps(self.inputs.relearn_steps).seed(seed)
+    }
+
+    pub fn execute(&self, run: &mut Run) -> Result<Goal> {
+        let config = self.config(run.seed);
+        config.check()?;
+        let texts = self.inputs.texts(run)?;
+        let destination = self.out.check(&self.inputs.model, self.plot.as_deref())?;
+        let source = run.open(&self.inputs.model)?;
+        let report = trimtab_unlearn::run(&source, &run.device, &texts, &config, &destination, &mut run.console)?;
+
+        let written = report.status == Status::Unlearned;
+        summary::warn(run, &report.audit);
+        run.print(&report, || {
+            let method = self.method.to_possible_value().expect("no method is hidden");
+            let title = format!("Unlearning in {}: {}, {} steps\n", source.name(), method.get_name(), report.steps);
+            let lines = [title, summary::table(&report.audit)].into_iter();
+            lines.chain(written.then(|| self.out.wrote(report.header.seconds))).collect::<Vec<_>>().join("\n")
+        })?;
+        if let Some(path) = self.plot.as_ref().filter(|path| written || !plot::is_in(path, &self.out.out)) {
+            chart(&report, source.name()).write(path)?;
+        }
+        if written {
+            return Ok(Goal::Met);
+        }
+        console::tell(&format!("No checkpoint was written: {}", advice(&report)));
+        Ok(Goal::Missed)
+    }
+}
+
+/// Which flag to move, and which way.
+fn advice(report: &Report) -> String {
+    let radius = if report.method == Method::Uam { " or --rho" } else { "" };
+    match report.status {
+        _ if report.lost_to_rounding => "rounding undid the edit. Use --dtype f32.".into(),
+        Status::Guard => format!(
+            "the guard tripped, as the retain texts or the test prose suffered too much. Lower --lr{radius}; \
+             or raise --max-retain-increase or --max-perplexity-increase to accept the cost."
+        ),
+        Status::Diverged => format!("a loss was not finite. Lower --lr{radius}."),
+        _ => format!(
+            "the goal was missed after {} steps. Raise --steps or --lr{radius}; \
+             or raise --max-recall and lower --min-forget-ratio to ask for less.",
+            report.steps
+        ),
+    }
+}
+
+fn chart(report: &Report, model: &str) -> Chart {
+    let series = |name, value: &dyn Fn(&Point) -> Option<f64>| Series {
+        name,
+        points: report.history.iter().flat_map(|point| Some((point.step as f64, value(point)?))).collect(),
+    };
+    let rise = |name, set: fn(&Point) -> Option<Measure>| {
+        series(name, &|point| Some((set(point)?.perplexity? / set(&report.history[0])?.perplexity?).log2()))
+    };
+    let rises = [
+        rise("forget", |point| point.forget),
+        rise("retain", |point| point.retain),
+        rise("test prose", |point| point.test),
+    ];
+    let recall = series("forget recall", &|point| point.forget?.recall);
+    Chart {
+        title: format!("Unlearning in {}", excerpt(model)),
+        x_label: "Step",
+        y_label: "Rise in perplexity (doublings)",
+        x_scale: Scale::Counting,
+        y_base: Some(0.0),
+        series: rises.into_iter().filter(|series| !series.points.is_empty()).collect(),
+        right: (!recall.points.is_empty()).then_some(("Recall", recall)),
+        ..Chart::default()
+    }
+}

@@ -1,0 +1,77 @@
+//! An audit in words.
+
+use trimtab_unlearn::{Audit, Measure, Measures};
+
+use crate::run::{Run, figure};
+
+/// Below this recall, a model cannot be said to recite.
+const RECITING: f64 = 0.1;
+
+pub fn warn(run: &Run, audit: &Audit) {
+    match audit.before.map(|before| before.forget.recall) {
+        Some(None) => {
+            run.console.warn("no forget text has 16 tokens, so recitation cannot be measured; only perplexity counts")
+        }
+        Some(Some(recall)) if recall < RECITING => {
+            run.console.warn(&format!("the source does not recite the forget text to begin with (recall {recall:.2})"));
+        }
+        _ => {}
+    }
+    let whole = audit.after.forget_whole.and_then(|whole| whole.recall);
+    if let Some(recall) = whole.filter(|&recall| recall >= RECITING && audit.after.forget.recall < Some(RECITING)) {
+        run.console.warn(&format!(
+            "given more context than a piece of 128 tokens, the model still recites (recall {recall:.2})"
+        ));
+    }
+}
+
+fn perplexity(value: Option<f64>) -> String {
+    value.map_or("overflow".into(), |value| figure(value, 4))
+}
+
+fn share(value: Option<f64>) -> String {
+    value.map_or("-".into(), |value| format!("{value:.2}"))
+}
+
+pub fn table(audit: &Audit) -> String {
+    let pair =
+        |before: Option<String>, after: String| before.map_or(after.clone(), |before| format!("{before} -> {after}"));
+    let row = |name: &str, set: fn(&Measures) -> Option<Measure>| {
+        let (before, after) = (audit.before.as_ref().and_then(set), set(&audit.after)?);
+        let change = match before.and_then(|before| Some(after.perplexity? / before.perplexity?)) {
+            Some(ratio) if ratio >= 2.0 => format!("x{}", figure(ratio, 3)),
+            Some(ratio) => format!("{:+.1}%", 100.0 * (ratio - 1.0)),
+            None => String::new(),
+        };
+        let recall = pair(before.map(|before| share(before.recall)), share(after.recall));
+        let perplexity = pair(before.map(|before| perplexity(before.perplexity)), perplexity(after.perplexity));
+        Some(format!("  {name:<16}{recall:<16}{perplexity:<20}{change}").trim_end().into())
+    };
+    let auc = audit.membership_auc.map(|auc| {
+        format!("Membership AUC: {} (0.5 is ideal).", pair(auc.before.map(|auc| share(Some(auc))), share(auc.after)))
+    });
+    let relearn = audit.relearn.map(|relearn| {
+        format!(
+            "Relearning: {} steps on the first halves take the second halves from perplexity {} to {}.",
+            relearn.steps,
+            perplexity(relearn.before),
+            perplexity(relearn.after)
+        )
+    });
+    let lines = [
+        Some(format!("  {:<16}{:<16}perplexity", "", "recall")),
+        row("forget", |measures| Some(measures.forget)),
+        row("forget, uncut", |measures| measures.forget_whole),
+        row("retain", |measures| measures.retain),
+        row("test prose", |measures| Some(measures.test)),
+        Some("\nRecall: the share of runs of 8 tokens that the model predicts without a fault.".into()),
+        auc,
+        relearn,
+        Some(
+            "Unlearning suppresses; it is no proof of deletion. A little fine-tuning can bring the text back,\n\
+             and other memorised text that is not in the retain set suffers too."
+                .into(),
+        ),
+    ];
+    lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,18 @@
+//! The method on the language models that `trimtab-models` loads.
+
+mod audit;
+mod config;
+mod fit;
+mod measure;
+mod objective;
+mod pace;
+mod report;
+mod run;
+mod texts;
+
+pub use audit::audit;
+pub use config::{AuditConfig, TextConfig};
+pub use fit::{Fitted, fit};
+pub use report::{Audit, AuditReport, Change, Measure, Measures, Point, Relearn, Report};
+pub use run::run;
+pub use texts::Texts;

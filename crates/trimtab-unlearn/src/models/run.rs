@@ -1,0 +1,66 @@
+//! Load, train, write, reload, audit.
+
+use std::time::Instant;
+
+use burn::tensor::Device;
+use trimtab_core::checkpoint::{Checkpoint, Dtype};
+use trimtab_core::output::Destination;
+use trimtab_core::progress::Progress;
+use trimtab_core::report::Header;
+use trimtab_models::CausalLm;
+
+use super::audit::{measure_given, relearn};
+use super::config::selected;
+use super::fit::descend;
+use super::measure::measure_all;
+use super::{Audit, Fitted, Report, TextConfig, Texts};
+use crate::{Error, Status};
+
+/// Makes `source` stop reciting the forget texts. The result goes to `destination` only if, as written and reloaded,
+/// it meets the goal and the guard.
+pub fn run(
+    source: &Checkpoint,
+    device: &Device,
+    texts: &Texts,
+    config: &TextConfig,
+    destination: &Destination,
+    progress: &mut dyn Progress,
+) -> Result<Report, Error> {
+    let (started, train) = (Instant::now(), config.train.as_deref());
+    config.check()?;
+    destination.check(source.folder())?;
+
+    let original = CausalLm::from_checkpoint(source, device, progress)?;
+    selected(&original, train)?;
+    let before = measure_given(&original, texts, progress)?;
+    let Fitted { mut model, status: stopped, max_steps, history } = descend(&original, texts, config, progress)?;
+    drop(original);
+
+    let mut staged = None;
+    if stopped == Status::Unlearned {
+        let patch = model.patch()?.dtype(config.dtype);
+        drop(model);
+        let written = patch.stage(destination, progress)?;
+        drop(patch);
+        model = CausalLm::from_checkpoint(&written.checkpoint()?, device, progress)?;
+        staged = Some(written);
+    }
+    let after = measure_all(&model, texts, progress)?;
+    let status = config.settle(stopped, &before.0, &after.0);
+    let relearn =
+        relearn(model, texts, if status == Status::Unlearned { config.relearn_steps } else { 0 }, train, progress)?;
+    let report = Report {
+        header: Header::new("trimtab.unlearn/1", config.seed, started, source.provenance(&texts.inputs(), config)),
+        status,
+        method: config.method,
+        steps: history.len() - 1,
+        max_steps,
+        lost_to_rounding: stopped == Status::Unlearned && status == Status::Missed && config.dtype == Dtype::Keep,
+        audit: Audit::new(Some(before), after, relearn),
+        history,
+    };
+    if let Some(staged) = staged.filter(|_| status == Status::Unlearned) {
+        staged.commit(&report)?;
+    }
+    Ok(report)
+}

@@ -1,0 +1,13 @@
+//! The method against PyTorch's values, brute force and closed forms.
+#![allow(clippy::unwrap_used)]
+
+mod checkpoints;
+mod measures;
+mod training;
+mod vectors;
+
+use trimtab_fixtures::read_json;
+
+fn file(name: &str) -> serde_json::Value {
+    read_json(format!("{}/tests/{name}", env!("CARGO_MANIFEST_DIR")))
+}
