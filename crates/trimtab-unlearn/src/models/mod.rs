@@ -8,6 +8,7 @@ mod objective;
 mod pace;
 mod report;
 mod run;
+mod stop;
 mod texts;
 
 pub use audit::audit;

@@ -143,27 +143,3 @@ fn reports_of_format_version_1_open_whole() {
     assert_eq!(json!(serde_json::from_value::<Report>(run.clone()).unwrap()), run);
     assert_eq!(json!(serde_json::from_value::<AuditReport>(audit.clone()).unwrap()), audit);
 }
-
-#[test]
-fn uam_goes_on_past_its_goal_to_win_back_the_retain_recall() {
-    let model = CausalLm::load(&folder("gpt2"), &device::cpu()).unwrap();
-    let recited = |index: usize| expected("unlearn")["gpt2"]["forget"][index].as_str().unwrap().to_owned();
-    let texts = Texts::new([recited(0)]).unwrap().retain([recited(1)]).unwrap();
-    let mended = |lr: &f64| {
-        // The first step meets this goal.
-        let config = unguarded().lr(*lr).max_recall(1.0).min_forget_ratio(1.0);
-        let fitted = fit(&model, &texts, &config, &mut Silent).unwrap();
-        let (first, last) = (fitted.history[1], fitted.history[fitted.history.len() - 1]);
-        let [source, at_first, at_last] =
-            [fitted.history[0], first, last].map(|point| point.retain.unwrap().recall.unwrap());
-        assert!(fitted.status == Status::Unlearned && last.step <= 11);
-        assert!(
-            last.step == 1
-                || at_first < 0.85 * source && at_last > at_first && fitted.history[2].record.forget_loss.is_none()
-        );
-        let scored = trimtab_models::perplexity(&fitted.model.score(&[recited(1)], &mut Silent).unwrap());
-        assert_close(scored, last.retain.unwrap().perplexity, 1e-5);
-        last.step > 1
-    };
-    assert!((1..5).contains(&[1e-5, 5e-4, 1e-3, 3e-3, 1e-2].into_iter().filter(mended).count()));
-}

@@ -1,0 +1,127 @@
+//! The goal, the guard, and when training stops.
+
+use super::{Measure, Measures, Point, TextConfig};
+use crate::{Method, Status};
+
+/// The first steps can knock out much of the retain texts' recall while their perplexity hardly moves. If UAM meets the
+/// goal with less than this share of it left, it goes on with plain retain steps.
+const KEPT_RECALL: f64 = 0.85;
+/// The most steps that it goes on for.
+const MENDING_STEPS: usize = 10;
+
+/// How many times the perplexity rose; infinite if it overflowed.
+fn ratio(before: Measure, after: Measure) -> f64 {
+    after.perplexity.zip(before.perplexity).map_or(f64::INFINITY, |(after, before)| after / before)
+}
+
+impl TextConfig {
+    pub(super) fn is_met(&self, before: Measure, after: Measure) -> bool {
+        after.recall.is_none_or(|recall| recall <= self.max_recall) && ratio(before, after) >= self.min_forget_ratio
+    }
+
+    /// Whether the retain set or the test prose rose past `slack` times its limit.
+    fn is_tripped(&self, before: [Option<Measure>; 2], after: [Option<Measure>; 2], slack: f64) -> bool {
+        let limits = [self.max_retain_increase, self.max_perplexity_increase];
+        (0..2).any(|set| {
+            before[set].zip(after[set]).is_some_and(|(a, b)| 100.0 * (ratio(a, b) - 1.0) > slack * limits[set])
+        })
+    }
+
+    /// The verdict on training that ended as `stopped`, once the whole of each set has been measured. Damage comes
+    /// before a missed goal: more of the same would not mend it.
+    pub(super) fn settle(&self, stopped: Status, before: &Measures, after: &Measures) -> Status {
+        if matches!(stopped, Status::Guard | Status::Diverged) {
+            stopped
+        } else if after.forget.perplexity.is_none() {
+            Status::Diverged
+        } else if self.is_tripped([before.retain, Some(before.test)], [after.retain, Some(after.test)], 1.0) {
+            Status::Guard
+        } else if self.is_met(before.forget, after.forget) {
+            Status::Unlearned
+        } else {
+            Status::Missed
+        }
+    }
+}
+
+fn kept_recall(point: &Point) -> f64 {
+    point.retain.and_then(|retain| retain.recall).unwrap_or(0.0)
+}
+
+/// Follows a run, and keeps the best model that has met the goal within the guard.
+pub(super) struct StopRule<'a, M> {
+    config: &'a TextConfig,
+    source: Point,
+    last_step: usize,
+    /// Whether the latest point meets the goal, so that only the retain set is left to mend.
+    pub(super) is_met: bool,
+    pub(super) best: Option<(Point, M)>,
+}
+
+impl<'a, M: Clone> StopRule<'a, M> {
+    pub(super) fn new(config: &'a TextConfig, source: Point, last_step: usize) -> Self {
+        Self { config, source, last_step, is_met: false, best: None }
+    }
+
+    /// Why to stop at this point, if at all. Where the goal is met, the point must have the guard's measures.
+    /// Whatever the reason, `best` is the result if there is one.
+    pub(super) fn observe(&mut self, now: Point, model: &M) -> Option<Status> {
+        let (config, source) = (self.config, self.source);
+        let is_tripped = |slack| config.is_tripped([source.retain, source.test], [now.retain, now.test], slack);
+        self.is_met = source.forget.zip(now.forget).is_some_and(|(before, after)| config.is_met(before, after));
+        if now.forget.is_some_and(|forget| forget.perplexity.is_none()) {
+            return Some(Status::Diverged);
+        }
+        if is_tripped(2.0) || self.is_met && self.best.is_none() && is_tripped(1.0) {
+            return Some(Status::Guard);
+        }
+        if self.is_met && !is_tripped(1.0) {
+            if self.best.as_ref().is_none_or(|(best, _)| kept_recall(&now) > kept_recall(best)) {
+                self.last_step = self.last_step.min(now.step + MENDING_STEPS);
+                self.best = Some((now, model.clone()));
+            }
+            if config.method != Method::Uam || kept_recall(&now) >= KEPT_RECALL * kept_recall(&source) {
+                return Some(Status::Unlearned);
+            }
+        }
+        (now.step >= self.last_step).then_some(Status::Missed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Record;
+
+    /// Runs over rows of forget recall, retain recall and test perplexity, the last of which repeats. Gives the step
+    /// that stops, why, and the best step.
+    fn follow(method: Method, rows: &[[f64; 3]]) -> (usize, Status, Option<usize>) {
+        let point = |step: usize, [forget, retain, test]: [f64; 3]| {
+            let set = |perplexity, recall| Some(Measure { perplexity: Some(perplexity), recall: Some(recall) });
+            let forget = set(if step == 0 { 1.0 } else { 3.0 }, forget);
+            Point { step, record: Record::default(), forget, retain: set(2.0, retain), test: set(test, 0.0) }
+        };
+        let config = TextConfig::default().method(method);
+        let mut rule = StopRule::new(&config, point(0, [1.0, 1.0, 100.0]), 60);
+        let stop = |step: usize| Some((step, rule.observe(point(step, rows[(step - 1).min(rows.len() - 1)]), &step)?));
+        let (step, status) = (1..).find_map(stop).unwrap();
+        (step, status, rule.best.map(|(_, step)| step))
+    }
+
+    #[test]
+    fn the_goal_stops_a_run_and_the_guard_has_slack_until_then() {
+        assert_eq!(follow(Method::Uam, &[[0.5, 1.0, 119.0], [0.05, 0.9, 109.0]]), (2, Status::Unlearned, Some(2)));
+        assert_eq!(follow(Method::Uam, &[[0.5, 1.0, 121.0]]), (1, Status::Guard, None));
+        assert_eq!(follow(Method::Uam, &[[0.0, 1.0, 111.0]]), (1, Status::Guard, None));
+        assert_eq!(follow(Method::Uam, &[[0.06, 1.0, 100.0]]), (60, Status::Missed, None));
+    }
+
+    #[test]
+    fn uam_goes_on_for_ten_steps_to_win_back_the_retain_recall_and_keeps_its_best() {
+        let mending = [[0.0, 0.3, 100.0], [0.2, 1.0, 100.0], [0.0, 0.9, 115.0], [0.0, 0.85, 100.0]];
+        assert_eq!(follow(Method::Uam, &mending), (4, Status::Unlearned, Some(4)));
+        assert_eq!(follow(Method::Npo, &mending), (1, Status::Unlearned, Some(1)));
+        let stuck = [[0.0, 0.3, 100.0], [0.0, 0.6, 100.0], [0.0, 0.5, 100.0]];
+        assert_eq!(follow(Method::Uam, &stuck), (11, Status::Missed, Some(2)));
+    }
+}
