@@ -9,6 +9,7 @@ use burn::module::Module;
 use burn::nn::{Linear, LinearConfig};
 use burn::tensor::{Tensor, activation::relu};
 use rand::RngExt;
+use rand::seq::SliceRandom;
 use trimtab_core::ndarray::Array2;
 use trimtab_core::{data::read_text, device, host, progress::Silent, streams::stream};
 use trimtab_unlearn::{Config, Method, Status, accuracy, cross_entropy, search_rho, sgd, train};
@@ -34,11 +35,12 @@ impl Network {
     }
 }
 
-/// The losses on a random batch of 64, which depends only on the step.
+/// The losses on batches of up to 64, shuffled anew for each pass, as a data loader gives them.
 fn losses<'a>(rows: &'a [&Row], seed: u64) -> impl Fn(&Network, usize) -> Tensor<1> + Copy + 'a {
     move |network, step| {
-        let mut rng = stream(seed, step as u64);
-        let (logits, labels) = network.logits(&[(); 64].map(|()| rows[rng.random_range(0..rows.len())]));
+        let (mut order, batches) = (rows.to_vec(), rows.len().div_ceil(64));
+        order.shuffle(&mut stream(seed, (step / batches) as u64));
+        let (logits, labels) = network.logits(order.chunks(64).nth(step % batches).expect("a batch of this pass"));
         cross_entropy(logits, &labels)
     }
 }
