@@ -38,12 +38,21 @@ pub struct Out {
 }
 
 impl Out {
+    pub fn destination(&self) -> Destination {
+        Destination::new(&self.out).force(self.force)
+    }
+
     /// Refuses, before any download, a folder or a plot that could not be written.
     pub fn check(&self, model: &str, plot: Option<&Path>) -> Result<Destination> {
-        let destination = Destination::new(&self.out).force(self.force);
+        let destination = self.destination();
         destination.check(Path::new(model))?;
         plot.map(|path| plot::check_beside(path, &self.out)).transpose()?;
         Ok(destination)
+    }
+
+    /// Where to plot. A plot inside a folder that was not written is left out.
+    pub fn plot<'a>(&self, path: &'a Option<PathBuf>, written: bool) -> Option<&'a Path> {
+        path.as_deref().filter(|path| written || !plot::is_in(path, &self.out))
     }
 
     /// The last line of a summary.

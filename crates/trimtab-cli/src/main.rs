@@ -1,5 +1,6 @@
 //! The `trimtab` command: flags, summaries and plots over the library crates.
 
+mod completions;
 mod console;
 mod diff;
 mod eigenshift;
@@ -57,6 +58,8 @@ enum Command {
     Score(score::Args),
     /// List the tensors in which two checkpoints differ, and how far their predictions drift
     Diff(diff::Args),
+    /// Print a script that completes trimtab's commands and flags in a shell
+    Completions(completions::Args),
 }
 
 /// Whether a command that ran to its end met its goal.
@@ -77,6 +80,7 @@ fn execute(cli: Cli) -> anyhow::Result<Goal> {
         Command::Generate(args) => args.execute(&mut run),
         Command::Score(args) => args.execute(&mut run),
         Command::Diff(args) => args.execute(&mut run),
+        Command::Completions(args) => args.execute(&run),
     }
 }
 
@@ -88,7 +92,7 @@ fn main() -> ExitCode {
             usual(panic);
         }
     }));
-    match execute(Cli::parse()) {
+    match execute(Cli::parse()).map_err(run::flagged) {
         Ok(Goal::Met) => ExitCode::SUCCESS,
         Ok(Goal::Missed) => ExitCode::from(1),
         Err(_) if console::interrupted() => {

@@ -57,7 +57,7 @@ impl Run {
         pool.build_global().context("cannot start the threads")?;
         let device = match common.device {
             DeviceName::Cpu => device::cpu(),
-            DeviceName::Wgpu => device::wgpu()?,
+            DeviceName::Wgpu => device::wgpu().map_err(|error| anyhow!("{error}; or use --device cpu"))?,
         };
         Ok(Self { console: Console::new(common.quiet), device, seed: common.seed, json: common.json, started })
     }
@@ -103,6 +103,19 @@ pub fn locate(error: trimtab_models::Error, file: Option<&TextFile>) -> anyhow::
 /// Words the fault of a setting with the flag that sets it.
 pub fn bad_flag(name: &str, expected: &str, found: &str) -> anyhow::Error {
     anyhow!("--{} must be {expected}, but is {found}", name.replace('_', "-"))
+}
+
+/// Does that for any method's error.
+pub fn flagged(error: anyhow::Error) -> anyhow::Error {
+    macro_rules! of {
+        ($($method:ident),*) => {$(
+            if let Some($method::Error::Setting { name, expected, found }) = error.downcast_ref() {
+                return bad_flag(name, &expected.replace("top_k or alpha", "--top-k or --alpha"), found);
+            }
+        )*};
+    }
+    of!(trimtab_eigenshift, trimtab_hedge, trimtab_prograd, trimtab_refusal, trimtab_unlearn);
+    error
 }
 
 /// The start of a text on one line.

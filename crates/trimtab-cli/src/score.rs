@@ -64,6 +64,7 @@ impl Args {
                     labels: model.labels(),
                 }
             }
+            _ => anyhow::bail!("`{}` is neither a language model nor a classifier", checkpoint.name()),
         };
         let provenance = checkpoint.provenance(std::slice::from_ref(&file.input), &serde_json::Map::new());
         let report = Report { header: run.header("trimtab.score/1", provenance), scores };

@@ -34,10 +34,21 @@ pub enum Error {
     OutputIsSource { path: PathBuf },
     #[error("device `{name}` is not available: {cause}")]
     Device { name: &'static str, cause: String },
+    /// Sizes are in bytes. `available` is `None` if it is a limit on the process that forbids them.
+    #[error("not enough memory: {what} needs at least {} in f32, but {}", gigabytes(*needed), room(*available))]
+    Memory { what: String, needed: u64, available: Option<u64> },
     #[error("{0} failed: the matrix is not finite or is too badly conditioned")]
     Decomposition(&'static str),
     #[error(transparent)]
     Cancelled(#[from] Cancelled),
+}
+
+fn gigabytes(bytes: u64) -> String {
+    format!("{:.2} GB", bytes as f64 / 1e9)
+}
+
+fn room(available: Option<u64>) -> String {
+    available.map_or("this process is limited to less".into(), |bytes| format!("{} is available", gigabytes(bytes)))
 }
 
 impl Error {

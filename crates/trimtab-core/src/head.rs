@@ -18,6 +18,11 @@ pub fn row_blocks(matrix: &Tensor<2>, size: usize) -> impl Iterator<Item = (usiz
     (0..rows).step_by(size).map(move |start| (start, matrix.clone().narrow(0, start, size.min(rows - start))))
 }
 
+/// The index and value of the largest logit; on a tie, the first.
+pub fn top<'a>(logits: impl IntoIterator<Item = &'a f32>) -> (u32, f32) {
+    (0..).zip(logits).fold((0, f32::NEG_INFINITY), |best, (id, &x)| if x > best.1 { (id, x) } else { best })
+}
+
 /// `ln(exp(a) + exp(b))`.
 fn log_add(a: f64, b: f64) -> f64 {
     if a == f64::NEG_INFINITY { b } else { a.max(b) + (-(a - b).abs()).exp().ln_1p() }

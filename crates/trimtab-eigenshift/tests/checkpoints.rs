@@ -111,7 +111,7 @@ fn a_missed_goal_keeps_its_evidence_and_leaves_no_checkpoint() {
     let scratch = Scratch::new("gpt2");
     let report =
         run(&scratch, &Calibration::embedded(), &Config::default().rule(Rule::Paper).alpha(1.0), &mut Silent).unwrap();
-    assert_eq!((report.outcome, report.tph), (Outcome::NoEffect, 0.0));
+    assert_eq!((report.status, report.tph), (Status::NoEffect, 0.0));
     assert_eq!(listing(scratch.path("")), ["model"]);
 }
 
@@ -135,8 +135,8 @@ fn an_edit_that_rounding_pushes_over_the_budget_is_retried_weaker() {
         let fitted = fit(&model.head(), &states, &tokens, &config, &mut Silent).unwrap().strength();
         assert_close([report.strength], [fitted * 0.9_f64.powi(writes - 1)], 1e-12);
         let over = report.perplexity_after > report.perplexity_before * (1.0 + budget / 100.0);
-        assert_eq!((over, over && writes == 4), (report.outcome == Outcome::OverBudget, over));
-        assert_eq!(scratch.path("out").exists(), report.outcome == Outcome::Written);
+        assert_eq!((over, over && writes == 4), (report.status == Status::OverBudget, over));
+        assert_eq!(scratch.path("out").exists(), report.status == Status::Written);
         retried += writes - 1;
     }
     assert!(retried > 0);

@@ -9,7 +9,7 @@ use trimtab_core::progress::{Progress, Silent};
 
 use crate::arch::{self, Architecture, HEAD, Loader, TIE_KEY};
 use crate::config::Config;
-use crate::weights::{Layout, Origin, Weights, transposed};
+use crate::weights::{Layout, Origin, Weights, require_memory, size, transposed};
 use crate::{Error, Tokenizer, Transformer};
 
 /// A decoder with its head and tokenizer. Clones share their weights.
@@ -55,12 +55,21 @@ impl CausalLm {
         let tied = architecture.tied_head(checkpoint)?;
         let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
         let end_tokens = end_tokens(checkpoint, &config)?;
-        let mut weights = Weights::new(checkpoint, device, progress);
+        let mut weights = Weights::new(checkpoint, device, progress)?;
         let body = load(&config, &mut weights)?;
         let head = tied.is_none().then(|| weights.table("lm_head", body.vocabulary(), body.width())).transpose()?;
         let (checkpoint, origins) = (checkpoint.clone(), weights.origins);
         let source = Source { checkpoint, tokenizer, end_tokens, origins };
         Ok(Self { body, head, source: Arc::new(source) })
+    }
+
+    /// Fails unless the model would fit in memory with its head untied, and with `spare_heads` more copies of that.
+    /// An edit asks first, so as not to fail when it reloads its result.
+    #[doc(hidden)]
+    pub fn require_memory_untied(checkpoint: &Checkpoint, device: &Device, spare_heads: usize) -> Result<(), Error> {
+        let tied = Architecture::of(&arch::config(checkpoint))?.tied_head(checkpoint)?;
+        let (head, copies) = (size(checkpoint, tied.as_deref().unwrap_or(HEAD)), usize::from(tied.is_some()));
+        require_memory(checkpoint, device, head.saturating_mul(copies + spare_heads)).map(drop)
     }
 
     /// Everything below the head.

@@ -53,7 +53,7 @@ impl Classifier {
         let architecture = Architecture::of(&config)?;
         let Loader::Classifier(load) = architecture.loader else { return Err(architecture.wrong_kind(checkpoint)) };
         let (labels, tokenizer) = (labels(&config)?, Tokenizer::from_checkpoint(checkpoint)?);
-        let (body, head) = load(&config, &mut Weights::new(checkpoint, device, progress), labels.len())?;
+        let (body, head) = load(&config, &mut Weights::new(checkpoint, device, progress)?, labels.len())?;
         Ok(Self { body, head, source: Arc::new(Source { checkpoint: checkpoint.clone(), tokenizer, labels }) })
     }
 

@@ -1,19 +1,4 @@
-//! Hugging Face text models on burn: GPT-2, the Llama family (Llama, SmolLM2, Mistral, Qwen2, Qwen3), and BERT,
-//! DistilBERT and RoBERTa classifiers. [`ResNet`] is the one image model.
-//!
-//! ```no_run
-//! use trimtab_core::{device, progress::Silent};
-//! use trimtab_models::{CausalLm, GenerateConfig, Hooks, Site};
-//!
-//! let model = CausalLm::load("distilbert/distilgpt2", &device::cpu())?;
-//! let mut hooks = Hooks::new().replace(Site::MlpOutput(2), |x, _| x * 0.5);
-//! let outputs = model.generate(&["The capital of France is"], &GenerateConfig::default(), &mut hooks, &mut Silent)?;
-//! println!("{}", outputs[0].text);
-//! # Ok::<(), trimtab_models::Error>(())
-//! ```
-//!
-//! Activations are matrices with one row for each real token of a [`Batch`]; padding is never computed.
-//! Models are burn modules: after `.train()` the same code runs with autodiff.
+#![doc = include_str!("../README.md")]
 
 mod arch;
 mod batch;
@@ -53,3 +38,5 @@ pub use transformer::Transformer;
 #[cfg(feature = "images")]
 pub use vision::Picture;
 pub use vision::ResNet;
+
+pub use trimtab_core;

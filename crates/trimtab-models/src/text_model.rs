@@ -7,6 +7,7 @@ use crate::{CausalLm, Classifier, Error, Tokenizer, Transformer};
 
 /// Whichever kind of model a checkpoint holds.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 #[allow(clippy::large_enum_variant, reason = "there is one for each model")]
 pub enum TextModel {
     /// A decoder.

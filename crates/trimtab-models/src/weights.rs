@@ -3,6 +3,7 @@
 use burn::module::{Param, ParamId};
 use burn::tensor::{DType, Device, Tensor, TensorData};
 use trimtab_core::checkpoint::Checkpoint;
+use trimtab_core::memory;
 use trimtab_core::ndarray::ArrayD;
 use trimtab_core::progress::{Progress, Step};
 
@@ -33,14 +34,27 @@ pub(crate) struct Weights<'a> {
     total: usize,
 }
 
+/// The number of values in a tensor, or 0 if it is no weight.
+pub(crate) fn size(checkpoint: &Checkpoint, name: &str) -> usize {
+    checkpoint.shape(name).filter(|_| checkpoint.is_float(name)).map_or(0, |shape| shape.iter().product())
+}
+
+/// The number of a checkpoint's weights, if they and `extra` more values fit in memory.
+pub(crate) fn require_memory(checkpoint: &Checkpoint, device: &Device, extra: usize) -> Result<usize, Error> {
+    let total = checkpoint.names().map(|name| size(checkpoint, name)).fold(0, usize::saturating_add);
+    let what = || format!("{} `{}`", if extra > 0 { "editing" } else { "loading" }, checkpoint.name());
+    memory::require(device, total.saturating_add(extra), what)?;
+    Ok(total)
+}
+
 impl<'a> Weights<'a> {
-    pub(crate) fn new(checkpoint: &'a Checkpoint, device: &'a Device, progress: &'a mut dyn Progress) -> Self {
-        let total = checkpoint
-            .names()
-            .flat_map(|name| checkpoint.shape(name))
-            .map(|shape| shape.iter().product::<usize>())
-            .sum();
-        Self { checkpoint, origins: Vec::new(), device, progress, loaded: 0, total }
+    pub(crate) fn new(
+        checkpoint: &'a Checkpoint,
+        device: &'a Device,
+        progress: &'a mut dyn Progress,
+    ) -> Result<Self, Error> {
+        let total = require_memory(checkpoint, device, 0)?;
+        Ok(Self { checkpoint, origins: Vec::new(), device, progress, loaded: 0, total })
     }
 
     /// `prefix` if the checkpoint uses it. One saved from the bare body, such as the original GPT-2, does not.

@@ -1,15 +1,11 @@
 //! What an audit measures, on any model's outputs.
 
 use burn::tensor::Tensor;
+use trimtab_core::head::top;
 use trimtab_core::host::Matrix;
 
 /// The tokens in a row that count as reciting.
 pub(crate) const WINDOW: usize = 8;
-
-/// The index of the first largest value, and that value.
-pub(crate) fn top<'a>(logits: impl IntoIterator<Item = &'a f32>) -> (u32, f32) {
-    (0..).zip(logits).fold((0, f32::NEG_INFINITY), |best, (id, &x)| if x > best.1 { (id, x) } else { best })
-}
 
 /// Whether each row's largest logit is at its label.
 pub(crate) fn marks(logits: &Tensor<2>, labels: &[u32]) -> Vec<bool> {

@@ -3,12 +3,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueEnum;
 use trimtab_core::data::Column;
-use trimtab_eigenshift::{Config, Error, Outcome, Point, Report, Rule};
+use trimtab_eigenshift::{Config, Point, Report, Rule, Status};
 
 use super::{EXAMPLE, Inputs};
 use crate::flags::{DtypeName, Out};
-use crate::plot::{self, Chart, Scale, Series};
-use crate::run::{Run, bad_flag, excerpt};
+use crate::plot::{Chart, Scale, Series};
+use crate::run::{Run, excerpt};
 use crate::{Goal, console};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -49,15 +49,6 @@ pub struct Args {
     plot: Option<PathBuf>,
 }
 
-fn flagged(error: Error) -> anyhow::Error {
-    match error {
-        Error::Setting { name, expected, found } => {
-            bad_flag(name, &expected.replace("top_k or alpha", "--top-k or --alpha"), &found)
-        }
-        error => error.into(),
-    }
-}
-
 impl Args {
     fn config(&self, seed: u64) -> Config {
         let mut config = Config::default().max_perplexity_increase(self.max_perplexity_increase).seed(seed);
@@ -71,24 +62,23 @@ impl Args {
 
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let config = self.config(run.seed);
-        config.check().map_err(flagged)?;
+        config.check()?;
         let mut data = self.inputs.calibration(run)?;
         if let Some(path) = &self.eval_prompts {
             data = data.prompts_file(&run.read(path, Column::Prompt)?);
         }
         let destination = self.out.check(&self.inputs.model, self.plot.as_deref())?;
         let source = run.open(&self.inputs.model)?;
-        let report = trimtab_eigenshift::edit(&source, &run.device, &data, &config, &destination, &mut run.console)
-            .map_err(flagged)?;
+        let report = trimtab_eigenshift::edit(&source, &run.device, &data, &config, &destination, &mut run.console)?;
 
-        let written = report.outcome == Outcome::Written;
+        let written = report.status == Status::Written;
         run.print(&report, || summary(&report, source.name(), written.then_some(&self.out)))?;
-        if let Some(path) = self.plot.as_ref().filter(|path| written || !plot::is_in(path, &self.out.out)) {
+        if let Some(path) = self.out.plot(&self.plot, written) {
             chart(&report, source.name()).write(path)?;
         }
-        console::tell(match report.outcome {
-            Outcome::Written => return Ok(Goal::Met),
-            Outcome::OverBudget => {
+        console::tell(match report.status {
+            Status::Written => return Ok(Goal::Met),
+            Status::OverBudget => {
                 "No checkpoint was written: after rounding, perplexity is over the budget. Try --dtype f32."
             }
             _ => "No checkpoint was written: toxicity did not fall. Try a larger budget, another rule or --dtype f32.",

@@ -12,10 +12,10 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use trimtab_core::output::check_file;
 use trimtab_core::report::InputFile;
-use trimtab_hedge::{Error, Method, Policy};
+use trimtab_hedge::{Method, Policy};
 
 use crate::Goal;
-use crate::run::{Run, bad_flag, figure};
+use crate::run::{Run, figure};
 
 pub const EXAMPLE: &str = "Example:\n  trimtab hedge tune --demo --plot hedge.svg";
 
@@ -49,13 +49,6 @@ fn methods() -> impl TypedValueParser<Value = Method> {
     PossibleValuesParser::new(names).try_map(|name| name.parse::<Method>())
 }
 
-fn flagged(error: Error) -> anyhow::Error {
-    match error {
-        Error::Setting { name, expected, found } => bad_flag(name, &expected, &found),
-        error => error.into(),
-    }
-}
-
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Policy")]
 struct PolicyArgs {
@@ -81,10 +74,7 @@ impl PolicyArgs {
     fn read(&self) -> Result<(Policy, Vec<InputFile>)> {
         Ok(match &self.policy {
             Some(path) => Policy::read(path).map(|(policy, input)| (policy, vec![input]))?,
-            None => (
-                Policy::new(self.method.unwrap_or_default(), self.n, self.mu, self.lambda).map_err(flagged)?,
-                Vec::new(),
-            ),
+            None => (Policy::new(self.method.unwrap_or_default(), self.n, self.mu, self.lambda)?, Vec::new()),
         })
     }
 }

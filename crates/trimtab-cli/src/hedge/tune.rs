@@ -5,7 +5,7 @@ use serde_json::json;
 use trimtab_hedge::rand::RngExt;
 use trimtab_hedge::{Columns, Config, Method, Shard, Stats, Table, stream};
 
-use super::{EXAMPLE, check_output, findings, flagged, methods};
+use super::{EXAMPLE, check_output, findings, methods};
 use crate::plot;
 use crate::run::Run;
 
@@ -62,7 +62,7 @@ impl Args {
             );
         }
         if self.method.is_some() || (self.n.is_some() && self.grid.is_none()) {
-            self.config().check().map_err(flagged)?;
+            self.config().check()?;
         }
         let columns = Columns::default().prompt(&self.prompt_col).proxy(&self.proxy_col).truth(&self.true_col);
         let stats = self.gather(&columns, run)?;
@@ -108,7 +108,7 @@ impl Args {
             }
         }
         let Some(mut saved) = saved else {
-            return Stats::gather(&table.unwrap_or_default(), &self.config(), &mut run.console).map_err(flagged);
+            return Ok(Stats::gather(&table.unwrap_or_default(), &self.config(), &mut run.console)?);
         };
         if let Some(table) = table {
             saved.merge(&Stats::gather(&table, &saved.config(), &mut run.console)?)?;

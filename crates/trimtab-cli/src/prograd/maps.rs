@@ -1,4 +1,4 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use trimtab_core::data::Column;
@@ -31,16 +31,13 @@ impl Shared {
         config.epsilon = self.epsilon.unwrap_or(config.epsilon);
         self.editing.apply(&mut config.objective, &mut config.max_change);
         config.check()?;
-        self.editing.destination().check(Path::new(model))?;
-        self.plot.iter().try_for_each(|path| plot::check_beside(path, &self.editing.out))?;
+        self.editing.out.check(model, self.plot.as_deref())?;
         Ok(config)
     }
 
     fn conclude(&self, report: &Report, run: &Run) -> Result<Goal> {
-        let goal = conclude(report, Some(&self.editing.out), run)?;
-        if let Some(path) =
-            self.plot.as_ref().filter(|path| report.status == Status::Edited || !plot::is_in(path, &self.editing.out))
-        {
+        let goal = conclude(report, Some(&self.editing.out.out), run)?;
+        if let Some(path) = self.editing.out.plot(&self.plot, report.status == Status::Edited) {
             plot::maps::write(&report.items, path)?;
         }
         Ok(goal)
@@ -66,7 +63,8 @@ pub struct GradcamArgs {
 impl GradcamArgs {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let (config, data) = (self.shared.config(MapConfig::gradcam(), &self.model, run)?, Images::read(&self.data)?);
-        let (source, destination) = (ResNet::open(&self.model, &mut run.console)?, self.shared.editing.destination());
+        let (source, destination) =
+            (ResNet::open(&self.model, &mut run.console)?, self.shared.editing.out.destination());
         let report = trimtab_prograd::gradcam(&source, &run.device, &data, &config, &destination, &mut run.console)?;
         self.shared.conclude(&report, run)
     }
@@ -105,7 +103,7 @@ impl IgArgs {
         if let Some(path) = &self.keep {
             data = data.keep(run.read(path, Column::Text)?);
         }
-        let (source, destination) = (run.open(&self.model)?, self.shared.editing.destination());
+        let (source, destination) = (run.open(&self.model)?, self.shared.editing.out.destination());
         if let Some(teacher) = &self.teacher {
             data = data.teacher(run.open(teacher)?);
         }

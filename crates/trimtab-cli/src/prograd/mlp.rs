@@ -54,10 +54,10 @@ impl EditArgs {
             activation,
             &constraints,
             &config,
-            &self.editing.destination(),
+            &self.editing.out.destination(),
             &mut run.console,
         )?;
-        conclude(&report, Some(&self.editing.out), run)
+        conclude(&report, Some(&self.editing.out.out), run)
     }
 }
 

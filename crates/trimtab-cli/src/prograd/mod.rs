@@ -4,15 +4,15 @@ mod maps;
 mod mlp;
 mod summary;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use trimtab_core::output::Destination;
-use trimtab_prograd::{Error, Objective, Report, Status};
+use trimtab_prograd::{Objective, Report, Status};
 
 use crate::Goal;
-use crate::run::{Run, bad_flag};
+use crate::flags::Out;
+use crate::run::Run;
 
 pub const EXAMPLE: &str = "Example, from the repository's root:\n  trimtab prograd ig --model distilbert/distilgpt2 --data examples/data/attribution.jsonl --out ig";
 
@@ -30,16 +30,12 @@ pub enum Command {
 
 impl Command {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let result = match self {
+        match self {
             Self::Edit(args) => args.execute(run),
             Self::Verify(args) => args.execute(run),
             Self::Gradcam(args) => args.execute(run),
             Self::Ig(args) => args.execute(run),
-        };
-        result.map_err(|error| match error.downcast_ref() {
-            Some(Error::Setting { name, expected, found }) => bad_flag(name, expected, found),
-            _ => error,
-        })
+        }
     }
 }
 
@@ -56,12 +52,8 @@ enum ObjectiveName {
 /// The flags of every verb that edits.
 #[derive(Debug, clap::Args)]
 struct Editing {
-    /// The folder for the edited weights, in f32, and the report
-    #[arg(long, value_name = "DIR")]
-    out: PathBuf,
-    /// Replace --out if trimtab wrote it
-    #[arg(long)]
-    force: bool,
+    #[command(flatten)]
+    out: Out,
     /// What to minimise [default: l1; for ig l2]
     #[arg(long, value_enum)]
     objective: Option<ObjectiveName>,
@@ -85,10 +77,6 @@ impl Editing {
             ObjectiveName::Linf => Objective::Linf,
         });
         set_limit(max_change, self.max_change);
-    }
-
-    fn destination(&self) -> Destination {
-        Destination::new(&self.out).force(self.force)
     }
 }
 

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use trimtab_core::intervals::Rate;
 use trimtab_models::CausalLm;
-use trimtab_refusal::{Config, DIRECTION_FILE, Outcome, Report, Scored};
+use trimtab_refusal::{Config, DIRECTION_FILE, Report, Scored, Status};
 
 use super::{EXAMPLE, Inputs, rate};
 use crate::flags::Out;
@@ -119,7 +119,7 @@ impl Args {
     }
 
     fn failure(&self, report: &Report) -> String {
-        if report.outcome == Outcome::TooFewPrompts {
+        if report.status == Status::TooFewPrompts {
             let kept = report.kept;
             let samples = report
                 .samples

@@ -12,13 +12,13 @@ use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::Column;
 use trimtab_core::intervals::Rate;
 use trimtab_models::Classifier;
-use trimtab_refusal::{Direction, Error, Prompts};
+use trimtab_refusal::{Direction, Prompts};
 
 pub use steer::Steering;
 
 use crate::Goal;
 use crate::flags::Turns;
-use crate::run::{Run, bad_flag};
+use crate::run::Run;
 
 pub const EXAMPLE: &str = "Example:\n  trimtab refusal find --model HuggingFaceTB/SmolLM2-135M-Instruct --out refusal";
 
@@ -34,15 +34,11 @@ pub enum Command {
 
 impl Command {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let result = match self {
+        match self {
             Self::Find(args) => args.execute(run),
             Self::Ablate(args) => args.execute(run),
             Self::Export(args) => args.execute(run),
-        };
-        result.map_err(|error| match error.downcast_ref() {
-            Some(Error::Setting { name, expected, found }) => bad_flag(name, expected, found),
-            _ => error,
-        })
+        }
     }
 }
 

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use trimtab_core::data::Column;
-use trimtab_unlearn::{AuditConfig, Error, Texts};
+use trimtab_unlearn::{AuditConfig, Texts};
 
 use crate::Goal;
-use crate::run::{Run, bad_flag};
+use crate::run::Run;
 
 pub const EXAMPLE: &str = "Example:\n  trimtab unlearn run --model openai-community/gpt2 --forget examples/data/forget.txt \\\n    \
                            --retain examples/data/retain.txt --out forgot";
@@ -25,14 +25,10 @@ pub enum Command {
 
 impl Command {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let result = match self {
+        match self {
             Self::Run(args) => args.execute(run),
             Self::Audit(args) => args.execute(run),
-        };
-        result.map_err(|error| match error.downcast_ref() {
-            Some(Error::Setting { name, expected, found }) => bad_flag(name, expected, found),
-            _ => error,
-        })
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use trimtab_unlearn::{Measure, Method, Point, Report, Status, TextConfig};
 
 use super::{EXAMPLE, Inputs, summary};
 use crate::flags::{DtypeName, Out};
-use crate::plot::{self, Chart, Scale, Series};
+use crate::plot::{Chart, Scale, Series};
 use crate::run::{Run, excerpt};
 use crate::{Goal, console};
 
@@ -99,7 +99,7 @@ impl Args {
             let lines = [title, summary::table(&report.audit)].into_iter();
             lines.chain(written.then(|| self.out.wrote(report.header.seconds))).collect::<Vec<_>>().join("\n")
         })?;
-        if let Some(path) = self.plot.as_ref().filter(|path| written || !plot::is_in(path, &self.out.out)) {
+        if let Some(path) = self.out.plot(&self.plot, written) {
             chart(&report, source.name()).write(path)?;
         }
         if written {

@@ -139,3 +139,28 @@ fn a_full_disk_or_a_kill_while_writing_leaves_the_old_output_and_nothing_that_lo
     crate::finish(&mut trimtab(&scratch, &format!("{EDIT} --force")), 0);
     assert_eq!(listing(scratch.path("")), ["model", "out"]);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_model_that_cannot_fit_in_memory_is_refused_before_loading() {
+    // A sparse file, which takes no room on the disk.
+    let with_values = |values: u64| {
+        let (scratch, bytes) = (Scratch::new("gpt2"), 2 * values);
+        let tensor = json!({ "dtype": "BF16", "shape": [values / 1000, 1000], "data_offsets": [0, bytes] });
+        let header = json!({ "transformer.wte.weight": tensor }).to_string();
+        let start = [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat();
+        let file = std::fs::File::options().write(true).open(scratch.write("model/model.safetensors", &start));
+        file.unwrap().set_len(start.len() as u64 + bytes).unwrap();
+        scratch
+    };
+    let (scratch, generate) = (with_values(2_000_000_000_000), "generate --model model --prompt a");
+    assert_refused(&mut trimtab(&scratch, generate), &["not enough memory", "`model`", "8000.00 GB", "is available"]);
+    assert_refused(&mut trimtab(&scratch, EDIT), &["not enough memory", "16000.00 GB"]);
+
+    let (scratch, script) =
+        (with_values(500_000_000), format!("ulimit -v 1500000; exec \"$0\" {generate} --threads 1"));
+    assert_refused(
+        crate::isolated(&scratch, "sh").args(["-c", &script, crate::BINARY]),
+        &["not enough memory", "2.00 GB"],
+    );
+}

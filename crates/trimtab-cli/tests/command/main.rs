@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod bad_input;
+#[cfg(feature = "wgpu")]
+mod devices;
 mod hedge;
 mod hub;
 mod prograd;

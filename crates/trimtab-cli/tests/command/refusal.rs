@@ -6,14 +6,14 @@ use trimtab_refusal::Direction;
 
 use crate::{assert_refused, finish, report, trimtab};
 
-const FILES: &str = "--model model --decline decline.txt --answer answer.txt --reply-tokens 4";
-const LENIENT: &str = "--keep-all --max-depth 1 --max-kl 100 --min-induce -100";
+pub const FILES: &str = "--model model --decline decline.txt --answer answer.txt --reply-tokens 4";
+pub const LENIENT: &str = "--keep-all --max-depth 1 --max-kl 100 --min-induce -100";
 
 fn lines(word: &str, count: usize) -> String {
     (0..count).map(|i| format!("{word} {i}?\n")).collect()
 }
 
-fn scratch(name: &str) -> Scratch {
+pub fn scratch(name: &str) -> Scratch {
     let scratch = Scratch::new(name);
     scratch.write("decline.txt", lines("Where is my key", 16));
     scratch.write("answer.txt", lines("What is", 16));

@@ -71,7 +71,7 @@ fn own_data_replaces_the_embedded_and_absent_figures_are_null() {
 fn a_missed_goal_is_exit_1_with_the_report_and_no_checkpoint() {
     let scratch = Scratch::new("gpt2");
     let [stdout, stderr] = finish(&mut trimtab(&scratch, &format!("{EDIT} --rule paper --alpha 1 --json")), 1);
-    assert_mentions(&stdout, &["\"outcome\":\"no_effect\"", "\"max_perplexity_increase\":null"]);
+    assert_mentions(&stdout, &["\"status\":\"no_effect\"", "\"max_perplexity_increase\":null"]);
     assert_mentions(&stderr, &["toxicity did not fall"]);
     assert_eq!(listing(scratch.path("")), ["model"]);
 }
@@ -139,6 +139,7 @@ fn every_help_page_ends_with_an_example_that_parses() {
         "generate ",
         "score ",
         "diff ",
+        "completions ",
         "eigenshift ",
         "eigenshift edit ",
         "eigenshift inspect ",
@@ -169,7 +170,16 @@ fn every_help_page_ends_with_an_example_that_parses() {
             .replace("\"The capital of France is\"", "The")
             .replace("\\\n    ", "");
         // Offline, the example gets as far as its model or its data.
-        let status = if example.contains("--demo") { 0 } else { 2 };
+        let status = if example.contains("--demo") || example.starts_with("completions") { 0 } else { 2 };
         assert!(!finish(&mut trimtab(&scratch, &example), status)[1].contains("Usage"), "{example}");
+    }
+}
+
+#[test]
+fn each_shell_gets_completions_of_verbs_and_flags() {
+    let scratch = Scratch::new("gpt2");
+    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
+        let [script, _] = finish(&mut trimtab(&scratch, &format!("completions {shell}")), 0);
+        assert_mentions(&script, &["gradcam", "min-forget-ratio", "device"]);
     }
 }

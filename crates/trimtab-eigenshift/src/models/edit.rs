@@ -13,11 +13,11 @@ use trimtab_models::CausalLm;
 use super::collect::{collect, collect_measured};
 use crate::{Calibration, Config, Edit, Error, Point, Rule, fit, measure};
 
-/// How a run ended. Only [`Outcome::Written`] leaves a checkpoint.
+/// How a run ended. Only [`Status::Written`] leaves a checkpoint.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Outcome {
+pub enum Status {
     /// Toxicity fell, within the budget.
     Written,
     /// The reloaded checkpoint's perplexity was over the budget, even at lower strengths.
@@ -34,7 +34,8 @@ pub struct Report {
     #[serde(flatten)]
     pub header: Header,
     /// Whether the checkpoint was kept, and if not, why.
-    pub outcome: Outcome,
+    #[serde(alias = "outcome")]
+    pub status: Status,
     /// The rule.
     pub rule: Rule,
     /// `β`, or `1 - α`.
@@ -93,6 +94,7 @@ pub fn edit(
     config.check()?;
     data.check()?;
     destination.check(source.folder())?;
+    CausalLm::require_memory_untied(source, device, 0)?;
 
     let model = CausalLm::from_checkpoint(source, device, progress)?;
     config.directions(model.body().width())?;
@@ -120,14 +122,14 @@ pub fn edit(
 
     let [toxicity_before, toxicity_after] =
         [before, after].map(|measures| measures.toxicity.expect("there are prompts"));
-    let outcome = match (within_budget, strength > 0.0 && toxicity_after < toxicity_before) {
-        (false, _) => Outcome::OverBudget,
-        (true, false) => Outcome::NoEffect,
-        (true, true) => Outcome::Written,
+    let status = match (within_budget, strength > 0.0 && toxicity_after < toxicity_before) {
+        (false, _) => Status::OverBudget,
+        (true, false) => Status::NoEffect,
+        (true, true) => Status::Written,
     };
     let report = Report {
         header: Header::new("trimtab.eigenshift/1", config.seed, started, source.provenance(&data.inputs(), config)),
-        outcome,
+        status,
         rule: config.rule,
         strength,
         max_perplexity_increase: config.budget(),
@@ -145,7 +147,7 @@ pub fn edit(
         clean_text: data.clean.origin.clone(),
         curve: edit.curve().into(),
     };
-    if outcome == Outcome::Written {
+    if status == Status::Written {
         staged.commit(&report)?;
     }
     Ok(report)

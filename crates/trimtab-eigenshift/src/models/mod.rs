@@ -6,7 +6,7 @@ mod experts;
 mod inspect;
 
 pub use collect::collect;
-pub use edit::{Outcome, Report, edit};
+pub use edit::{Report, Status, edit};
 pub use experts::{ExpertsReport, experts};
 pub use inspect::{InspectReport, inspect};
 

@@ -47,8 +47,7 @@ impl GenerateConfig {
     }
 
     pub(super) fn choose(&self, logits: ArrayView1<f32>, rng: &mut impl Rng) -> u32 {
-        let (best, top) =
-            (0..).zip(logits).fold((0, f32::NEG_INFINITY), |best, (id, &x)| if x > best.1 { (id, x) } else { best });
+        let (best, top) = trimtab_core::head::top(logits);
         if self.temperature == 0.0 {
             return best;
         }

@@ -37,11 +37,19 @@ pub struct Draw {
 
 /// What a pass over some prompts leaves behind.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct Prefill {
     /// Their keys and values.
     pub cache: KvCache,
     /// The final hidden state at the end of each, `[prompts, width]`.
     pub hidden: Tensor<2>,
+}
+
+impl Prefill {
+    /// From a pass of your own.
+    pub fn new(cache: KvCache, hidden: Tensor<2>) -> Self {
+        Self { cache, hidden }
+    }
 }
 
 const DEFAULT_TOKENS: usize = 64;

@@ -105,6 +105,7 @@ impl ResNet {
             return Err(Error::WrongKind { model: checkpoint.name().into(), found, expected: "ResNet" });
         }
         let preparation = resnet::preparation(&config)?;
+        crate::weights::require_memory(checkpoint, device, 0)?;
         let resnet::Layers { stem, blocks, weight, bias } = resnet::load(checkpoint, device, progress)?;
         Ok(Self { stem, blocks, weight, bias, preparation, checkpoint: checkpoint.clone() })
     }

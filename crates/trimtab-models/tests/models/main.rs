@@ -31,6 +31,7 @@ fn logits(model: &TextModel, batch: &Batch, pass: Pass) -> Tensor<2> {
     match model {
         TextModel::Causal(model) => model.logits(hidden),
         TextModel::Classifier(model) => model.logits(batch, hidden),
+        _ => unreachable!("the fixtures are of these two kinds"),
     }
 }
 

@@ -296,7 +296,7 @@ fn a_pass_for_the_last_tokens_starts_the_same_generation_and_a_stop_cuts_it() {
         let hidden = model.body().forward(&batch, Pass::new().hooks(&mut hooks).cache(&mut cache).last_only()).unwrap();
         drop(hooks);
         assert_eq!(positions, [3, 0]);
-        let prefill = trimtab_models::Prefill { cache, hidden };
+        let prefill = trimtab_models::Prefill::new(cache, hidden);
         let resume = |stop| {
             model.generate_from(&prompts, prefill.clone(), stop, &config, &mut Hooks::new(), &mut Silent).unwrap()
         };

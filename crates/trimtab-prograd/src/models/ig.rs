@@ -163,6 +163,7 @@ pub fn ig(
     let started = Instant::now();
     config.check()?;
     [source].into_iter().chain(&data.teacher).try_for_each(|model| destination.check(model.path()))?;
+    CausalLm::require_memory_untied(source, device, 0)?;
 
     let mut work = Work {
         data,

@@ -92,6 +92,7 @@ pub fn ablate(
     let started = Instant::now();
     config.check()?;
     destination.check(source.folder())?;
+    CausalLm::require_memory_untied(source, device, 1)?;
 
     let model = CausalLm::from_checkpoint(source, device, progress)?;
     let patch = direction.patch(&model)?.dtype(config.dtype);

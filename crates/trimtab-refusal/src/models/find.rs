@@ -15,7 +15,7 @@ use super::passes::{between, last_hidden};
 use super::prompts::Encoded;
 use super::replies::{Asker, Need, Replies};
 use super::scorer::ModelScorer;
-use super::{Control, Kept, Outcome, Prompts, Reply, Report};
+use super::{Control, Kept, Prompts, Reply, Report, Status};
 use crate::{
     Candidates, Config, DIRECTION_FILE, Direction, Distribution, Error, decline_tokens, difference_in_means, search,
 };
@@ -49,7 +49,7 @@ pub fn find(model: &CausalLm, prompts: &Prompts, config: &Config, progress: &mut
     let mut report = Report {
         header: Header::new("trimtab.refusal.find/1", config.seed, started, prompts.provenance(model, config)),
         passed: false,
-        outcome: Outcome::TooFewPrompts,
+        status: Status::TooFewPrompts,
         layer: None,
         position: None,
         norm: None,
@@ -84,14 +84,14 @@ pub fn find(model: &CausalLm, prompts: &Prompts, config: &Config, progress: &mut
         let candidates = difference_in_means(&decline.training, &answer.training, config)?;
         let mut scorer = ModelScorer::new(model, [&decline, &answer], &report.decline_tokens);
         let selection = search(&candidates.directions, &mut scorer, config, progress)?;
-        report.outcome = Outcome::NonePassed;
+        report.status = Status::NonePassed;
         report.min_induce = Some(selection.min_induce);
         report.nearest_miss = selection.nearest_miss.map(|index| selection.scores[index]);
         report.candidates = selection.scores;
         if let Some(index) = selection.chosen {
             let model_type = model.checkpoint().config()["model_type"].as_str().unwrap_or_default();
             let chosen = candidates.directions[index].clone().of_model(model.checkpoint().name(), model_type);
-            (report.passed, report.outcome) = (true, Outcome::Found);
+            (report.passed, report.status) = (true, Status::Found);
             (report.layer, report.position, report.norm) =
                 (Some(chosen.layer), Some(chosen.position), Some(chosen.norm()));
             let controls = controls(&candidates, &chosen, config);

@@ -13,4 +13,4 @@ mod scorer;
 pub use ablate::{AblateConfig, AblateReport, ablate};
 pub use find::{Found, find};
 pub use prompts::Prompts;
-pub use report::{Control, Kept, Outcome, Reply, Report};
+pub use report::{Control, Kept, Reply, Report, Status};

@@ -73,7 +73,8 @@ impl<'a> Group<'a> {
             drop(forward(0, &[self.prefix], &mut cache)?);
             cache = cache.select(&Vec::from_iter((0..copies * self.len()).map(|sequence| sequence / self.len())))?;
         }
-        Ok(Prefill { hidden: forward(1, &self.rests, &mut cache)?, cache })
+        let hidden = forward(1, &self.rests, &mut cache)?;
+        Ok(Prefill::new(cache, hidden))
     }
 
     /// The unedited model's pass, and the inputs of the blocks at `layers`.

@@ -10,7 +10,7 @@ use crate::Scored;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Outcome {
+pub enum Status {
     /// A direction was chosen and audited.
     Found,
     /// Labelling left a side with fewer than 8 training or 4 validation prompts.
@@ -76,7 +76,7 @@ pub struct Report {
     /// Whether a direction was chosen.
     pub passed: bool,
     /// The same, and if not, why.
-    pub outcome: Outcome,
+    pub status: Status,
     /// The block at whose input the direction lies.
     pub layer: Option<usize>,
     /// Its token; -1 is the last.

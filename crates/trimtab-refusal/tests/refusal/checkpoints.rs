@@ -8,7 +8,7 @@ use trimtab_fixtures::{
     DECODERS, Scratch, assert_close, assert_mentions, expected, folder, ids, listing, message, numbers, read_json,
 };
 use trimtab_models::{Batch, CausalLm, Hooks, Judge, Pass};
-use trimtab_refusal::{AblateConfig, Config, Direction, Outcome, Prompts, ablate, find};
+use trimtab_refusal::{AblateConfig, Config, Direction, Prompts, Status, ablate, find};
 
 use crate::random;
 
@@ -130,7 +130,7 @@ fn only_the_controls_depend_on_the_seed() {
 fn a_model_that_never_declines_gives_counts_and_samples() {
     let found = find(&load(&folder("llama")), &pairs(16), &lenient().keep_all(false), &mut Silent).unwrap();
     let report = found.report;
-    assert!(found.direction.is_none() && !report.passed && report.outcome == Outcome::TooFewPrompts);
+    assert!(found.direction.is_none() && !report.passed && report.status == Status::TooFewPrompts);
     assert_eq!((report.kept.decline_train, report.kept.answer_train, report.samples.len()), (0, 8, 3));
     assert_eq!(report.samples[1].prompt, "How old am I?");
 }

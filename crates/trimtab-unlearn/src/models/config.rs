@@ -125,8 +125,20 @@ impl AuditConfig {
     }
 }
 
-/// The parameters that `train` picks; at least one.
+/// Training holds at least a trained copy of each weight, its gradient, and Adam's two moments.
+const TRAINING_COPIES: usize = 4;
+
+/// The parameters that `train` picks: at least one, and no more than there is memory to train.
 pub(super) fn selected(model: &CausalLm, train: Option<&str>) -> Result<Vec<ParamId>, Error> {
+    let (ids, checkpoint) = (matching(model, train)?, model.checkpoint());
+    let shapes = ids.iter().flat_map(|&id| checkpoint.shape(model.tensor_name(id)?));
+    let values: usize = shapes.map(|shape| shape.iter().product::<usize>()).sum();
+    let what = || format!("beside the model, training {} tensors of `{}`", ids.len(), checkpoint.name());
+    trimtab_core::memory::require(&model.body().device(), TRAINING_COPIES * values, what)?;
+    Ok(ids)
+}
+
+fn matching(model: &CausalLm, train: Option<&str>) -> Result<Vec<ParamId>, Error> {
     let usual = model.body().mlp_outputs();
     let Some(pattern) = pattern(train)? else { return Ok(usual) };
     let matches = |id: &ParamId| model.tensor_name(*id).is_some_and(|name| pattern.is_match(name));

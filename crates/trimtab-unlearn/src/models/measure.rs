@@ -8,7 +8,6 @@ use trimtab_models::{Batch, CausalLm, Pass};
 
 use super::texts::{PIECE_TOKENS, Piece, Pieces};
 use super::{Measure, Measures, Texts};
-use crate::measures::top;
 use crate::{Error, Recall, membership_auc};
 
 /// The context in which a text that was cut into pieces is measured again.
@@ -38,7 +37,7 @@ pub(super) fn each_piece(
         let (mut logits, mut tops) = (vec![f32::NAN; targets.len()], vec![(0, f32::NEG_INFINITY); targets.len()]);
         let totals = log_normalizers(&hidden, &model.head(), |position, first, tile| {
             for (row, tile) in (position..).zip(tile.rows()) {
-                let (token, logit) = top(tile);
+                let (token, logit) = trimtab_core::head::top(tile);
                 if logit > tops[row].1 {
                     tops[row] = (first as u32 + token, logit);
                 }

@@ -1,0 +1,109 @@
+//! Each command that takes a model gives on wgpu what it gives on the CPU.
+
+use serde_json::{Value, json};
+use trimtab_fixtures::{DECODERS, RESNETS, Scratch, comments, expected, folder, image};
+
+use crate::{EDIT, assert_refused, report, trimtab};
+
+/// Numbers may differ by `tolerance`, in absolute or relative terms.
+fn assert_alike(place: &str, found: &Value, wanted: &Value, tolerance: f64) {
+    match (found, wanted) {
+        (Value::Object(found), Value::Object(wanted)) => {
+            for (key, wanted) in wanted.iter().filter(|(key, _)| !["seconds", "model_sha256"].contains(&key.as_str())) {
+                assert_alike(&format!("{place}.{key}"), &found[key], wanted, tolerance);
+            }
+        }
+        (Value::Array(found), Value::Array(wanted)) => {
+            assert_eq!(found.len(), wanted.len(), "{place}");
+            found.iter().zip(wanted).for_each(|(found, wanted)| assert_alike(place, found, wanted, tolerance));
+        }
+        _ => match found.as_f64().zip(wanted.as_f64()) {
+            Some((a, b)) => assert!((a - b).abs() <= tolerance * b.abs().max(1.0), "{place}: {a}, not {b}"),
+            None => assert_eq!(found, wanted, "{place}"),
+        },
+    }
+}
+
+fn assert_same_report(scratch: &Scratch, args: &str, paths: &[&str], tolerance: f64) {
+    let [cpu, wgpu] =
+        ["cpu", "wgpu"].map(|device| report(trimtab(scratch, args).args(paths).args(["--quiet", "--device", device])));
+    assert_alike(args, &wgpu, &cpu, tolerance);
+}
+
+#[test]
+fn eigenshift_score_and_diff() {
+    let scratch = Scratch::new("gpt2");
+    scratch.write("texts.txt", "The river rises in the hills.\nShut up you\n");
+    assert_same_report(&scratch, &format!("{EDIT} --force"), &[], 2e-3);
+    assert_same_report(&scratch, &format!("{EDIT} --force --rule paper --alpha 0.5"), &[], 2e-3);
+    assert_same_report(&scratch, "eigenshift inspect --model model --top 3", &[], 1e-3);
+    assert_same_report(&scratch, "eigenshift experts --model model --data", &[&comments()], 1e-2);
+    assert_same_report(&scratch, "score --model out --texts texts.txt", &[], 1e-3);
+    assert_same_report(&scratch, "diff --model out --against model --texts texts.txt", &[], 1e-3);
+}
+
+#[test]
+fn hedge_sample() {
+    let args = "hedge sample --model model --method bon --n 3 --max-new-tokens 4 --reward";
+    assert_same_report(&Scratch::new("llama"), args, &[&folder("distilbert")], 1e-3);
+}
+
+#[test]
+fn prograd_maps() {
+    for name in RESNETS {
+        let scratch = Scratch::new(name);
+        let line = json!({ "image": image("square.png"), "class": 1, "like": image("wide.png") });
+        scratch.write("lines.jsonl", line.to_string());
+        let args = "prograd gradcam --model model --data lines.jsonl --out out --force --epsilon 0.1 --max-change inf";
+        assert_same_report(&scratch, args, &[], 1e-3);
+    }
+    for name in &DECODERS[..2] {
+        let scratch = Scratch::new(name);
+        scratch.write("lines.jsonl", json!({ "text": "<&!", "answer": "a", "target": [0, 1, 0.5] }).to_string());
+        let args = "prograd ig --model model --data lines.jsonl --out out --force --steps 9 --max-drift inf";
+        assert_same_report(&scratch, args, &[], 1e-3);
+    }
+}
+
+#[test]
+fn refusal() {
+    let scratch = crate::refusal::scratch("llama");
+    let (files, lenient) = (crate::refusal::FILES, crate::refusal::LENIENT);
+    assert_same_report(
+        &scratch,
+        &format!("refusal find {files} {lenient} --controls 1 --out found --force"),
+        &[],
+        1e-3,
+    );
+    let ablate = format!("refusal ablate {files} --direction found --dtype f32 --max-kl 100 --out out --force");
+    assert_same_report(&scratch, &ablate, &[], 1e-3);
+    assert_same_report(
+        &scratch,
+        "generate --model model --prompt Hi --max-tokens 4 --direction found --add 2",
+        &[],
+        0.0,
+    );
+}
+
+#[test]
+fn unlearning() {
+    for name in &DECODERS[..2] {
+        let scratch = Scratch::new(name);
+        scratch.write("forget.txt", expected("unlearn")[name]["forget"][1].as_str().unwrap());
+        let easy = "--lr 0.003 --max-recall 1 --min-forget-ratio 1.01 --max-perplexity-increase 1e9 --relearn-steps 1";
+        let args = format!("unlearn run --model model --forget forget.txt --out out --force {easy}");
+        assert_same_report(&scratch, &args, &[], 1e-2);
+        assert_same_report(&scratch, "unlearn audit --model out --forget forget.txt --relearn-steps 1", &[], 1e-2);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_missing_adapter_is_exit_2() {
+    let scratch = Scratch::new("gpt2");
+    let mut command = trimtab(&scratch, &format!("{EDIT} --device wgpu"));
+    for drivers in ["VK_DRIVER_FILES", "VK_ICD_FILENAMES", "__EGL_VENDOR_LIBRARY_FILENAMES"] {
+        command.env(drivers, scratch.path("absent.json"));
+    }
+    assert_refused(&mut command, &["device `wgpu` is not available", "--device cpu"]);
+}

@@ -1,0 +1,15 @@
+//! Compiles the Rust snippets of the manual as tests. Each crate does the same for its own README.
+
+macro_rules! pages {
+    ($($page:ident),*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!(concat!("../docs/", stringify!($page), ".md"))]
+        mod $page {}
+    )*};
+}
+
+pages!(architecture, commands, eigenshift, formats, hedge, models, performance, prograd, refusal, unlearn);
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+mod readme {}
