@@ -33,6 +33,12 @@ pub enum Error {
     /// A batch, hook, site or cache that does not fit the model.
     #[error("{0}")]
     Pass(String),
+    #[error(
+        "`{model}`: the device cannot hold tensor `{name}` ({} MB); its memory is full, or its buffers are limited to \
+         less; use --device cpu",
+        bytes / 1_000_000
+    )]
+    DeviceMemory { model: String, name: String, bytes: usize },
     #[error("`{model}` computed a non-finite logit; its weights overflow f32")]
     NonFinite { model: String },
 }

@@ -75,7 +75,14 @@ impl<'a> Weights<'a> {
         };
         self.loaded += values.len();
         let data = TensorData::new(values.into_raw_vec_and_offset().0, shape);
-        let param = Param::from_tensor(Tensor::from_data(data, (self.device, DType::F32)));
+        let tensor = Tensor::from_data(data, (self.device, DType::F32));
+        // A GPU reports a failed allocation only when a result is read, and then as a panic unless it is asked.
+        let is_cpu = self.device.clone().without_autodiff() == trimtab_core::device::cpu();
+        if !is_cpu && tensor.clone().flatten::<1>(0, D - 1).narrow(0, 0, 1).try_into_data().is_err() {
+            let (model, bytes) = (self.checkpoint.name().into(), 4 * shape.iter().product::<usize>());
+            return Err(Error::DeviceMemory { model, name: name.into(), bytes });
+        }
+        let param = Param::from_tensor(tensor);
         self.origins.push(Origin { id: param.id, name: name.into(), layout });
         Ok(param)
     }

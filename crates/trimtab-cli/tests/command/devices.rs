@@ -1,7 +1,7 @@
 //! Each command that takes a model gives on wgpu what it gives on the CPU.
 
 use serde_json::{Value, json};
-use trimtab_fixtures::{DECODERS, RESNETS, Scratch, comments, expected, folder, image};
+use trimtab_fixtures::{DECODERS, RESNETS, Scratch, Stored, comments, expected, folder, image};
 
 use crate::{EDIT, assert_refused, report, trimtab};
 
@@ -37,7 +37,8 @@ fn eigenshift_score_and_diff() {
     assert_same_report(&scratch, &format!("{EDIT} --force"), &[], 2e-3);
     assert_same_report(&scratch, &format!("{EDIT} --force --rule paper --alpha 0.5"), &[], 2e-3);
     assert_same_report(&scratch, "eigenshift inspect --model model --top 3", &[], 1e-3);
-    assert_same_report(&scratch, "eigenshift experts --model model --data", &[&comments()], 1e-2);
+    // Texts that open alike tie on some neurons, and rounding can break those ties.
+    assert_same_report(&scratch, "eigenshift experts --model model --data", &[&comments()], 0.05);
     assert_same_report(&scratch, "score --model out --texts texts.txt", &[], 1e-3);
     assert_same_report(&scratch, "diff --model out --against model --texts texts.txt", &[], 1e-3);
 }
@@ -87,7 +88,7 @@ fn refusal() {
 
 #[test]
 fn unlearning() {
-    for name in &DECODERS[..2] {
+    for name in ["gpt2", "qwen3"] {
         let scratch = Scratch::new(name);
         scratch.write("forget.txt", expected("unlearn")[name]["forget"][1].as_str().unwrap());
         let easy = "--lr 0.003 --max-recall 1 --min-forget-ratio 1.01 --max-perplexity-increase 1e9 --relearn-steps 1";
@@ -95,6 +96,18 @@ fn unlearning() {
         assert_same_report(&scratch, &args, &[], 1e-2);
         assert_same_report(&scratch, "unlearn audit --model out --forget forget.txt --relearn-steps 1", &[], 1e-2);
     }
+}
+
+/// Mesa's software driver has buffers of 128 MiB. A GPU holds this table.
+#[test]
+fn a_tensor_past_the_adapters_limit_is_exit_2() {
+    let table = Stored::new(&[1_500_000, 24], &vec![0.0; 1_500_000 * 24]);
+    let scratch = Scratch::new("gpt2").config(json!({ "vocab_size": 1_500_000 }));
+    let scratch = scratch.tensors(|tensors| drop(tensors.insert("transformer.wte.weight".into(), table)));
+    let done = trimtab(&scratch, "generate --model model --prompt a --max-tokens 1 --device wgpu").output().unwrap();
+    let stderr = String::from_utf8_lossy(&done.stderr);
+    let is_named = stderr.contains("`transformer.wte.weight` (144 MB)");
+    assert!(done.status.success() || done.status.code() == Some(2) && is_named, "{stderr}");
 }
 
 #[cfg(target_os = "linux")]

@@ -22,6 +22,8 @@ const BINARY: &str = env!("CARGO_BIN_EXE_trimtab");
 fn isolated(scratch: &Scratch, program: &str) -> Command {
     let mut command = Command::new(program);
     command.current_dir(scratch.path("")).env("HF_HOME", scratch.path("home")).env("HF_HUB_OFFLINE", "1");
+    // Without this, Mesa's Vulkan drivers complain on stderr.
+    command.env("XDG_RUNTIME_DIR", scratch.path(""));
     for name in ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH", "HF_ENDPOINT"] {
         command.env_remove(name);
     }

@@ -264,6 +264,11 @@ fn rounding_never_takes_a_weight_past_the_cap() {
 
 #[test]
 fn the_last_layer_alone_on_features_gives_the_edit_of_the_whole_network() {
+    // wgpu too, in a build that has it.
+    [device::cpu()].into_iter().chain(device::wgpu()).for_each(|device| check_last_layer(&device));
+}
+
+fn check_last_layer(device: &trimtab_core::burn::tensor::Device) {
     let mut rng = stream(5, 0);
     let layers = [(3, 9), (9, 2)].map(|(inputs, outputs)| random_layer(inputs, outputs, &mut rng));
     let mut rules = Constraints::new();
@@ -276,9 +281,9 @@ fn the_last_layer_alone_on_features_gives_the_edit_of_the_whole_network() {
         .unwrap()
         .report;
 
-    let [hidden, head] = layers.each_ref().map(|layer| layer.to_linear(&device::cpu()));
+    let [hidden, head] = layers.each_ref().map(|layer| layer.to_linear(device));
     assert_eq!(Layer::from(&head), layers[1]);
-    let rules = rules.through(&device::cpu(), |x| hidden.forward(x).tanh()).unwrap();
+    let rules = rules.through(device, |x| hidden.forward(x).tanh()).unwrap();
     let alone =
         fit(&Mlp::new(vec![Layer::from(&head)], Activation::Tanh).unwrap(), &rules, &Config::default(), &mut Silent)
             .unwrap()
