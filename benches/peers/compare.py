@@ -222,7 +222,8 @@ def main() -> None:
         print("|---|---|---|---|---|---|---|")
         for threads in args.threads:
             for job in jobs(threads):
-                if args.only in job.name:
+                # How a job grows with its data is judged on one thread.
+                if args.only in job.name and (threads == 1 or job.agree_on is not None):
                     print(compare(job, threads, args.repeats, folder))
 
 
