@@ -61,16 +61,19 @@ impl Error {
     }
 
     /// A fault of the file at `path` as a whole.
+    #[doc(hidden)]
     pub fn file(path: &Path, cause: impl ToString) -> Self {
         Self::File { path: path.into(), cause: cause.to_string() }
     }
 
     /// A fault at one line of the file at `path`.
+    #[doc(hidden)]
     pub fn line(path: &Path, line: usize, cause: impl ToString) -> Self {
         Self::Line { path: path.into(), line, cause: cause.to_string() }
     }
 
     /// A JSON syntax error in text that starts at `first_line` of the file at `path`.
+    #[doc(hidden)]
     pub fn json(path: &Path, first_line: usize, error: &serde_json::Error) -> Self {
         Self::line(path, first_line + error.line().saturating_sub(1), json_cause(error))
     }

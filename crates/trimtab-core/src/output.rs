@@ -12,6 +12,7 @@ use crate::Error;
 pub const REPORT_FILE: &str = "trimtab-report.json";
 
 /// Replaces the file at `path` with `contents` in one step.
+#[doc(hidden)]
 pub fn write_file(path: &Path, contents: &[u8]) -> Result<(), Error> {
     let write = || {
         let mut builder = tempfile::Builder::new();
@@ -28,6 +29,7 @@ pub fn write_file(path: &Path, contents: &[u8]) -> Result<(), Error> {
 }
 
 /// Checks, before a long run, that [`write_file`] will be able to write `path`.
+#[doc(hidden)]
 pub fn check_file(path: &Path) -> Result<(), Error> {
     let probe =
         if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { tempfile::tempfile_in(parent(path)) };

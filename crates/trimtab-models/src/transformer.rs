@@ -79,6 +79,7 @@ impl Transformer {
     }
 
     /// Checks that the model can take a sequence. `index` goes into the error.
+    #[doc(hidden)]
     pub fn check(&self, index: usize, ids: &[u32]) -> Result<(), Error> {
         self.check_after(index, ids, 0)
     }

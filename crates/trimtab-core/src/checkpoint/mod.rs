@@ -33,19 +33,25 @@ use crate::report::{InputFile, Provenance};
 use floats::Float;
 use header::{Entry, Shard};
 
+#[doc(hidden)]
 pub use header::shard_names;
 pub use patch::{Dtype, Patch};
 pub use write::Staged;
 
 /// The model's configuration.
+#[doc(hidden)]
 pub const CONFIG_FILE: &str = "config.json";
 /// The weights of a checkpoint in one file.
+#[doc(hidden)]
 pub const WEIGHTS_FILE: &str = "model.safetensors";
 /// The list of a sharded checkpoint's files.
+#[doc(hidden)]
 pub const INDEX_FILE: &str = "model.safetensors.index.json";
 /// The model card. It describes the source, so a written checkpoint has one only through [`Patch::notice`].
+#[doc(hidden)]
 pub const CARD_FILE: &str = "README.md";
 /// The files that travel unchanged with a checkpoint.
+#[doc(hidden)]
 pub const SIDE_FILES: &[&str] = &[
     "tokenizer.json",
     "tokenizer_config.json",
@@ -86,6 +92,7 @@ struct Contents {
 }
 
 /// Reads a file that holds one JSON object, such as a `config.json`.
+#[doc(hidden)]
 pub fn read_json(path: &Path) -> Result<Map<String, Value>, Error> {
     const LIMIT: u64 = 256 << 20;
     let mut bytes = Vec::new();
@@ -132,6 +139,7 @@ impl Checkpoint {
 
     /// Records, for reports, the hub id and commit that the folder came from.
     #[must_use]
+    #[doc(hidden)]
     pub fn from_hub(mut self, id: &str, commit: &str) -> Self {
         (self.name, self.commit) = (id.into(), Some(commit.into()));
         self

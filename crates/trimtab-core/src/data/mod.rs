@@ -1,4 +1,4 @@
-//! The readers of users' data: [`TextFile`] for texts, and [`ScoreReader`] for scored candidates.
+//! The readers of users' data: [`TextFile`] for texts, and the one behind trimtab-hedge's logs of candidates.
 //!
 //! Both take JSON Lines, CSV and TSV, and texts may also stand one a line. Text in JSON is taken exactly. In the
 //! other forms, which people type or export, it is trimmed, accents are composed (NFC) and no-break spaces become
@@ -32,11 +32,15 @@ use crate::report::InputFile;
 use lines::Lines;
 
 pub use number::MAX_SCORE;
-pub use scores::{MAX_CANDIDATES, MAX_SCORE_RECORD_BYTES, Pool, ScoreFile, ScoreReader};
+pub use scores::MAX_CANDIDATES;
+#[doc(hidden)]
+pub use scores::{MAX_SCORE_RECORD_BYTES, Pool, ScoreFile, ScoreReader};
 pub use text::{Column, Item, TextFile, TextReader};
+#[doc(hidden)]
 pub use typed::{read_document, read_records};
 
 /// The longest line or record of a file of texts, in bytes.
+#[doc(hidden)]
 pub const MAX_RECORD_BYTES: usize = 4 << 20;
 
 /// Reads a small file in any of the encodings that data files may have. Lines end in `\n` and keep their numbers.
@@ -61,6 +65,7 @@ const NO_BREAK_SPACES: [char; 2] = ['\u{a0}', '\u{202f}'];
 
 /// Removes the differences that editors and spreadsheets bring into typed text: outer white space, no-break
 /// spaces and decomposed accents.
+#[doc(hidden)]
 pub fn tidy(text: &str) -> String {
     if text.is_ascii() {
         return text.trim().into();
