@@ -1,18 +1,20 @@
 //! `out += x weightᵀ` without repacking the weights, which a general product spends most of its time on unless there
 //! are many hundreds of rows.
 
-use ndarray::{ArrayView2, ArrayViewMut2, Axis};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 use pulp::Simd;
 
 use super::row;
 use super::simd::vectorized;
 
 /// Up to this many rows, dot products beat a panel that is partly empty.
-const DOT_ROWS: usize = 20;
+const DOT_ROWS: usize = 11;
 /// Above this many, repacking pays.
 const PANEL_ROWS: usize = 512;
 /// Weight rows in a panel's tile. With two vectors of inputs this fills AVX2's sixteen registers.
 const COLUMNS: usize = 6;
+/// Weight rows whose sums go to the output together. A tile at a time, every row of it would miss the cache.
+const STRIP: usize = 16 * COLUMNS;
 
 vectorized! {
     fn lanes<'a, S>(_simd, _nothing: &'a ()) -> usize {
@@ -53,36 +55,69 @@ vectorized! {
         let mut buffer = vec![0.0_f32; block * width + lanes];
         let aligned = buffer.as_ptr().align_offset(size_of::<S::f32s>()).min(lanes);
         let panels = &mut buffer[aligned..][..block * width];
+        let mut sums = vec![Array2::zeros((STRIP, height)); block / height];
         for (x, mut out) in x.axis_chunks_iter(Axis(0), block).zip(out.axis_chunks_iter_mut(Axis(0), block)) {
+            let mut filled = Vec::new();
             for (rows, panel) in x.axis_chunks_iter(Axis(0), height).zip(panels.chunks_mut(height * width)) {
-                transpose_into(rows, panel, rows.nrows().next_multiple_of(lanes));
+                let shape = (width, rows.nrows().next_multiple_of(lanes));
+                let panel = &mut panel[..shape.0 * shape.1];
+                let view = ArrayViewMut2::from_shape(shape, &mut *panel).expect("as many values");
+                transpose(rows, view, |to, from| *to = from);
+                filled.push(S::as_simd_f32s(panel).0);
             }
-            for first in (0..weight.nrows()).step_by(COLUMNS) {
-                let count = COLUMNS.min(weight.nrows() - first);
-                let weights = std::array::from_fn(|i| row(&weight, first + i.min(count - 1)));
-                for (mut out, panel) in out.axis_chunks_iter_mut(Axis(0), height).zip(panels.chunks(height * width)) {
-                    let panel = S::as_simd_f32s(panel).0;
-                    if out.nrows() > lanes {
-                        add_tile(out.view_mut(), first, count, &panel_tile::<S, 2>(simd, panel, weights));
-                    } else {
-                        add_tile(out.view_mut(), first, count, &panel_tile::<S, 1>(simd, panel, weights));
-                    }
+            let strips = weight.axis_chunks_iter(Axis(0), STRIP);
+            for (strip, mut out) in strips.zip(out.axis_chunks_iter_mut(Axis(1), STRIP)) {
+                multiply_strip(simd, &filled, strip, &mut sums);
+                for (out, sums) in out.axis_chunks_iter_mut(Axis(0), height).zip(&sums) {
+                    transpose(sums.slice(s![..out.ncols(), ..out.nrows()]), out, |to, from| *to += from);
                 }
             }
         }
     }
 }
 
-/// Writes each column of `rows` as `height` consecutive values. Those past the last row are left as they are.
+/// Multiplies each panel, one or two vectors high, by some weight rows. Its sums get a row for each of those.
 #[inline(always)]
-fn transpose_into(rows: ArrayView2<f32>, panel: &mut [f32], height: usize) {
-    const STRIP: usize = 64;
-    for (strip, panel) in panel[..height * rows.ncols()].chunks_mut(STRIP * height).enumerate() {
-        for index in 0..rows.nrows() {
-            for (column, &value) in panel.chunks_exact_mut(height).zip(&row(&rows, index)[strip * STRIP..]) {
-                column[index] = value;
+fn multiply_strip<S: Simd>(simd: S, panels: &[&[S::f32s]], strip: ArrayView2<f32>, sums: &mut [Array2<f32>]) {
+    for first in (0..strip.nrows()).step_by(COLUMNS) {
+        let weights = std::array::from_fn(|i| row(&strip, (first + i).min(strip.nrows() - 1)));
+        for (panel, sums) in panels.iter().zip(&mut *sums) {
+            let sums = S::as_mut_simd_f32s(sums.as_slice_mut().expect("it is contiguous")).0;
+            let tile = &mut sums.as_chunks_mut().0[first..first + COLUMNS];
+            if panel.len() > strip.ncols() {
+                tile.copy_from_slice(&panel_tile::<S, 2>(simd, panel, weights));
+            } else {
+                tile.iter_mut().zip(panel_tile::<S, 1>(simd, panel, weights)).for_each(|(to, [from])| to[0] = from);
             }
         }
+    }
+}
+
+/// Calls `put` on `to[j, i]` and `from[i, j]` for each value of `from`. Blocks of four by four compile to shuffles;
+/// inlined into AVX-512 code, they become slower gathers.
+#[inline(never)]
+fn transpose(from: ArrayView2<f32>, mut to: ArrayViewMut2<f32>, put: impl Fn(&mut f32, f32)) {
+    let (height, width) = from.dim();
+    let rows: Vec<_> = (0..height).map(|index| row(&from, index)).collect();
+    let mut columns: Vec<_> = to.outer_iter_mut().map(|to| to.into_slice().expect("rows are contiguous")).collect();
+    let (rows_by_four, last_rows) = rows.as_chunks::<4>();
+    let (columns_by_four, last_columns) = columns[..width].as_chunks_mut::<4>();
+    for (j, columns) in columns_by_four.iter_mut().enumerate() {
+        for (i, rows) in rows_by_four.iter().enumerate() {
+            let block = rows.map(|row| row.as_chunks::<4>().0[j]);
+            let old = columns.each_mut().map(|column| &mut column.as_chunks_mut::<4>().0[i]);
+            for (c, old) in old.into_iter().enumerate() {
+                let mut new = *old;
+                (0..4).for_each(|r| put(&mut new[r], block[r][c]));
+                *old = new;
+            }
+        }
+        for (i, row) in (height - last_rows.len()..).zip(last_rows) {
+            columns.iter_mut().zip(&row[4 * j..]).for_each(|(column, &value)| put(&mut column[i], value));
+        }
+    }
+    for (j, column) in (width - last_columns.len()..).zip(last_columns) {
+        column.iter_mut().zip(&rows).for_each(|(to, row)| put(to, row[j]));
     }
 }
 
@@ -117,16 +152,6 @@ fn panel_tile<S: Simd, const V: usize>(
         }
     }
     out
-}
-
-/// Adds the first `count` columns of a tile to those of `out` from `first` on.
-#[inline(always)]
-fn add_tile<T: bytemuck::Pod>(mut out: ArrayViewMut2<f32>, first: usize, count: usize, tile: &[T; COLUMNS]) {
-    let tile: [&[f32]; COLUMNS] = tile.each_ref().map(|column| bytemuck::cast_slice(std::slice::from_ref(column)));
-    for (index, row) in out.outer_iter_mut().enumerate() {
-        let row = &mut row.into_slice().expect("rows are contiguous")[first..first + count];
-        row.iter_mut().zip(tile).for_each(|(sum, column)| *sum += column[index]);
-    }
 }
 
 vectorized! {

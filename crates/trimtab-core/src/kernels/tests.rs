@@ -55,7 +55,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn linear_matches_plain(rows in 1..80_usize, inputs in 1..70_usize, outputs in 1..40_usize, seed: u64) {
+    fn linear_matches_plain(rows in 1..80_usize, inputs in 1..70_usize, outputs in 1..120_usize, seed: u64) {
         let (x, weight) = (random(rows, inputs, seed), random(outputs, inputs, !seed));
         check(&linear::Linear, [x.clone(), weight.clone()], 2);
         check(&linear::Linear, [x, weight, random(1, outputs, seed)], 3);
