@@ -26,6 +26,8 @@ DISTILGPT2, GPT2, SMOLLM = "distilbert/distilgpt2", "openai-community/gpt2", "Hu
 RESNET = "timm/resnet18.a1_in1k"
 # So few prompts are not meant to give a good direction, only to run every stage.
 LENIENT = ["--keep-all", "--max-kl", "100", "--min-induce", "-100"]
+# A job that has run this long is not repeated.
+REPEAT_SECONDS = 60
 Command = list[str | Path]
 
 
@@ -185,7 +187,10 @@ def agree(ours: Any, theirs: Any, tolerance: float) -> bool:
 
 
 def compare(job: Job, threads: int, repeats: int, folder: Path) -> str:
-    runs = [[run(command, threads, folder) for command in (job.ours, job.peer)] for _ in range(repeats)]
+    runs: list[list[Run]] = []
+    deadline = time.perf_counter() + REPEAT_SECONDS
+    while not runs or (len(runs) < repeats and time.perf_counter() < deadline):
+        runs.append([run(command, threads, folder) for command in (job.ours, job.peer)])
     ours, theirs = runs[0]
     results = [side.output[job.agree_on] if job.agree_on else side.output for side in (ours, theirs)]
     if job.agree_on is not None and not agree(results[0], results[1], job.tolerance):
@@ -224,7 +229,7 @@ def main() -> None:
             for job in jobs(threads):
                 # How a job grows with its data is judged on one thread.
                 if args.only in job.name and (threads == 1 or job.agree_on is not None):
-                    print(compare(job, threads, args.repeats, folder))
+                    print(compare(job, threads, args.repeats, folder), flush=True)
 
 
 if __name__ == "__main__":
