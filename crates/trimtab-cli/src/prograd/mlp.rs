@@ -13,7 +13,7 @@ struct Inputs {
     /// An nn.Sequential's state dict: a safetensors file, or a folder with model.safetensors
     #[arg(long, value_name = "FILE_OR_DIR")]
     model: PathBuf,
-    /// relu, leaky-relu[:SLOPE], hardtanh, tanh, sigmoid, silu or gelu
+    /// relu, leaky-relu, leaky-relu:SLOPE, hardtanh, tanh, sigmoid, silu or gelu
     #[arg(long, value_name = "A")]
     activation: String,
     /// Groups of points, each with bounds or targets for gradients and outputs
