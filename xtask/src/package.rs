@@ -73,7 +73,11 @@ pub fn package() -> Result<()> {
     CRATES[2..7].iter().try_for_each(|name| use_crate(name, &packages))?;
     let command = packages.join(format!("trimtab-cli-{VERSION}"));
     install(cargo("install --path").arg(command), &scratch.path().join("from-packages"))?;
-    // This one is of the last commit.
+    // This one is of the last commit. Cargo gives its crates the same build files as the checkout's, and never sees a
+    // git source as changed, so each would pass for the other unless those files go first and last.
+    let clean = || run(cargo("clean --release").args(CRATES.map(|name| format!("--package={name}"))));
     let url = format!("file://{}", root().display());
-    install(cargo("install trimtab-cli --git").arg(url), &scratch.path().join("from-git"))
+    clean()?;
+    let installed = install(cargo("install trimtab-cli --git").arg(url), &scratch.path().join("from-git"));
+    installed.and(clean())
 }
