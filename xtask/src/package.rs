@@ -62,8 +62,9 @@ fn install(source: &mut Command, folder: &Path) -> Result<()> {
 }
 
 pub fn package() -> Result<()> {
+    let published = CRATES.map(|name| format!("--package={name}"));
     // Cargo's own check would build burn once more for each crate; the programs below build them all.
-    run(cargo("package --locked --no-verify --allow-dirty").args(CRATES.map(|name| format!("--package={name}"))))?;
+    run(cargo("package --locked --no-verify --allow-dirty").args(&published))?;
     let scratch = tempfile::tempdir()?;
     let packages = scratch.path().join("packages");
     fs::create_dir_all(packages.join(".cargo"))?;
@@ -75,7 +76,7 @@ pub fn package() -> Result<()> {
     install(cargo("install --path").arg(command), &scratch.path().join("from-packages"))?;
     // This one is of the last commit. Cargo gives its crates the same build files as the checkout's, and never sees a
     // git source as changed, so each would pass for the other unless those files go first and last.
-    let clean = || run(cargo("clean --release").args(CRATES.map(|name| format!("--package={name}"))));
+    let clean = || run(cargo("clean --release").args(&published));
     let url = format!("file://{}", root().display());
     clean()?;
     let installed = install(cargo("install trimtab-cli --git").arg(url), &scratch.path().join("from-git"));
