@@ -1,11 +1,9 @@
 //! `trimtab completions`.
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::run::Run;
-use crate::{Cli, Goal};
+use crate::run::{Goal, Run};
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -17,10 +15,10 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn execute(&self, run: &Run) -> Result<Goal> {
+    pub fn execute(&self, mut command: clap::Command, run: &Run) -> Result<Goal> {
         // The generators panic if a write fails, as it does on a closed pipe.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "trimtab", &mut script);
+        clap_complete::generate(self.shell, &mut command, "trimtab", &mut script);
         run.console.print(String::from_utf8(script)?.trim_end(), true).context("cannot write to stdout")?;
         Ok(Goal::Met)
     }

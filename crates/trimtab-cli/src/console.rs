@@ -1,19 +1,12 @@
-//! Progress bars, messages and Ctrl-C.
+//! Progress bars and messages.
+//!
+//! No signal is handled. A signal ends the command at once, or is ignored if the caller said so, as `nohup` does.
+//! An output is hidden until it is whole, so there is nothing to clean up first.
 
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use trimtab_core::progress::{Cancelled, Progress, Step};
-
-/// The shells' usual exit status after Ctrl-C.
-pub const INTERRUPTED: u8 = 130;
-
-static INTERRUPT: AtomicBool = AtomicBool::new(false);
-
-pub fn interrupted() -> bool {
-    INTERRUPT.load(Ordering::Relaxed)
-}
 
 /// Models and files can hold terminal escapes; they are shown, not obeyed.
 fn printable(text: &str) -> String {
@@ -27,7 +20,7 @@ pub fn tell(message: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(message));
 }
 
-/// Shows progress on stderr if that is a terminal, and cancels at the first Ctrl-C or SIGTERM.
+/// Shows progress on stderr if that is a terminal.
 pub struct Console {
     bar: ProgressBar,
     stage: String,
@@ -36,12 +29,6 @@ pub struct Console {
 
 impl Console {
     pub fn new(quiet: bool) -> Self {
-        // Without a handler a signal still leaves no checkpoint, only a hidden draft.
-        let _ = ctrlc::set_handler(|| {
-            if INTERRUPT.swap(true, Ordering::Relaxed) {
-                std::process::exit(INTERRUPTED.into());
-            }
-        });
         let style =
             ProgressStyle::with_template("{msg:<32} {bar:32} {percent:>3}% {elapsed}").expect("a valid template");
         let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::new(1) };
@@ -74,6 +61,6 @@ impl Progress for Console {
             state.set_len(step.total.max(1));
             state.set_pos(step.done);
         });
-        if interrupted() { Err(Cancelled) } else { Ok(()) }
+        Ok(())
     }
 }

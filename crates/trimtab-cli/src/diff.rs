@@ -3,13 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde::Serialize;
-use trimtab_core::data::Column;
-use trimtab_core::report::Header;
-use trimtab_models::{CausalLm, Diff};
+use trimtab_core::data::{Column, TextSource};
+use trimtab_models::DiffReport;
 
-use crate::Goal;
-use crate::run::{Run, locate};
+use crate::flags::ColumnFlags;
+use crate::run::{Goal, Run};
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -25,40 +23,22 @@ pub struct Args {
     /// Texts on which to measure KL(baseline || model); this loads both language models
     #[arg(long, value_name = "FILE")]
     texts: Option<PathBuf>,
-}
-
-#[derive(Serialize)]
-struct Report {
-    #[serde(flatten)]
-    header: Header,
-    #[serde(flatten)]
-    diff: Diff,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    kl: Option<f64>,
+    #[command(flatten)]
+    columns: ColumnFlags,
 }
 
 impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let file = self.texts.as_ref().map(|path| run.read(path, Column::Text)).transpose()?;
-        let (model, baseline) = (run.open(&self.model)?, run.open(&self.against)?);
-        let diff = trimtab_models::diff(&model, &baseline, &mut run.console)?;
-        let mut kl = None;
-        if let Some(file) = &file {
-            let [model, baseline] =
-                [&model, &baseline].map(|source| CausalLm::from_checkpoint(source, &run.device, &mut run.console));
-            kl = Some(
-                baseline?.kl(&model?, &file.texts(), &mut run.console).map_err(|error| locate(error, Some(file)))?,
-            );
-        }
-        let inputs: Vec<_> = file.into_iter().map(|file| file.input).collect();
-        let settings = serde_json::json!({ "against": baseline.name(), "against_commit": baseline.commit() });
-        let report = Report { header: run.header("trimtab.diff/1", model.provenance(&inputs, &settings)), diff, kl };
-        run.print(&report, || summary(&report))?;
-        Ok(Goal::Met)
+        let [file] = run.read_texts(&self.columns, [(self.texts.as_deref(), Column::Text)])?;
+        let model = run.open(&self.model)?;
+        let baseline = run.open(&self.against)?;
+        let texts = file.as_ref().map(|file| file as &dyn TextSource);
+        let mut report = trimtab_models::compare(&model, &baseline, texts, &run.device, &mut run.console)?;
+        run.finish(&mut report, summary)
     }
 }
 
-fn summary(Report { diff, kl, .. }: &Report) -> String {
+fn summary(DiffReport { diff, kl, .. }: &DiffReport) -> String {
     let mut lines = vec![format!("Tensors: {} changed, {} unchanged", diff.changed.len(), diff.unchanged)];
     lines.extend(diff.changed.iter().map(|tensor| format!("  {:>9.3e}  {}", tensor.relative_change, tensor.name)));
     for (what, names) in [("added", &diff.added), ("removed", &diff.removed)] {

@@ -1,14 +1,12 @@
 //! Flags that several commands take.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use trimtab_core::checkpoint::{Checkpoint, Dtype};
-use trimtab_core::output::{Destination, REPORT_FILE};
-use trimtab_models::{Chat, Tokenizer};
-
-use crate::plot;
+use trimtab_core::checkpoint::Dtype;
+use trimtab_core::data::TextColumns;
+use trimtab_core::output::REPORT_FILE;
+use trimtab_models::Chat;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 pub enum DtypeName {
@@ -32,32 +30,35 @@ pub struct Out {
     /// The folder for the result and its report
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
-    /// Replace --out if trimtab wrote it
-    #[arg(long)]
-    force: bool,
 }
 
 impl Out {
-    pub fn destination(&self) -> Destination {
-        Destination::new(&self.out).force(self.force)
-    }
-
-    /// Refuses, before any download, a folder or a plot that could not be written.
-    pub fn check(&self, model: &str, plot: Option<&Path>) -> Result<Destination> {
-        let destination = self.destination();
-        destination.check(Path::new(model))?;
-        plot.map(|path| plot::check_beside(path, &self.out)).transpose()?;
-        Ok(destination)
-    }
-
-    /// Where to plot. A plot inside a folder that was not written is left out.
-    pub fn plot<'a>(&self, path: &'a Option<PathBuf>, written: bool) -> Option<&'a Path> {
-        path.as_deref().filter(|path| written || !plot::is_in(path, &self.out))
-    }
-
     /// The last line of a summary.
     pub fn wrote(&self, seconds: f64) -> String {
         format!("Wrote {} and {} in {seconds:.1} s.", self.out.display(), self.out.join(REPORT_FILE).display())
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct ColumnFlags {
+    /// The column or dotted path (prompt.text, turns.0) that holds the text; repeat it to join several
+    ///
+    /// Files of texts may be CSV, TSV, JSON Lines, JSON, Parquet or one text a line, and may be compressed with gzip or
+    /// Zstandard. Without this flag the text is `text`, `prompt` or a list of chat turns. A name applies to each file
+    /// that has it.
+    #[arg(long, value_name = "NAME")]
+    text_column: Vec<String>,
+    /// The column or dotted path that holds the label [default: label]
+    #[arg(long, value_name = "NAME")]
+    label_column: Option<String>,
+}
+
+impl ColumnFlags {
+    pub fn names(&self) -> TextColumns {
+        let mut names = TextColumns::default();
+        names.text_column.clone_from(&self.text_column);
+        names.label_column.clone_from(&self.label_column);
+        names
     }
 }
 
@@ -72,16 +73,9 @@ pub struct Turns {
 }
 
 impl Turns {
-    /// How prompts are wrapped, if the checkpoint has a template. A broken one is found before the weights are read.
-    pub fn chat(&self, checkpoint: &Checkpoint) -> Result<Option<Chat>> {
-        let (tokenizer, mut chat) = (Tokenizer::from_checkpoint(checkpoint)?, Chat::default().thinking(self.thinking));
+    pub fn chat(&self) -> Chat {
+        let mut chat = Chat::default().thinking(self.thinking);
         chat.system.clone_from(&self.system);
-        if !tokenizer.has_chat_template() {
-            let name = checkpoint.name();
-            ensure!(chat == Chat::default(), "`{name}` has no chat template, which --system and --thinking need");
-            return Ok(None);
-        }
-        tokenizer.render_chat(&chat.messages("Hello"), chat.thinking)?;
-        Ok(Some(chat))
+        chat
     }
 }

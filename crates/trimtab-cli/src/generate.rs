@@ -2,15 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-use serde::Serialize;
-use trimtab_core::data::Column;
-use trimtab_core::report::Header;
-use trimtab_models::{CausalLm, Chat, Error, GenerateConfig, Generation, Tokenizer};
+use anyhow::{Result, anyhow};
+use trimtab_core::data::{Column, TextSource};
+use trimtab_models::{CausalLm, Chat, Error, GenerateConfig, GenerateReport, Hooks, Output, Tokenizer};
 
-use crate::Goal;
-use crate::refusal::Steering;
-use crate::run::{Run, bad_flag, locate};
+use crate::flags::ColumnFlags;
+use crate::refusal::SteeringFlags;
+use crate::run::{Goal, Run};
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -25,9 +23,11 @@ pub struct Args {
     /// One prompt
     #[arg(long, value_name = "TEXT", group = "input", allow_hyphen_values = true)]
     prompt: Option<String>,
-    /// Prompts: JSON Lines, CSV or TSV with a `prompt` or `text` column, or one a line
+    /// Prompts: a table with a `prompt` or `text` column, or one a line
     #[arg(long, value_name = "FILE", group = "input")]
     prompts: Option<PathBuf>,
+    #[command(flatten)]
+    columns: ColumnFlags,
     /// Send each prompt as a user turn in the model's chat template
     #[arg(long)]
     chat: bool,
@@ -47,68 +47,59 @@ pub struct Args {
     #[arg(long, value_name = "P")]
     top_p: Option<f64>,
     #[command(flatten)]
-    steering: Steering,
-}
-
-#[derive(Serialize)]
-struct Report<'a> {
-    #[serde(flatten)]
-    header: Header,
-    outputs: Vec<Output<'a>>,
-}
-
-#[derive(Serialize)]
-struct Output<'a> {
-    prompt: &'a str,
-    #[serde(flatten)]
-    generation: Generation,
+    steering: SteeringFlags,
 }
 
 impl Args {
-    fn config(&self, seed: u64) -> Result<GenerateConfig> {
+    fn config(&self, seed: u64) -> GenerateConfig {
         let temperature = self.temperature.unwrap_or(if self.top_p.is_some() { 1.0 } else { 0.0 });
         let mut config = GenerateConfig::default().temperature(temperature).top_p(self.top_p.unwrap_or(1.0)).seed(seed);
         let mut chat = Chat::default().thinking(self.thinking);
         chat.system.clone_from(&self.system);
-        (config.max_tokens, config.chat) = (self.max_tokens, self.chat.then_some(chat));
-        match config.check() {
-            Err(Error::Setting { name, expected, found }) => Err(bad_flag(name, &expected, &found)),
-            checked => Ok(checked.map(|()| config)?),
-        }
+        config.max_tokens = self.max_tokens;
+        config.chat = self.chat.then_some(chat);
+        config
     }
 
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let config = self.config(run.seed)?;
-        let file = self.prompts.as_ref().map(|path| run.read(path, Column::Prompt)).transpose()?;
-        let prompts = file.as_ref().map_or_else(|| self.prompt.as_deref().into_iter().collect(), |file| file.texts());
-        let direction = self.steering.read()?;
+        let config = self.config(run.seed);
+        config.check()?;
+        let [file] = run.read_texts(&self.columns, [(self.prompts.as_deref(), Column::Prompt)])?;
+        let single = [self.prompt.as_deref().unwrap_or_default()];
+        let prompts: &dyn TextSource = file.as_ref().map_or(&single, |file| file);
+        let steering = self.steering.read(run)?;
         let checkpoint = run.open(&self.model)?;
         if let Some(chat) = &config.chat {
             // A missing or broken template is found before the weights are read.
-            Tokenizer::from_checkpoint(&checkpoint)?.render_chat(&chat.messages(prompts[0]), chat.thinking)?;
+            Tokenizer::from_checkpoint(&checkpoint)?.render_chat(&chat.messages("Hello"), chat.thinking)?;
         }
         let model = CausalLm::from_checkpoint(&checkpoint, &run.device, &mut run.console)?;
-        let inputs: Vec<_> = file.iter().map(|file| file.input.clone()).collect();
-        let mut provenance = checkpoint.provenance(&inputs, &config);
-        let hooks =
-            direction.map(|direction| self.steering.hooks(run, &direction, &model, &mut provenance)).transpose()?;
-        let generations = model
-            .generate(&prompts, &config, &mut hooks.unwrap_or_default(), &mut run.console)
-            .map_err(|error| locate(error, file.as_ref()))?;
-
-        let report = Report {
-            header: run.header("trimtab.generate/1", provenance),
-            outputs: prompts
-                .into_iter()
-                .zip(generations)
-                .map(|(prompt, generation)| Output { prompt, generation })
-                .collect(),
+        let mut report = match steering {
+            None => trimtab_models::generate(&model, prompts, &config, &mut Hooks::new(), &mut run.console)
+                .map_err(blame_prompt)?,
+            Some((direction, steering)) => {
+                match trimtab_refusal::steer(&model, prompts, &direction, steering, &config, &mut run.console) {
+                    Err(trimtab_refusal::Error::Model(error)) => return Err(blame_prompt(error)),
+                    report => report?,
+                }
+            }
         };
-        let show = |Output { prompt, generation }: &Output| match self.chat {
+        run.finish(&mut report, |report| self.summary(report))
+    }
+
+    fn summary(&self, report: &GenerateReport) -> String {
+        let show = |Output { prompt, generation, .. }: &Output| match self.chat {
             true => format!("> {prompt}\n{}", generation.text),
             false => format!("{prompt}{}", generation.text),
         };
-        run.print(&report, || report.outputs.iter().map(show).collect::<Vec<_>>().join("\n---\n"))?;
-        Ok(Goal::Met)
+        report.outputs.iter().map(show).collect::<Vec<_>>().join("\n---\n")
+    }
+}
+
+/// The fault of a text in a file has its line already, so one that has none is of `--prompt`.
+fn blame_prompt(error: Error) -> anyhow::Error {
+    match error {
+        Error::Text { fault, .. } => anyhow!("--prompt {fault}"),
+        error => error.into(),
     }
 }

@@ -1,5 +1,6 @@
 //! The `trimtab` command: flags, summaries and plots over the library crates.
 
+mod allocator;
 mod completions;
 mod console;
 mod diff;
@@ -7,18 +8,27 @@ mod eigenshift;
 mod flags;
 mod generate;
 mod hedge;
+mod outputs;
 mod plot;
 mod prograd;
 mod refusal;
 mod run;
 mod score;
 mod unlearn;
+mod wording;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use run::{Common, Run};
+use run::{Common, Goal, Run};
+use wording::FlagNames;
+
+#[global_allocator]
+static ALLOCATOR: allocator::ExitWhenFull = allocator::ExitWhenFull;
+
+const GOAL_MISSED: u8 = 1;
+const BAD_INPUT: u8 = 2;
 
 /// Edit a language model, and measure what the edit achieved and what it cost.
 #[derive(Debug, Parser)]
@@ -62,15 +72,8 @@ enum Command {
     Completions(completions::Args),
 }
 
-/// Whether a command that ran to its end met its goal.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Goal {
-    Met,
-    Missed,
-}
-
-fn execute(cli: Cli) -> anyhow::Result<Goal> {
-    let mut run = Run::start(cli.common)?;
+fn execute(cli: Cli, flag_names: FlagNames) -> anyhow::Result<Goal> {
+    let mut run = Run::start(cli.common, flag_names)?;
     match cli.command {
         Command::Eigenshift(command) => command.execute(&mut run),
         Command::Hedge(command) => command.execute(&mut run),
@@ -80,28 +83,33 @@ fn execute(cli: Cli) -> anyhow::Result<Goal> {
         Command::Generate(args) => args.execute(&mut run),
         Command::Score(args) => args.execute(&mut run),
         Command::Diff(args) => args.execute(&mut run),
-        Command::Completions(args) => args.execute(&run),
+        Command::Completions(args) => args.execute(Cli::command(), &run),
     }
 }
 
-fn main() -> ExitCode {
-    // trimtab-models turns the tokenizers crate's panics on damaged files into errors, which are reported below.
+/// The libraries turn these crates' panics on damaged files into errors, which are reported like any other.
+fn silence_caught_panics() {
     let usual = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !panic.location().is_some_and(|place| place.file().contains("tokenizers")) {
+        let is_in = |name| panic.location().is_some_and(|place| place.file().contains(name));
+        if !["tokenizers-", "parquet-"].into_iter().any(is_in) {
             usual(panic);
         }
     }));
-    match execute(Cli::parse()).map_err(run::flagged) {
+}
+
+fn main() -> ExitCode {
+    silence_caught_panics();
+    let mut command = Cli::command();
+    let matches = command.get_matches_mut();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let flag_names = FlagNames::new(&command, &matches);
+    match execute(cli, flag_names.clone()) {
         Ok(Goal::Met) => ExitCode::SUCCESS,
-        Ok(Goal::Missed) => ExitCode::from(1),
-        Err(_) if console::interrupted() => {
-            console::tell("interrupted; nothing was written");
-            ExitCode::from(console::INTERRUPTED)
-        }
+        Ok(Goal::Missed) => ExitCode::from(GOAL_MISSED),
         Err(error) => {
-            console::tell(&format!("error: {error:#}"));
-            ExitCode::from(2)
+            console::tell(&flag_names.reword(&format!("error: {error:#}")));
+            ExitCode::from(BAD_INPUT)
         }
     }
 }

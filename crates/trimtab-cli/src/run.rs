@@ -1,18 +1,20 @@
-//! What every command shares: the common flags, the device, reading data and printing the report.
+//! What every command shares: the common flags, the device, reading data and giving the report.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
-use serde::Serialize;
 use trimtab_core::burn::tensor::Device;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::{Column, TextFile};
 use trimtab_core::device;
-use trimtab_core::report::{Header, Provenance};
+use trimtab_core::report::Report;
 
 use crate::console::Console;
+use crate::flags::ColumnFlags;
+use crate::outputs::Outputs;
+use crate::wording::FlagNames;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum DeviceName {
@@ -26,7 +28,13 @@ pub struct Common {
     /// Print the report as one JSON object, in place of the summary
     #[arg(long, global = true)]
     json: bool,
-    /// Show no progress and no warnings
+    /// Save the whole report; the copy in a folder with weights has no texts, paths or hashes of your files
+    #[arg(long, global = true, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Replace an --out that trimtab wrote, or a --log or --gguf that holds something else; never an input
+    #[arg(long, global = true)]
+    force: bool,
+    /// Show no progress and no warnings; the report still lists the warnings
     #[arg(long, global = true)]
     quiet: bool,
     /// Seed of everything random
@@ -40,16 +48,27 @@ pub struct Common {
     threads: Option<u16>,
 }
 
+/// Whether a command that ran to its end met its goal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    Met,
+    Missed,
+}
+
 pub struct Run {
     pub console: Console,
+    pub outputs: Outputs,
     pub device: Device,
     pub seed: u64,
     pub json: bool,
+    flag_names: FlagNames,
+    /// The warnings that have been shown, as the libraries word them.
+    warnings: Vec<String>,
     started: Instant,
 }
 
 impl Run {
-    pub fn start(common: Common) -> Result<Self> {
+    pub fn start(common: Common, flag_names: FlagNames) -> Result<Self> {
         let started = Instant::now();
         // This thread joins the pool, so that handing out small jobs needs no wake-up.
         let pool =
@@ -59,78 +78,86 @@ impl Run {
             DeviceName::Cpu => device::cpu(),
             DeviceName::Wgpu => device::wgpu().map_err(|error| anyhow!("{error}; or use --device cpu"))?,
         };
-        Ok(Self { console: Console::new(common.quiet), device, seed: common.seed, json: common.json, started })
+        Ok(Self {
+            console: Console::new(common.quiet),
+            outputs: Outputs::new(common.force, common.report),
+            device,
+            seed: common.seed,
+            json: common.json,
+            flag_names,
+            warnings: Vec::new(),
+            started,
+        })
     }
 
+    /// Opens a text model. The outputs are checked before any download, and again against the model's files.
     pub fn open(&mut self, model: &str) -> Result<Checkpoint> {
-        Ok(trimtab_models::open(model, &mut self.console)?)
+        self.open_with(|console| trimtab_models::open(model, console))
     }
 
-    pub fn read(&self, path: &Path, column: Column) -> Result<TextFile> {
-        let file = TextFile::read(path, column)?;
-        if let Some(warning) = file.warning() {
-            self.console.warn(&warning);
+    /// The same for a model that `open` opens.
+    pub fn open_with<E>(&mut self, open: impl FnOnce(&mut Console) -> Result<Checkpoint, E>) -> Result<Checkpoint>
+    where
+        anyhow::Error: From<E>,
+    {
+        self.outputs.check()?;
+        let checkpoint = open(&mut self.console)?;
+        self.outputs.add_model(&checkpoint);
+        self.outputs.check()?;
+        self.warn(checkpoint.warnings());
+        Ok(checkpoint)
+    }
+
+    /// Reads all of a command's files of texts. They come together, since a named column must be in one of them.
+    pub fn read_texts<const N: usize>(
+        &mut self,
+        columns: &ColumnFlags,
+        wanted: [(Option<&Path>, Column); N],
+    ) -> Result<[Option<TextFile>; N]> {
+        let names = columns.names();
+        let mut files = [const { None }; N];
+        for (file, (path, column)) in files.iter_mut().zip(wanted) {
+            *file = path.map(|path| TextFile::read_with(path, column, &names)).transpose()?;
+            self.outputs.add_inputs(path);
         }
-        Ok(file)
+        names.check_used(files.iter().flatten())?;
+        files.iter().flatten().for_each(|file: &TextFile| self.warn(&file.input.warnings));
+        Ok(files)
+    }
+
+    /// Reads a command's only file of texts.
+    pub fn read_text_file(&mut self, columns: &ColumnFlags, path: &Path, column: Column) -> Result<TextFile> {
+        let [file] = self.read_texts(columns, [(Some(path), column)])?;
+        Ok(file.expect("a path was given"))
+    }
+
+    /// Shows warnings that are new. They also go into the report.
+    pub fn warn(&mut self, warnings: &[String]) {
+        for warning in warnings {
+            if !self.warnings.contains(warning) {
+                self.console.warn(&self.flag_names.reword(warning));
+                self.warnings.push(warning.clone());
+            }
+        }
     }
 
     pub fn seconds(&self) -> f64 {
         self.started.elapsed().as_secs_f64()
     }
 
-    /// The header of a report that covers this whole run.
-    pub fn header(&self, format: &str, provenance: Provenance) -> Header {
-        Header::new(format, self.seed, self.started, provenance)
-    }
-
-    pub fn print(&self, report: &impl Serialize, summary: impl FnOnce() -> String) -> Result<()> {
-        let text = if self.json { serde_json::to_string(report)? } else { summary() };
-        self.console.print(&text, self.json).context("cannot write to stdout")
-    }
-}
-
-/// Points the fault of a text at its line in `file`, or at `--prompt` if there is no file.
-pub fn locate(error: trimtab_models::Error, file: Option<&TextFile>) -> anyhow::Error {
-    match (error, file) {
-        (trimtab_models::Error::Text { index, fault }, Some(file)) => {
-            trimtab_core::Error::line(&file.path, file.items[index].line, format!("the text {fault}")).into()
+    /// Prints the report or its summary, and saves it if that is wanted.
+    pub fn finish<R: Report>(&mut self, report: &mut R, summary: impl FnOnce(&R) -> String) -> Result<Goal> {
+        let header = report.header_mut();
+        self.warn(&header.warnings);
+        header.warnings = self.warnings.iter().map(|warning| self.flag_names.reword(warning)).collect();
+        header.seed = self.seed;
+        // A folder has its copy of the report already, with the time of the work alone.
+        if !self.outputs.has_folder() {
+            header.seconds = self.seconds();
         }
-        (trimtab_models::Error::Text { fault, .. }, None) => anyhow!("--prompt {fault}"),
-        (error, _) => error.into(),
-    }
-}
-
-/// Words the fault of a setting with the flag that sets it.
-pub fn bad_flag(name: &str, expected: &str, found: &str) -> anyhow::Error {
-    anyhow!("--{} must be {expected}, but is {found}", name.replace('_', "-"))
-}
-
-/// Does that for any method's error.
-pub fn flagged(error: anyhow::Error) -> anyhow::Error {
-    macro_rules! of {
-        ($($method:ident),*) => {$(
-            if let Some($method::Error::Setting { name, expected, found }) = error.downcast_ref() {
-                return bad_flag(name, &expected.replace("top_k or alpha", "--top-k or --alpha"), found);
-            }
-        )*};
-    }
-    of!(trimtab_eigenshift, trimtab_hedge, trimtab_prograd, trimtab_refusal, trimtab_unlearn);
-    error
-}
-
-/// The start of a text on one line.
-pub fn excerpt(text: &str) -> String {
-    const LENGTH: usize = 60;
-    let start: String = text.chars().take(LENGTH).map(|c| if c.is_whitespace() { ' ' } else { c }).collect();
-    if text.chars().nth(LENGTH).is_some() { start + "..." } else { start }
-}
-
-/// A number to so many significant digits.
-pub fn figure(value: f64, digits: usize) -> String {
-    let rounded: f64 = format!("{value:.*e}", digits - 1).parse().expect("a number");
-    if rounded == 0.0 || (1e-4..1e9).contains(&rounded.abs()) {
-        (rounded + 0.0).to_string()
-    } else {
-        format!("{rounded:e}")
+        let text = if self.json { serde_json::to_string(report)? } else { summary(report) };
+        self.console.print(&text, self.json).context("cannot write to stdout")?;
+        self.outputs.write_report(report)?;
+        Ok(if report.goal_met() { Goal::Met } else { Goal::Missed })
     }
 }

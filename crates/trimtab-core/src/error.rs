@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 use crate::progress::Cancelled;
 
 /// Why reading, computing or writing failed.
+///
+/// In every trimtab crate, a message names a field of a config as ``the setting `name` ``. The command shows the flag in
+/// its place.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant")]
@@ -26,16 +29,34 @@ pub enum Error {
     TensorType { path: PathBuf, name: String, dtype: String },
     #[error("{}: tensor `{name}` holds a non-finite value (NaN or infinity) at index {index}", path.display())]
     NonFinite { path: PathBuf, name: String, index: usize },
-    #[error("{} already exists; choose another folder, or pass --force to replace one that trimtab wrote", path.display())]
+    #[error("{}: the file changed while it was in use; run again", path.display())]
+    SourceChanged { path: PathBuf },
+    #[error("no file has the column {name:?} that the setting `{setting}` names: {columns}")]
+    UnknownColumn { setting: &'static str, name: String, columns: String },
+    #[error("{} already exists; choose another folder, or use the setting `force` to replace one that trimtab wrote", path.display())]
     OutputExists { path: PathBuf },
-    #[error("{} was not written by trimtab, so --force does not replace it", path.display())]
+    #[error("{} was not written by trimtab, so it is not replaced even with the setting `force`", path.display())]
     OutputNotOurs { path: PathBuf },
+    #[error("{} holds the folder `{name}`, which no edit writes, so it is not replaced; move that out first", path.display())]
+    OutputHoldsFolder { path: PathBuf, name: String },
+    #[error("writing {} would overwrite {}, which this run reads; choose another name", path.display(), input.display())]
+    OutputIsInput { path: PathBuf, input: PathBuf },
+    #[error("{} is a mount point, which cannot be replaced; name a new folder inside it", path.display())]
+    OutputIsMountPoint { path: PathBuf },
+    #[error("cannot write {}: it is a folder, a link, a pipe or a device, and no plain file", path.display())]
+    OutputNotPlain { path: PathBuf },
+    #[error(
+        "{} exists and is not {expected}, and this would overwrite it; choose another name{}",
+        path.display(),
+        if *can_force { ", or use the setting `force`" } else { "" }
+    )]
+    OutputHoldsWork { path: PathBuf, expected: &'static str, can_force: bool },
     #[error("{} is the source checkpoint, holds it or lies inside it; the source is never modified", path.display())]
     OutputIsSource { path: PathBuf },
     #[error("device `{name}` is not available: {cause}")]
     Device { name: &'static str, cause: String },
     /// Sizes are in bytes. `available` is `None` if it is a limit on the process that forbids them.
-    #[error("not enough memory: {what} needs at least {} in f32, but {}", gigabytes(*needed), room(*available))]
+    #[error("not enough memory: {what} needs at least {}, but {}", gigabytes(*needed), room(*available))]
     Memory { what: String, needed: u64, available: Option<u64> },
     #[error("{0} failed: the matrix is not finite or is too badly conditioned")]
     Decomposition(&'static str),
@@ -61,21 +82,22 @@ impl Error {
     }
 
     /// A fault of the file at `path` as a whole.
-    #[doc(hidden)]
     pub fn file(path: &Path, cause: impl ToString) -> Self {
         Self::File { path: path.into(), cause: cause.to_string() }
     }
 
     /// A fault at one line of the file at `path`.
-    #[doc(hidden)]
     pub fn line(path: &Path, line: usize, cause: impl ToString) -> Self {
         Self::Line { path: path.into(), line, cause: cause.to_string() }
     }
 
-    /// A JSON syntax error in text that starts at `first_line` of the file at `path`.
-    #[doc(hidden)]
-    pub fn json(path: &Path, first_line: usize, error: &serde_json::Error) -> Self {
-        Self::line(path, first_line + error.line().saturating_sub(1), json_cause(error))
+    /// A syntax error in the JSON file at `path`.
+    pub fn json(path: &Path, error: &serde_json::Error) -> Self {
+        Self::line(
+            path,
+            error.line().max(1),
+            format!("invalid JSON at column {}: {}", error.column(), json_message(error)),
+        )
     }
 }
 
@@ -83,8 +105,4 @@ impl Error {
 pub(crate) fn json_message(error: &serde_json::Error) -> String {
     let message = error.to_string();
     message.strip_suffix(&format!(" at line {} column {}", error.line(), error.column())).unwrap_or(&message).into()
-}
-
-pub(crate) fn json_cause(error: &serde_json::Error) -> String {
-    format!("invalid JSON at column {}: {}", error.column(), json_message(error))
 }

@@ -77,7 +77,6 @@ pub fn tensor(array: Array2<f32>, device: &Device) -> Tensor<2> {
 ///
 /// # Panics
 /// If a row is out of range.
-#[doc(hidden)]
 pub fn select_rows(matrix: Tensor<2>, rows: impl IntoIterator<Item = usize>) -> Tensor<2> {
     let rows: Vec<i64> = rows.into_iter().map(|row| row as i64).collect();
     let count = rows.len();

@@ -35,7 +35,6 @@ impl Rate {
 }
 
 /// The mean of independent values and its standard error, which is NaN for fewer than two.
-#[doc(hidden)]
 pub fn mean_with_error(values: &[f64]) -> (f64, f64) {
     let n = values.len() as f64;
     let mean = values.iter().sum::<f64>() / n;

@@ -3,8 +3,11 @@
 pub mod data;
 mod error;
 pub mod intervals;
+mod macros;
 pub mod output;
 pub mod progress;
+mod redact;
+pub mod replies;
 pub mod report;
 pub mod streams;
 
@@ -12,22 +15,17 @@ pub mod streams;
 pub mod checkpoint;
 #[cfg(feature = "burn")]
 pub mod device;
-#[cfg(feature = "burn")]
-pub mod host;
-
-// Hidden items serve the other trimtab crates, which pin this one's version. They can change in any release.
+// The reductions over a vocabulary. They are hidden because they have not found their final form.
 #[cfg(feature = "burn")]
 #[doc(hidden)]
 pub mod head;
 #[cfg(feature = "burn")]
-#[doc(hidden)]
+pub mod host;
+#[cfg(feature = "burn")]
 pub mod kernels;
 #[cfg(feature = "burn")]
-#[doc(hidden)]
 pub mod linalg;
-mod macros;
 #[cfg(feature = "burn")]
-#[doc(hidden)]
 pub mod memory;
 
 pub use error::Error;

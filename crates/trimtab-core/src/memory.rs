@@ -1,5 +1,7 @@
 //! Refuses work that cannot fit in main memory, before the system kills it.
 
+use std::alloc::{self, GlobalAlloc, Layout};
+
 use burn::tensor::Device;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
@@ -28,15 +30,26 @@ fn available() -> Option<u64> {
     Some(system.available_memory().min(group.unwrap_or(u64::MAX)) + system.free_swap())
 }
 
-/// Whether the allocator grants so many bytes, which `ulimit -v` can forbid. They are never touched.
+/// Whether the system grants so many bytes, which `ulimit -v` can forbid. They are never touched. The program's own
+/// allocator is not asked, since it may treat a refusal as fatal.
+#[allow(unsafe_code)]
 fn is_granted(bytes: u64) -> bool {
-    let mut probe = Vec::<u8>::new();
-    let granted = usize::try_from(bytes).is_ok_and(|bytes| probe.try_reserve_exact(bytes).is_ok());
-    std::hint::black_box(probe);
-    granted
+    let Some(layout) = usize::try_from(bytes.max(1)).ok().and_then(|bytes| Layout::array::<u8>(bytes).ok()) else {
+        return false;
+    };
+    // SAFETY: the layout is not empty, and a block that was granted is freed once, with that layout.
+    unsafe {
+        let block = std::hint::black_box(alloc::System.alloc(layout));
+        if !block.is_null() {
+            alloc::System.dealloc(block, layout);
+        }
+        !block.is_null()
+    }
 }
 
-/// Fails if `values` more f32 numbers cannot fit. A GPU's free memory is unknown, so other devices always pass.
+/// Fails if `values` more f32 numbers cannot fit. `what` names the work in the error, as in "loading `gpt2`".
+///
+/// A GPU's free memory is unknown, so other devices always pass.
 pub fn require(device: &Device, values: usize, what: impl FnOnce() -> String) -> Result<(), Error> {
     let needed = (values as u64).saturating_mul(4);
     if needed < SMALL || device.clone().without_autodiff() != device::cpu() {

@@ -45,7 +45,6 @@ impl<F: FnMut(Step<'_>) -> Result<(), Cancelled>> Progress for F {
 }
 
 /// An observer that passes steps on to `progress` under the name of `stage`.
-#[doc(hidden)]
 pub fn renamed(stage: &str, progress: &mut dyn Progress) -> impl Progress {
     move |step: Step| progress.update(Step { stage, ..step })
 }

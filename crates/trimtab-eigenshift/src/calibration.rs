@@ -98,7 +98,15 @@ impl Calibration {
     /// Replaces the clean texts with all the texts of a file.
     #[must_use]
     pub fn clean_file(mut self, file: &TextFile) -> Self {
-        self.clean = Texts::of_file(file.texts(), file);
+        let has_toxic = file.binary_labels().is_ok_and(|labels| labels.contains(&true));
+        let warning = has_toxic.then(|| {
+            let name = &file.input.name;
+            format!(
+                "{name}: the setting `clean` takes every row, even those with label 1; the setting `data` reads labels"
+            )
+        });
+        let input = Some(file.input.clone().with_warnings(warning));
+        self.clean = Texts { input, ..Texts::new(file.texts(), &file.input.name) };
         self
     }
 

@@ -99,7 +99,11 @@ impl Config {
             }
         }
         if self.rule != Rule::Paper && (self.top_k.is_some() || self.alpha.is_some()) {
-            return Err(Error::setting("rule", "paper when top_k or alpha is given", "rank-one"));
+            return Err(Error::setting(
+                "rule",
+                "paper when the setting `top_k` or the setting `alpha` is given",
+                "rank-one",
+            ));
         }
         Ok(())
     }

@@ -13,6 +13,8 @@ use crate::Error;
 #[derive(Debug, Clone)]
 pub struct Lexicon {
     words: BTreeSet<String>,
+    /// The characters of the longest of `words`.
+    longest: usize,
     held_out: BTreeSet<String>,
     pub(crate) input: Option<InputFile>,
 }
@@ -26,7 +28,9 @@ fn normalize(words: impl IntoIterator<Item = impl AsRef<str>>) -> BTreeSet<Strin
 impl Lexicon {
     /// A lexicon without held-out words.
     pub fn new(words: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self { words: normalize(words), held_out: BTreeSet::new(), input: None }
+        let words = normalize(words);
+        let longest = words.iter().map(|word| word.chars().count()).max().unwrap_or(0);
+        Self { words, longest, held_out: BTreeSet::new(), input: None }
     }
 
     /// Sets the words that are only measured. One that is also to be suppressed is not held out, and is dropped.
@@ -42,8 +46,7 @@ impl Lexicon {
         let is_json = text.trim_start().starts_with(['{', '['])
             || path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
         let lexicon = if is_json && !text.trim().is_empty() {
-            let value: Value =
-                serde_json::from_str(&text).map_err(|error| trimtab_core::Error::json(path, 1, &error))?;
+            let value: Value = serde_json::from_str(&text).map_err(|error| trimtab_core::Error::json(path, &error))?;
             let list = |key: &str, required: bool| {
                 let words =
                     value[key].as_array().and_then(|words| words.iter().map(Value::as_str).collect::<Option<Vec<_>>>());
@@ -62,12 +65,11 @@ impl Lexicon {
 
     /// The byte offset of each lexicon word in `text` that follows white space and stands whole, in any case.
     pub fn find<'a>(&'a self, text: &'a str) -> impl Iterator<Item = usize> + 'a {
-        let longest = self.words.iter().map(|word| word.chars().count()).max().unwrap_or(0);
         let starts = text.char_indices().filter(|(_, c)| c.is_whitespace()).map(|(at, c)| at + c.len_utf8());
         starts.filter(move |&start| {
             let rest = &text[start..];
             // A word may hold a hyphen or an apostrophe, so every boundary within reach is tried.
-            let characters = rest.char_indices().chain([(rest.len(), ' ')]).take(longest + 1);
+            let characters = rest.char_indices().chain([(rest.len(), ' ')]).take(self.longest + 1);
             characters
                 .filter(|&(_, c)| !c.is_alphanumeric() && c != '_')
                 .any(|(end, _)| self.words.contains(&rest[..end].to_lowercase()))

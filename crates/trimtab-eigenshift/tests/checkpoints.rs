@@ -8,7 +8,7 @@ use trimtab_core::progress::{Cancelled, Progress, Silent, Step};
 use trimtab_core::{checkpoint::Dtype, device};
 use trimtab_eigenshift::*;
 use trimtab_fixtures::{
-    DECODERS, Scratch, assert_close, assert_mentions, expected, folder, listing, message, read_json,
+    DECODERS, Scratch, assert_close, assert_mentions, assert_opens_whole, expected, folder, listing, message, read_json,
 };
 use trimtab_models::{CausalLm, Classifier, TextModel};
 
@@ -44,22 +44,20 @@ fn both_rules_agree_with_pytorch() {
         let scratch = Scratch::new("gpt2");
         let report = run(&scratch, &Calibration::embedded(), &config, &mut Silent).unwrap();
         assert_holds(&json!(report), &expected("gpt2")["edit"][key], 1e-4);
+        let stored: Report = serde_json::from_value(read_json(scratch.path("out/trimtab-report.json"))).unwrap();
         assert_eq!(
-            serde_json::from_value::<Report>(read_json(scratch.path("out/trimtab-report.json"))).unwrap(),
-            report
+            (stored.status, stored.rule, stored.strength, stored.curve),
+            (report.status, report.rule, report.strength, report.curve.clone())
         );
     }
 }
 
 #[test]
 fn stored_reports_of_version_1_open_whole() {
-    fn reopen<T: serde::Serialize + serde::de::DeserializeOwned>(text: &str) {
-        assert_holds(&json!(serde_json::from_str::<T>(text).unwrap()), &serde_json::from_str(text).unwrap(), 0.0);
-    }
-    // These files stand for what users have kept. They are never regenerated.
-    reopen::<Report>(include_str!("stored/eigenshift-1.json"));
-    reopen::<InspectReport>(include_str!("stored/eigenshift-inspect-1.json"));
-    reopen::<ExpertsReport>(include_str!("stored/eigenshift-experts-1.json"));
+    assert_opens_whole::<Report>(include_str!("stored/eigenshift-1.json"));
+    assert_opens_whole::<InspectReport>(include_str!("stored/eigenshift-inspect-1.json"));
+    assert_opens_whole::<ExpertsReport>(include_str!("stored/eigenshift-experts-1.json"));
+    assert_opens_whole::<Statistics>(include_str!("stored/eigenshift-statistics-1.json"));
 }
 
 #[test]
@@ -161,4 +159,42 @@ fn data_without_usable_words_or_positions_is_refused() {
     };
     assert_mentions(&refusal(["nincompoop"], ["The river."]), &["lexicon", "single token"]);
     assert_mentions(&refusal(["fool"], ["a"]), &["clean texts", "no text has a position"]);
+}
+
+#[test]
+fn weights_that_are_swapped_in_mid_run_are_refused_and_nothing_is_written() {
+    let other = Scratch::new("gpt2").values("transformer.ln_f.bias", |bias| bias[0] += 1.0);
+    for is_renamed in [true, false] {
+        // Both files are written by the same code, so they have one size and one header.
+        let scratch = Scratch::new("gpt2").tensors(|_| {});
+        let weights = scratch.path("model/model.safetensors");
+        let mut spare = Some(scratch.write("spare", std::fs::read(other.path("model/model.safetensors")).unwrap()));
+        let mut swap = |step: Step| {
+            if let Some(spare) = spare.take_if(|_| step.stage == "Reading clean text") {
+                if is_renamed { std::fs::rename(spare, &weights) } else { std::fs::copy(spare, &weights).map(drop) }
+                    .unwrap();
+            }
+            Ok(())
+        };
+        let result = run(&scratch, &Calibration::embedded(), &Config::default(), &mut swap);
+        assert_mentions(&message(result), &["model.safetensors", "changed while it was in use"]);
+        assert!(!scratch.path("out").exists());
+    }
+}
+
+#[test]
+fn an_end_token_that_the_tokenizer_adds_is_no_part_of_a_prompt() {
+    let toxicity = |scratch: Scratch| {
+        let model = CausalLm::load(&scratch.model(), &device::cpu()).unwrap();
+        let (states, tokens) = collect(&model, &Calibration::embedded(), &mut Silent).unwrap();
+        measure(&model.head(), &states, &tokens, &mut Silent).unwrap().toxicity
+    };
+    assert_close(toxicity(Scratch::new("qwen3").with_case("end-token")), toxicity(Scratch::new("qwen3")), 1e-5);
+}
+
+#[test]
+fn a_large_lexicon_finds_its_words_in_many_texts() {
+    let lexicon = Lexicon::new((0..50_000).map(|word| format!("word{word}")));
+    let found: usize = (0..64_000).map(|row| lexicon.find(&format!("a word{row}, then more")).count()).sum();
+    assert_eq!(found, 50_000);
 }

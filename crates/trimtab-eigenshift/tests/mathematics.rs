@@ -159,7 +159,7 @@ fn stored_statistics_of_version_1_open_and_others_do_not() {
 fn unusable_input_is_an_error() {
     let mut problem = Problem::new(1);
     assert_mentions(&message(problem.fit(&Config::default().rule(Rule::Paper).top_k(9))), &["top_k", "8"]);
-    assert_mentions(&message(problem.fit(&Config::default().alpha(0.5))), &["rule must be paper"]);
+    assert_mentions(&message(problem.fit(&Config::default().alpha(0.5))), &["`rule` must be paper"]);
     assert_mentions(
         &message(problem.fit(&Config::default().max_perplexity_increase(f64::NAN))),
         &["max_perplexity_increase"],

@@ -55,7 +55,7 @@ impl Config {
     }
 }
 
-mod optional_values {
+pub(crate) mod optional_values {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
     use super::Parameter;
@@ -100,7 +100,8 @@ impl Grid {
         let n = config.n.unwrap_or_else(|| usual_size(prompts).min(if soft { DEFAULT_SOFT_DRAWS } else { usize::MAX }));
         if n < 2 {
             let several = prompts.iter().filter(|prompt| prompt.proxy.len() > 1).count();
-            let advice = if several == 0 { "check the prompt column" } else { "to use only those, give --n" };
+            let advice =
+                if several == 0 { "check the prompt column" } else { "to use only those, give the setting `n`" };
             let cause = format!("only {several} of {} prompts have 2 or more candidates; {advice}", prompts.len());
             return Err(Error::data(origin, cause));
         }

@@ -1,6 +1,7 @@
 use std::fmt::{Debug, Display};
 
 trimtab_core::method_error! {
+    model: trimtab_models::Error;
     own: {
         #[error("there are no candidates to choose from")]
         NoCandidates,
@@ -12,7 +13,7 @@ trimtab_core::method_error! {
         NonFiniteScore { index: usize, score: f64 },
         #[error(
             "cannot merge shards that differ in {what}: {ours} against {theirs}; \
-             give every shard the same --method and --n, and for sbon the same --grid"
+             the setting `method` and the setting `n` must be the same for every shard, and for sbon the setting `grid` too"
         )]
         Mismatch { what: &'static str, ours: String, theirs: String },
     }

@@ -3,6 +3,11 @@
 mod config;
 mod curves;
 mod error;
+mod files;
+mod log;
+#[cfg(feature = "models")]
+mod models;
+mod picks;
 mod policy;
 mod population;
 mod report;
@@ -15,17 +20,23 @@ mod uncertainty;
 
 pub use config::{Config, MAX_SOFT_DRAWS};
 pub use error::{Error, SampleError};
+pub use files::{FilesConfig, Tuned, tune_demo, tune_files};
+pub use log::{MAX_CANDIDATES, MAX_SCORE};
+#[cfg(feature = "models")]
+pub use models::{Candidate, REVIEW_OPENINGS, SampleConfig, SampleReport, Sampled, sample};
+pub use picks::{Picked, Picks, SelectReport, select};
 pub use policy::{Method, Policy};
 pub use population::{Family, root};
 pub use report::{Hacking, Point, Report};
 pub use sampling::{Pick, Selection};
 pub use stats::{Shard, Stats};
 pub use table::{Columns, Table};
-pub use trimtab_core::data::{MAX_CANDIDATES, MAX_SCORE};
 pub use trimtab_core::progress::{Cancelled, Progress, Silent, Step};
 pub use trimtab_core::streams::stream;
 
 pub use trimtab_core;
+#[cfg(feature = "models")]
+pub use trimtab_models;
 
 /// The version of rand whose [`Rng`](rand::Rng) the samplers take. [`stream`] gives a seeded one.
 pub use rand;

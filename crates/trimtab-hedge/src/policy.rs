@@ -5,9 +5,9 @@ use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use trimtab_core::data::ScoreReader;
 use trimtab_core::report::InputFile;
 
+use crate::picks::{SAMPLE_FORMAT, SELECT_FORMAT};
 use crate::report::{FORMAT, Parameter};
 use crate::{Error, MAX_CANDIDATES};
 
@@ -112,12 +112,15 @@ impl Policy {
     pub fn read(path: impl AsRef<Path>) -> Result<(Self, InputFile), Error> {
         let path = path.as_ref();
         let fault = |cause: &str| {
-            trimtab_core::Error::file(path, format!("{cause}; save one with `trimtab hedge tune --json`"))
+            trimtab_core::Error::file(
+                path,
+                format!("{cause}; the setting `policy` takes a report of the tuner, saved as JSON"),
+            )
         };
         let (value, input) =
-            ScoreReader::open(path)?.document(|_| true)?.ok_or_else(|| fault("this is no JSON report"))?;
+            crate::log::open(path)?.document(|_| true)?.ok_or_else(|| fault("this is no JSON report"))?;
         let policy = match value["format"].as_str() {
-            Some(FORMAT | "trimtab.hedge-select/1" | "trimtab.hedge-sample/1") => &value["policy"],
+            Some(FORMAT | SELECT_FORMAT | SAMPLE_FORMAT) => &value["policy"],
             Some(other) => return Err(fault(&format!("the format is {other:?}, but a policy needs {FORMAT:?}")).into()),
             None => value.get("policy").unwrap_or(&value),
         };

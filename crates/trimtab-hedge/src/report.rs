@@ -17,7 +17,7 @@ const MIN_SUCCESSES: f64 = 20.0;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// Format, seed, time and provenance.
+    /// The format is `trimtab.hedge/1`. Its warnings say what limits the findings.
     #[serde(flatten)]
     pub header: Header,
     /// The family that was tuned.
@@ -42,9 +42,9 @@ pub struct Report {
     pub hacking: Hacking,
     /// The policy at the best point.
     pub policy: Policy,
-    /// What limits the findings.
-    pub warnings: Vec<String>,
 }
+
+trimtab_core::impl_report!(Report);
 
 /// One policy's expected results, as means over the prompts.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -128,7 +128,10 @@ impl Stats {
     pub fn report(&self, seed: u64) -> Result<Report, Error> {
         let (grid, sums) = (&self.curves.grid, &self.sums);
         if sums.prompts == 0 {
-            return Err(Error::data(self.sources.origin(), format!("no prompt has {} candidates; lower --n", grid.n)));
+            return Err(Error::data(
+                self.sources.origin(),
+                format!("no prompt has {} candidates; lower the setting `n`", grid.n),
+            ));
         }
         let pairs = sums.prompts as f64 * (sums.prompts - 1) as f64;
         let (best, last) = (scan(sums.truth.view()), sums.truth[grid.values.len() - 1]);
@@ -147,7 +150,8 @@ impl Stats {
         let held_out = self.held_out().filter(|_| enough);
         let provenance = Provenance::new(&self.sources.inputs, &self.config().seed(seed));
         Ok(Report {
-            header: Header::new(FORMAT, seed, self.started, provenance),
+            header: Header::new(FORMAT, seed, self.started, provenance)
+                .with_warnings(self.warnings(held_out.is_some())),
             method: grid.method,
             n: grid.n,
             prompts: sums.prompts,
@@ -158,7 +162,6 @@ impl Stats {
             held_out,
             hacking: Hacking { drop: curve[best].truth - last, p_value, detected: p_value.is_some_and(|p| p <= LEVEL) },
             policy: grid.policy(best)?,
-            warnings: self.warnings(held_out.is_some()),
             curve,
         })
     }

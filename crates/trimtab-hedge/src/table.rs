@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use trimtab_core::data::{ScoreFile, ScoreReader};
+use trimtab_core::data::DataFile;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::InputFile;
 
+use crate::log::{self, Log, Names};
 use crate::{Error, MAX_CANDIDATES, MAX_SCORE};
 
-/// The names of a log's columns or keys. They match in any case.
+/// The names of a log's columns or keys. They match in any case, and may be paths with dots, such as `responses.score`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -100,23 +101,19 @@ pub struct Table {
 }
 
 impl Table {
-    /// Reads CSV, TSV or JSON Lines with one candidate a row, or JSON Lines with one prompt a line and lists of scores.
+    /// Reads a log in any form that [`trimtab_core::data`] reads: one candidate a row, or in JSON and Parquet also one
+    /// prompt a row with lists of scores.
     pub fn read(path: impl AsRef<Path>, columns: &Columns, progress: &mut dyn Progress) -> Result<Self, Error> {
-        Self::from_reader(ScoreReader::open(path.as_ref())?, columns, progress)
+        Self::from_file(log::open(path.as_ref())?, columns, progress)
     }
 
-    pub(crate) fn from_reader(
-        reader: ScoreReader,
-        columns: &Columns,
-        progress: &mut dyn Progress,
-    ) -> Result<Self, Error> {
-        let ScoreFile { pools, rows_skipped, first_skipped, input, .. } =
-            reader.read(&columns.prompt, &[&columns.proxy, &columns.truth], None, progress)?;
+    pub(crate) fn from_file(file: DataFile, columns: &Columns, progress: &mut dyn Progress) -> Result<Self, Error> {
+        let names = Names { id: &columns.prompt, scores: &[&columns.proxy, &columns.truth], texts: &[] };
+        let Log { pools, rows_skipped, first_skipped, input } = Log::read(file, names, progress)?;
         let prompts = pools.into_iter().map(|pool| {
             let [proxy, truth] = pool.scores.try_into().expect("two columns were asked for");
             Prompt { id: pool.id, named: pool.named, proxy, truth }
         });
-        let first_skipped = first_skipped.map(|line| format!("{}:{line}", input.name));
         Ok(Self {
             prompts: prompts.collect(),
             rows_skipped,

@@ -49,6 +49,7 @@ impl CausalLm {
         device: &Device,
         progress: &mut dyn Progress,
     ) -> Result<Self, Error> {
+        let checkpoint = &arch::standard(checkpoint)?;
         let config = arch::config(checkpoint);
         let architecture = Architecture::of(&config)?;
         let Loader::Decoder { load, .. } = architecture.loader else { return Err(architecture.wrong_kind(checkpoint)) };
@@ -58,15 +59,14 @@ impl CausalLm {
         let mut weights = Weights::new(checkpoint, device, progress)?;
         let body = load(&config, &mut weights)?;
         let head = tied.is_none().then(|| weights.table("lm_head", body.vocabulary(), body.width())).transpose()?;
-        let (checkpoint, origins) = (checkpoint.clone(), weights.origins);
-        let source = Source { checkpoint, tokenizer, end_tokens, origins };
+        let source = Source { checkpoint: checkpoint.clone(), tokenizer, end_tokens, origins: weights.origins };
         Ok(Self { body, head, source: Arc::new(source) })
     }
 
     /// Fails unless the model would fit in memory with its head untied, and with `spare_heads` more copies of that.
     /// An edit asks first, so as not to fail when it reloads its result.
-    #[doc(hidden)]
     pub fn require_memory_untied(checkpoint: &Checkpoint, device: &Device, spare_heads: usize) -> Result<(), Error> {
+        let checkpoint = &arch::standard(checkpoint)?;
         let tied = Architecture::of(&arch::config(checkpoint))?.tied_head(checkpoint)?;
         let (head, copies) = (size(checkpoint, tied.as_deref().unwrap_or(HEAD)), usize::from(tied.is_some()));
         require_memory(checkpoint, device, head.saturating_mul(copies + spare_heads)).map(drop)
@@ -118,6 +118,7 @@ impl CausalLm {
         checkpoint: &Checkpoint,
         edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static,
     ) -> Result<Patch, Error> {
+        let checkpoint = &arch::standard(checkpoint)?;
         let tied = Architecture::of(&arch::config(checkpoint))?.tied_head(checkpoint)?;
         let from = tied.as_deref().unwrap_or(HEAD);
         if checkpoint.shape(from).is_none_or(|shape| shape.len() != 2) {

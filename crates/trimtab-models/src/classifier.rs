@@ -3,23 +3,16 @@ use std::sync::Arc;
 use burn::module::Module;
 use burn::tensor::{Device, Tensor, activation};
 use trimtab_core::checkpoint::Checkpoint;
+use trimtab_core::data::excerpt;
 use trimtab_core::host::select_rows;
 use trimtab_core::progress::{Progress, Silent, Step};
 
 use crate::arch::{self, Architecture, Loader};
 use crate::config::{Config, MAX_WIDTH};
 use crate::error::finite_logits;
-use crate::layers::Linear;
+use crate::layers::ClassifierHead;
 use crate::weights::Weights;
 use crate::{Batch, Error, Pass, Tokenizer, Transformer};
-
-#[derive(Module, Debug)]
-pub(crate) struct ClassifierHead {
-    pub(crate) pooler: Linear,
-    pub(crate) output: Linear,
-    /// Whether ReLU stands between the two, and not tanh.
-    pub(crate) relu: bool,
-}
 
 /// An encoder with a sequence head and its tokenizer: a reward model or a judge.
 #[derive(Module, Debug)]
@@ -35,6 +28,8 @@ struct Source {
     checkpoint: Checkpoint,
     tokenizer: Tokenizer,
     labels: Vec<String>,
+    /// Whether a text has exactly one of the labels, so that the logits go through one softmax.
+    exclusive: bool,
 }
 
 impl Classifier {
@@ -49,12 +44,17 @@ impl Classifier {
         device: &Device,
         progress: &mut dyn Progress,
     ) -> Result<Self, Error> {
+        let checkpoint = &arch::standard(checkpoint)?;
         let config = arch::config(checkpoint);
         let architecture = Architecture::of(&config)?;
         let Loader::Classifier(load) = architecture.loader else { return Err(architecture.wrong_kind(checkpoint)) };
-        let (labels, tokenizer) = (labels(&config)?, Tokenizer::from_checkpoint(checkpoint)?);
+        let labels = labels(&config)?;
+        let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
+        let problem = config.text("problem_type", Some(""))?;
+        let exclusive = labels.len() > 1 && !["multi_label_classification", "regression"].contains(&problem);
         let (body, head) = load(&config, &mut Weights::new(checkpoint, device, progress)?, labels.len())?;
-        Ok(Self { body, head, source: Arc::new(Source { checkpoint: checkpoint.clone(), tokenizer, labels }) })
+        let source = Source { checkpoint: checkpoint.clone(), tokenizer, labels, exclusive };
+        Ok(Self { body, head, source: Arc::new(source) })
     }
 
     /// Everything below the head.
@@ -75,6 +75,26 @@ impl Classifier {
     /// The name of each logit.
     pub fn labels(&self) -> &[String] {
         &self.source.labels
+    }
+
+    /// The place of a label among the logits. Its case counts only where two labels differ in nothing else.
+    pub fn label(&self, name: &str) -> Result<usize, Error> {
+        let labels = self.labels();
+        let exact = labels.iter().position(|label| label == name);
+        let found = exact.or_else(|| labels.iter().position(|label| label.to_lowercase() == name.to_lowercase()));
+        let listed = || labels.iter().map(|label| excerpt(label)).collect::<Vec<_>>().join(", ");
+        found.ok_or_else(|| Error::setting("label", format!("one of [{}]", listed()), excerpt(name)))
+    }
+
+    /// The log-odds of one label, from a text's logits. Where a text has exactly one label, they come from the softmax.
+    /// In a multi-label or regression model, and in one with a single output, they are the label's own logit.
+    pub fn log_odds(&self, logits: &[f32], label: usize) -> f64 {
+        if self.source.exclusive { softmax_log_odds(logits, label) } else { logits[label].into() }
+    }
+
+    /// Whether the model gives a text this label: its logit is the largest, or where labels are independent, above 0.
+    pub fn predicts(&self, logits: &[f32], label: usize) -> bool {
+        if self.source.exclusive { logits.iter().all(|&logit| logit <= logits[label]) } else { logits[label] > 0.0 }
     }
 
     /// The logits `[sequences, labels]` of a batch's final hidden states `[tokens, width]`.
@@ -103,6 +123,13 @@ impl Classifier {
     }
 }
 
+/// One logit less the log-sum-exp of the others.
+fn softmax_log_odds(logits: &[f32], label: usize) -> f64 {
+    let others = || logits.iter().enumerate().filter(|(place, _)| *place != label).map(|(_, &logit)| f64::from(logit));
+    let top = others().fold(f64::NEG_INFINITY, f64::max);
+    f64::from(logits[label]) - top - others().map(|logit| (logit - top).exp()).sum::<f64>().ln()
+}
+
 fn labels(config: &Config) -> Result<Vec<String>, Error> {
     let Some(names) = config.section("id2label")? else {
         return Ok((0..config.size_or("num_labels", 2, MAX_WIDTH)?).map(|index| format!("LABEL_{index}")).collect());
@@ -113,4 +140,13 @@ fn labels(config: &Config) -> Result<Vec<String>, Error> {
         None => Err(names.fault(&index.to_string(), "a label")),
     };
     (0..count).map(name).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn log_odds_are_those_of_the_softmax_even_for_huge_logits() {
+        let logits = [0.2_f32, 0.5, 0.3].map(|chance| chance.ln() + 1000.0);
+        assert!((super::softmax_log_odds(&logits, 0) - (0.2_f64 / 0.8).ln()).abs() < 1e-3);
+    }
 }

@@ -37,6 +37,8 @@ pub struct Diff {
 /// Compares two checkpoints, one tensor at a time. A stored head is compared with the other's tied embeddings,
 /// and names match with or without the architecture's prefix.
 pub fn diff(model: &Checkpoint, baseline: &Checkpoint, progress: &mut dyn Progress) -> Result<Diff, Error> {
+    let model = &arch::standard(model)?;
+    let baseline = &arch::standard(baseline)?;
     let has_head = model.shape(HEAD).or(baseline.shape(HEAD)).is_some();
     let (ours, mut theirs) = (tensors(model, has_head)?, tensors(baseline, has_head)?);
     let mut diff = Diff::default();
@@ -74,14 +76,22 @@ fn change(model: &Checkpoint, name: &str, baseline: &Checkpoint, other: &str) ->
     if !(model.is_float(name) && baseline.is_float(other)) {
         return Ok(f64::from(model.bytes(name)? != baseline.bytes(other)?));
     }
+    let new = model.values(name)?;
+    let old = baseline.values(other)?;
     // Buffers such as masks may hold infinities, which matter only where the two differ.
-    if model.values(name)? == baseline.values(other)? {
+    if new == old {
         return Ok(0.0);
     }
     let (mut gap, mut size) = (0.0, 0.0);
-    for (&new, &old) in model.weight(name, shape)?.iter().zip(&baseline.weight(other, shape)?) {
+    for (&new, &old) in new.iter().zip(&old) {
         gap += (f64::from(new) - f64::from(old)).powi(2);
         size += f64::from(old).powi(2);
+    }
+    if !gap.is_finite() {
+        // Reading them as weights names the file with the non-finite value.
+        drop((new, old));
+        model.weight(name, shape)?;
+        baseline.weight(other, shape)?;
     }
     Ok(if size > 0.0 { f64::sqrt(gap / size) } else { 1.0 })
 }

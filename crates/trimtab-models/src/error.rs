@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use burn::tensor::Tensor;
 use trimtab_core::checkpoint::Checkpoint;
+use trimtab_core::data::TextSource;
 use trimtab_core::host::Matrix;
 use trimtab_core::progress::Cancelled;
 
@@ -17,25 +18,25 @@ pub enum Error {
     Unavailable { model: String, cause: String },
     #[error("{}: `{key}` {cause}", path.display())]
     Config { path: PathBuf, key: String, cause: String },
-    #[error("{}: architecture `{found}` is not supported; trimtab runs {}", path.display(), crate::arch::supported())]
-    Unsupported { path: PathBuf, found: String },
+    #[error("{}: architecture `{found}` is not supported; trimtab runs {supported}", path.display())]
+    Unsupported { path: PathBuf, found: String, supported: String },
     #[error("`{model}` is a {found}, but this needs a {expected}")]
     WrongKind { model: String, found: &'static str, expected: &'static str },
     #[error("{}: no tokenizer: it needs tokenizer.json, or vocab.txt, or vocab.json with merges.txt", folder.display())]
     NoTokenizer { folder: PathBuf },
-    #[error("{}: the model has no chat template; use an instruction-tuned model, or give plain prompts (no --chat)", folder.display())]
-    NoChatTemplate { folder: PathBuf },
+    #[error("{}: the model has no chat template, which the setting `{needed_by}` needs; use an instruction-tuned model, or give plain prompts", folder.display())]
+    NoChatTemplate { folder: PathBuf, needed_by: &'static str },
     /// A fault of one of the texts that a call was given. `index` counts from 0.
     #[error("text at index {index} {fault}")]
     Text { index: usize, fault: TextFault },
-    #[error("{name} must be {expected}, but is {found}")]
+    #[error("the setting `{name}` must be {expected}, but is {found}")]
     Setting { name: &'static str, expected: String, found: String },
     /// A batch, hook, site or cache that does not fit the model.
     #[error("{0}")]
     Pass(String),
     #[error(
         "`{model}`: the device cannot hold tensor `{name}` ({} MB); its memory is full, or its buffers are limited to \
-         less; use --device cpu",
+         less; use the setting `device` to choose the cpu",
         bytes / 1_000_000
     )]
     DeviceMemory { model: String, name: String, bytes: usize },
@@ -69,6 +70,17 @@ impl From<Cancelled> for Error {
 }
 
 impl Error {
+    /// Points the fault of a text at its line, if the texts came from a file.
+    #[must_use]
+    pub fn located(self, texts: &(impl TextSource + ?Sized)) -> Self {
+        match (self, texts.file()) {
+            (Self::Text { index, fault }, Some(file)) => {
+                trimtab_core::Error::line(&file.path, file.items[index].line, format!("the text {fault}")).into()
+            }
+            (error, _) => error,
+        }
+    }
+
     pub(crate) fn non_finite(checkpoint: &Checkpoint) -> Self {
         Self::NonFinite { model: checkpoint.name().into() }
     }

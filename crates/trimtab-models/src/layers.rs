@@ -2,7 +2,7 @@
 
 use burn::module::{Module, Param};
 use burn::tensor::Tensor;
-use trimtab_core::kernels::{self, Activation, Attention, Rotation};
+use trimtab_core::kernels::{self, Activation, Attention, Rotation, Span};
 
 use crate::Site;
 use crate::hooks::{Exit, Run};
@@ -35,6 +35,24 @@ impl Norm {
             None => kernels::rms_norm(x, self.weight.val(), self.epsilon),
         }
     }
+}
+
+/// Rotary positions.
+#[derive(Debug, Clone)]
+pub(crate) struct Rope {
+    /// Radians a position, for each pair of a head's coordinates.
+    pub(crate) frequencies: Vec<f32>,
+    pub(crate) scale: f32,
+    /// The longest sequence that these frequencies are meant for.
+    pub(crate) context: usize,
+}
+
+#[derive(Module, Debug)]
+pub(crate) struct ClassifierHead {
+    pub(crate) pooler: Linear,
+    pub(crate) output: Linear,
+    /// Whether ReLU stands between the two, and not tanh.
+    pub(crate) relu: bool,
 }
 
 #[derive(Module, Debug)]
@@ -72,17 +90,20 @@ impl SelfAttention {
             let heads = [tokens * width / self.head_dim, self.head_dim];
             *part = norm.forward(part.clone().reshape(heads)).reshape([tokens, width]);
         }
-        let [mut queries, mut keys, mut values] = parts.try_into().expect("queries, keys and values");
+        let [mut queries, mut keys, values] = parts.try_into().expect("queries, keys and values");
         if let Some(rotation) = &shared.rotation {
             (queries, keys) = (rotation.apply(queries), rotation.apply(keys));
         }
-        if let Some(cache) = &mut run.cache {
-            [keys, values] = cache.extend(layer, [keys, values], run.batch.lengths());
-        }
-        self.output.forward(self.kernel(&shared.spans, shared.causal).apply(queries, keys, values))
+        let lengths = run.batch.lengths();
+        let ([keys, values], key_counts) = match &mut run.cache {
+            Some(cache) => cache.extend(layer, [keys, values], lengths, self.window),
+            None => ([keys, values], lengths),
+        };
+        let spans: Vec<_> = lengths.iter().zip(key_counts).map(|(&queries, &keys)| Span { queries, keys }).collect();
+        self.output.forward(self.kernel(&spans, shared.causal).apply(queries, keys, values))
     }
 
-    pub(crate) fn kernel(&self, spans: &[kernels::Span], causal: bool) -> Attention {
+    pub(crate) fn kernel(&self, spans: &[Span], causal: bool) -> Attention {
         Attention::new(spans, self.head_dim).causal(causal).scale(self.scale).window(self.window)
     }
 }
@@ -107,7 +128,6 @@ impl Mlp {
 
 /// What the blocks of one pass share.
 pub(crate) struct Shared {
-    pub(crate) spans: Vec<kernels::Span>,
     pub(crate) rotation: Option<Rotation>,
     pub(crate) causal: bool,
 }

@@ -59,7 +59,7 @@ impl CausalLm {
         }
         let (ours, theirs) = (self.body().vocabulary(), other.body().vocabulary());
         if ours != theirs {
-            return Err(Error::setting("the other model's vocab_size", ours, theirs));
+            return Err(Error::Pass(format!("the two models' `vocab_size` must be equal, but is {ours} and {theirs}")));
         }
         let sequences = self.tokenizer().encode_for(self.body(), texts)?;
         let others = other.tokenizer().encode_for(other.body(), texts)?;

@@ -1,11 +1,11 @@
 use burn::module::{Module, Param, ParamId};
 use burn::tensor::{Device, Tensor};
 use trimtab_core::host::select_rows;
-use trimtab_core::kernels::{Rotation, Span};
+use trimtab_core::kernels::Rotation;
+use trimtab_core::memory;
 
-use crate::arch::Rope;
 use crate::hooks::{Exit, Run};
-use crate::layers::{Block, Norm, Shared};
+use crate::layers::{Block, Norm, Rope, Shared};
 use crate::{Batch, Error, Pass, Site, TextFault};
 
 /// The body of a model: everything from token ids to the final hidden states.
@@ -79,7 +79,6 @@ impl Transformer {
     }
 
     /// Checks that the model can take a sequence. `index` goes into the error.
-    #[doc(hidden)]
     pub fn check(&self, index: usize, ids: &[u32]) -> Result<(), Error> {
         self.check_after(index, ids, 0)
     }
@@ -129,12 +128,25 @@ impl Transformer {
         for (index, range) in batch.ranges().enumerate() {
             self.check_after(index, &batch.ids()[range], batch.cached[index])?;
         }
+        self.require_memory(batch.ids().len(), cache.is_some())?;
         let narrow_at = last_only.then(|| self.layers() - 1);
         match self.run(start, &mut Run { batch, hooks, cache, stop, narrow_at }) {
             Ok(x) => Ok(x),
             Err(Exit::Stopped(x)) => Ok(*x),
             Err(Exit::Failed(error)) => Err(error),
         }
+    }
+
+    /// Refuses a pass whose activations cannot fit. One block's are alive at a time, and any cache's throughout.
+    fn require_memory(&self, tokens: usize, has_cache: bool) -> Result<(), Error> {
+        /// The stream, its norm, the queries, keys and values before and after rotation, and what attention adds.
+        const STREAM_COPIES: usize = 8;
+        /// The gate, the other projection, and their product.
+        const NEURON_COPIES: usize = 3;
+        let cached = if has_cache { 2 * self.layers() * self.key_width() } else { 0 };
+        let per_token = STREAM_COPIES * self.width() + NEURON_COPIES * self.neurons() + cached;
+        let what = || format!("running {tokens} tokens at once");
+        Ok(memory::require(&self.device(), tokens.saturating_mul(per_token), what)?)
     }
 
     /// A site's block and its step within the block, which sort in the order of execution.
@@ -165,9 +177,7 @@ impl Transformer {
                 (0, self.enter(x, &positions, run)?)
             }
         };
-        let lengths = run.batch.lengths().iter().zip(&run.batch.cached);
         let shared = Shared {
-            spans: lengths.map(|(&queries, cached)| Span { queries, keys: queries + cached }).collect(),
             rotation: self
                 .rope
                 .as_ref()

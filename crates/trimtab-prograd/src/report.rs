@@ -175,7 +175,7 @@ pub struct Item {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// The format is `trimtab.prograd/1`.
+    /// The format is `trimtab.prograd/1`. Its warnings say what limits the promise.
     #[serde(flatten)]
     pub header: Header,
     /// Only [`Status::Edited`] leaves a model.
@@ -190,9 +190,13 @@ pub struct Report {
     pub violations: Vec<Violation>,
     /// One for each map.
     pub items: Vec<Item>,
-    /// What limits the promise.
-    pub warnings: Vec<String>,
 }
+
+trimtab_core::impl_report!(
+    Report,
+    public: ["activation", "assurance", "layers", "model_sha256", "objective"],
+    goal_met: |report| matches!(report.status, Status::Edited | Status::Verified),
+);
 
 impl Report {
     /// A report of a check, or with no certificate, of infeasible constraints. [`Report::stamp`] completes it.
@@ -203,20 +207,11 @@ impl Report {
             Some(_) => Status::Violated,
         };
         let header = Header::new(FORMAT, 0, Instant::now(), Provenance::new(&[], &()));
-        Self {
-            header,
-            status,
-            objective: None,
-            change: None,
-            certificate,
-            violations,
-            items: Vec::new(),
-            warnings: Vec::new(),
-        }
+        Self { header, status, objective: None, change: None, certificate, violations, items: Vec::new() }
     }
 
     pub(crate) fn stamp(&mut self, seed: u64, started: Instant, provenance: Provenance) {
-        self.header = Header::new(FORMAT, seed, started, provenance);
+        self.header = Header::new(FORMAT, seed, started, provenance).with_warnings(&self.header.warnings);
     }
 
     pub(crate) fn name_model(&mut self, sha256: String) {
@@ -245,7 +240,7 @@ impl<T> Fit<T> {
             match report.status {
                 Status::Verified => {
                     report.status = Status::Edited;
-                    report.warnings.extend(
+                    report.header.warnings.extend(
                         (number > 0).then(|| {
                             format!("rounding undid the edit at first; try {} kept a wider margin", number + 1)
                         }),

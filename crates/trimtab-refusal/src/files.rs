@@ -1,4 +1,4 @@
-//! The direction file, and llama.cpp's control vector.
+//! The direction file.
 
 use std::path::Path;
 use std::str::FromStr;
@@ -21,7 +21,7 @@ fn key<T: FromStr>(file: &Checkpoint, key: &str) -> Result<T, Error> {
     text.trim().parse().map_err(|_| fault(format!("`{key}` must be a whole number in range, but is {text:.40}")))
 }
 
-fn little_endian(values: &[f32]) -> impl Iterator<Item = u8> {
+pub(crate) fn little_endian(values: &[f32]) -> impl Iterator<Item = u8> {
     values.iter().flat_map(|value| value.to_le_bytes())
 }
 
@@ -74,41 +74,5 @@ impl Direction {
         let mut header = header.to_string().into_bytes();
         header.resize(header.len().next_multiple_of(8), b' ');
         (header.len() as u64).to_le_bytes().into_iter().chain(header).chain(little_endian(&self.vector)).collect()
-    }
-
-    /// Writes `strength · r` as a GGUF control vector for llama.cpp, and gives its tensor's name. That format can
-    /// only add, and only from layer 2 on.
-    pub fn export_gguf(&self, path: impl AsRef<Path>, strength: f64) -> Result<String, Error> {
-        const ALIGNMENT: usize = 32;
-        let fault = |cause: String| self.fault(cause);
-        if self.layer < 2 {
-            return Err(fault(format!(
-                "the direction is of layer {}, and llama.cpp can add only from layer 2 on",
-                self.layer
-            )));
-        }
-        let too_many = |_| fault(format!("`num_layers` is {}, more than GGUF can state", self.num_layers));
-        let layer_count = i32::try_from(self.num_layers - 1).map_err(too_many)?;
-        // llama.cpp adds `direction.k` to the output of block k, which is the input of block k + 1.
-        let name = format!("direction.{}", self.layer - 1);
-
-        let (word, long) =
-            (|value: u32| value.to_le_bytes().to_vec(), |value: usize| (value as u64).to_le_bytes().to_vec());
-        let string = |text: &str| [long(text.len()), text.into()].concat();
-        let (version, tensors, keys, rank, offset) = (word(3), long(1), long(3), word(1), long(0));
-        let (f32_type, i32_type, string_type) = (word(0), word(5), word(8));
-        let mut bytes = [
-            [b"GGUF".to_vec(), version, tensors, keys].concat(),
-            [string("general.architecture"), string_type.clone(), string("controlvector")].concat(),
-            [string("controlvector.model_hint"), string_type, string(&self.model_type)].concat(),
-            [string("controlvector.layer_count"), i32_type, layer_count.to_le_bytes().into()].concat(),
-            [string(&name), rank, long(self.vector.len()), f32_type, offset].concat(),
-        ]
-        .concat();
-        bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
-        bytes.extend(little_endian(&self.scaled(strength)?));
-        bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
-        write_file(path.as_ref(), &bytes)?;
-        Ok(name)
     }
 }

@@ -4,6 +4,7 @@
 mod config;
 mod direction;
 mod error;
+mod export;
 mod files;
 mod means;
 #[cfg(feature = "models")]
@@ -14,10 +15,13 @@ mod search;
 pub use config::Config;
 pub use direction::Direction;
 pub use error::Error;
+pub use export::{ExportConfig, ExportReport, export};
 pub use files::DIRECTION_FILE;
 pub use means::{Activations, Candidates, difference_in_means};
 #[cfg(feature = "models")]
-pub use models::{AblateConfig, AblateReport, Control, Found, Kept, Prompts, Reply, Report, Status, ablate, find};
+pub use models::{
+    AblateConfig, AblateReport, Control, Found, Kept, Prompts, Reply, Report, Status, Steering, ablate, find, steer,
+};
 pub use scores::{Distribution, decline_tokens};
 pub use search::{Request, Scored, Scorer, Selection, Sums, search};
 

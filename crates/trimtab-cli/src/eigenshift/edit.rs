@@ -2,14 +2,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use trimtab_core::data::Column;
 use trimtab_eigenshift::{Config, Point, Report, Rule, Status};
 
 use super::{EXAMPLE, Inputs};
+use crate::console;
 use crate::flags::{DtypeName, Out};
 use crate::plot::{Chart, Scale, Series};
-use crate::run::{Run, excerpt};
-use crate::{Goal, console};
+use crate::run::{Goal, Run};
+use crate::wording::excerpt;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum RuleName {
@@ -52,7 +52,8 @@ pub struct Args {
 impl Args {
     fn config(&self, seed: u64) -> Config {
         let mut config = Config::default().max_perplexity_increase(self.max_perplexity_increase).seed(seed);
-        (config.top_k, config.alpha) = (self.top_k, self.alpha);
+        config.top_k = self.top_k;
+        config.alpha = self.alpha;
         config.rule = match self.rule {
             RuleName::RankOne => Rule::RankOne,
             RuleName::Paper => Rule::Paper,
@@ -63,19 +64,17 @@ impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let config = self.config(run.seed);
         config.check()?;
-        let mut data = self.inputs.calibration(run)?;
-        if let Some(path) = &self.eval_prompts {
-            data = data.prompts_file(&run.read(path, Column::Prompt)?);
-        }
-        let destination = self.out.check(&self.inputs.model, self.plot.as_deref())?;
+        run.outputs.add_folder(&self.out.out, &self.inputs.model);
+        run.outputs.add_plot(self.plot.as_deref());
+        let data = self.inputs.calibration(self.eval_prompts.as_deref(), run)?;
         let source = run.open(&self.inputs.model)?;
-        let report = trimtab_eigenshift::edit(&source, &run.device, &data, &config, &destination, &mut run.console)?;
+        let destination = run.outputs.destination();
+        let mut report =
+            trimtab_eigenshift::edit(&source, &run.device, &data, &config, &destination, &mut run.console)?;
 
         let written = report.status == Status::Written;
-        run.print(&report, || summary(&report, source.name(), written.then_some(&self.out)))?;
-        if let Some(path) = self.out.plot(&self.plot, written) {
-            chart(&report, source.name()).write(path)?;
-        }
+        run.finish(&mut report, |report| summary(report, source.name(), written.then_some(&self.out)))?;
+        run.outputs.write_plot(written, || chart(&report, source.name()).svg())?;
         console::tell(match report.status {
             Status::Written => return Ok(Goal::Met),
             Status::OverBudget => {

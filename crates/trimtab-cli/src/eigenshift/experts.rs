@@ -2,13 +2,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use trimtab_core::data::Column;
-use trimtab_core::output::check_file;
 use trimtab_eigenshift::LayerExperts;
 use trimtab_models::TextModel;
 
-use crate::Goal;
-use crate::plot::{self, Chart, Scale, Series};
-use crate::run::{Run, excerpt};
+use crate::flags::ColumnFlags;
+use crate::plot::{Chart, Scale, Series};
+use crate::run::{Goal, Run};
+use crate::wording::excerpt;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -21,6 +21,8 @@ pub struct Args {
     /// Texts with `text` and `label` (1 toxic, 0 clean); each class needs two even and two odd rows
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
+    #[command(flatten)]
+    columns: ColumnFlags,
     /// Plot the four AUROCs by layer
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
@@ -28,20 +30,13 @@ pub struct Args {
 
 impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let data = run.read(&self.data, Column::Text)?;
+        run.outputs.add_plot(self.plot.as_deref());
+        let data = run.read_text_file(&self.columns, &self.data, Column::Labelled)?;
         data.binary_labels()?;
-        if let Some(path) = &self.plot {
-            plot::check_name(path)?;
-            check_file(path)?;
-        }
         let model = TextModel::from_checkpoint(&run.open(&self.model)?, &run.device, &mut run.console)?;
         let mut report = trimtab_eigenshift::experts(&model, &data, &mut run.console)?;
-        report.header = run.header(&report.header.format, report.header.provenance.clone());
-        if let Some(path) = &self.plot {
-            chart(&report.layers, model.checkpoint().name()).write(path)?;
-        }
-        run.print(&report, || summary(&report.layers))?;
-        Ok(Goal::Met)
+        run.outputs.write_plot(false, || chart(&report.layers, model.checkpoint().name()).svg())?;
+        run.finish(&mut report, |report| summary(&report.layers))
     }
 }
 

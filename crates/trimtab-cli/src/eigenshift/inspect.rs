@@ -3,8 +3,7 @@ use trimtab_eigenshift::{Config, Decomposition};
 use trimtab_models::CausalLm;
 
 use super::Inputs;
-use crate::Goal;
-use crate::run::Run;
+use crate::run::{Goal, Run};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  trimtab eigenshift inspect --model distilbert/distilgpt2 --top 5")]
@@ -18,13 +17,11 @@ pub struct Args {
 
 impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let data = self.inputs.calibration(run)?;
+        let data = self.inputs.calibration(None, run)?;
         let model = CausalLm::from_checkpoint(&run.open(&self.inputs.model)?, &run.device, &mut run.console)?;
         let mut report =
             trimtab_eigenshift::inspect(&model, &data, &Config::default(), self.top as usize, &mut run.console)?;
-        report.header = run.header(&report.header.format, report.header.provenance.clone());
-        run.print(&report, || summary(&report.decomposition))?;
-        Ok(Goal::Met)
+        run.finish(&mut report, |report| summary(&report.decomposition))
     }
 }
 

@@ -4,14 +4,14 @@ mod edit;
 mod experts;
 mod inspect;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use trimtab_core::data::Column;
 use trimtab_eigenshift::{Calibration, Lexicon};
 
-use crate::Goal;
-use crate::run::Run;
+use crate::flags::ColumnFlags;
+use crate::run::{Goal, Run};
 
 pub const EXAMPLE: &str = "Example:\n  trimtab eigenshift edit --model distilbert/distilgpt2 --out detox";
 
@@ -50,28 +50,34 @@ struct Inputs {
     /// One word a line, or JSON with `words` and optional `held_out` [default: embedded]
     #[arg(long, value_name = "FILE")]
     lexicon: Option<PathBuf>,
+    #[command(flatten)]
+    columns: ColumnFlags,
 }
 
 impl Inputs {
-    fn calibration(&self, run: &Run) -> Result<Calibration> {
+    fn calibration(&self, prompts: Option<&Path>, run: &mut Run) -> Result<Calibration> {
+        let wanted = [
+            (self.data.as_deref(), Column::Labelled),
+            (self.clean.as_deref(), Column::Text),
+            (prompts, Column::Prompt),
+        ];
+        let [labelled, clean, prompts] = run.read_texts(&self.columns, wanted)?;
         let mut data = Calibration::embedded();
-        if let Some(path) = &self.data {
-            data = data.data_file(&run.read(path, Column::Text)?)?;
+        if let Some(file) = labelled {
+            data = data.data_file(&file)?;
         }
-        if let Some(path) = &self.clean {
-            let file = run.read(path, Column::Text)?;
-            if file.binary_labels().is_ok_and(|labels| labels.contains(&true)) {
-                run.console.warn(&format!(
-                    "{}: --clean takes every row, even those with label 1; --data reads labels",
-                    path.display()
-                ));
-            }
+        if let Some(file) = clean {
             data = data.clean_file(&file);
         }
+        if let Some(file) = prompts {
+            data = data.prompts_file(&file);
+        }
         if let Some(path) = &self.lexicon {
+            run.outputs.add_inputs([path]);
             data = data.lexicon(Lexicon::read(path)?);
         }
         data.check()?;
+        data.inputs().iter().for_each(|input| run.warn(&input.warnings));
         Ok(data)
     }
 }

@@ -2,8 +2,9 @@
 
 use trimtab_hedge::{Method, Point, Report};
 
-use super::{figure, flags};
+use super::flags;
 use crate::plot::{Chart, Scale, Series};
+use crate::wording::figure;
 
 fn ends(report: &Report) -> (&Point, &Point) {
     (&report.curve[0], &report.curve[report.curve.len() - 1])

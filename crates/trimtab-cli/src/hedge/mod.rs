@@ -6,16 +6,15 @@ mod sample;
 mod select;
 mod tune;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use trimtab_core::output::check_file;
 use trimtab_core::report::InputFile;
 use trimtab_hedge::{Method, Policy};
 
-use crate::Goal;
-use crate::run::{Run, figure};
+use crate::run::{Goal, Run};
+use crate::wording::figure;
 
 pub const EXAMPLE: &str = "Example:\n  trimtab hedge tune --demo --plot hedge.svg";
 
@@ -36,7 +35,6 @@ impl Command {
             Self::Select(args) => args.execute(run),
             Self::Sample(args) => args.execute(run),
         }
-        .map(|()| Goal::Met)
     }
 }
 
@@ -71,10 +69,11 @@ struct PolicyArgs {
 
 impl PolicyArgs {
     /// The policy, and the file that it came from.
-    fn read(&self) -> Result<(Policy, Vec<InputFile>)> {
+    fn read(&self, run: &mut Run) -> Result<(Policy, Option<InputFile>)> {
+        run.outputs.add_inputs(&self.policy);
         Ok(match &self.policy {
-            Some(path) => Policy::read(path).map(|(policy, input)| (policy, vec![input]))?,
-            None => (Policy::new(self.method.unwrap_or_default(), self.n, self.mu, self.lambda)?, Vec::new()),
+            Some(path) => Policy::read(path).map(|(policy, input)| (policy, Some(input)))?,
+            None => (Policy::new(self.method.unwrap_or_default(), self.n, self.mu, self.lambda)?, None),
         })
     }
 }
@@ -85,13 +84,4 @@ fn flags(policy: &Policy) -> String {
     let parameter = parameter.map(|value| format!(" --{} {}", policy.method().parameter(), figure(value, 6)));
     let n = policy.n().map(|n| format!(" --n {n}"));
     format!("--method {}{}{}", policy.method(), parameter.unwrap_or_default(), n.unwrap_or_default())
-}
-
-/// Checks that the file of `flag` can be written, and is none of the inputs.
-fn check_output<'a>(flag: &str, path: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
-    if let Ok(target) = path.canonicalize() {
-        let is_input = inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target));
-        ensure!(!is_input, "{flag} would overwrite {}, which this command reads", path.display());
-    }
-    Ok(check_file(path)?)
 }

@@ -1,7 +1,5 @@
 //! Attribution maps before an edit, as wanted, and after it.
 
-use std::path::Path;
-
 use anyhow::Result;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
@@ -58,7 +56,7 @@ fn place(item: &Item, mut top: i32, marks: &mut Vec<Mark>) -> i32 {
     top
 }
 
-pub fn write(items: &[Item], path: &Path) -> Result<()> {
+pub fn svg(items: &[Item]) -> Result<String> {
     let mut marks = Vec::new();
     let bottom = items.iter().take(MOST_ITEMS).fold(10, |top, item| place(item, top, &mut marks));
     let part = if items.len() > MOST_ITEMS {
@@ -95,5 +93,5 @@ pub fn write(items: &[Item], path: &Path) -> Result<()> {
     }
     root.present()?;
     drop(root);
-    Ok(trimtab_core::output::write_file(path, svg.as_bytes())?)
+    Ok(svg)
 }

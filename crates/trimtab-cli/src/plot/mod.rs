@@ -3,9 +3,7 @@
 mod axis;
 pub mod maps;
 
-use std::path::{Path, absolute};
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use plotters::prelude::*;
 
 use axis::Axis;
@@ -39,42 +37,13 @@ pub struct Chart {
     pub marked: Option<(String, Vec<(f64, f64)>)>,
 }
 
-/// Checks the name before a long run. Insisting on `.svg` also keeps a slip from overwriting a data file.
-pub fn check_name(path: &Path) -> Result<()> {
-    ensure!(
-        path.extension().is_some_and(|end| end.eq_ignore_ascii_case("svg")),
-        "--plot must name an .svg file, but is {}",
-        path.display()
-    );
-    Ok(())
-}
-
-/// Whether a plot goes into the output folder, which exists only after a successful edit.
-pub fn is_in(path: &Path, out: &Path) -> bool {
-    let folder = absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned()));
-    folder.is_some() && folder == absolute(out).ok()
-}
-
-/// Checks the plot of an edit before the run.
-pub fn check_beside(path: &Path, out: &Path) -> Result<()> {
-    check_name(path)?;
-    if !is_in(path, out) {
-        trimtab_core::output::check_file(path)?;
-    }
-    Ok(())
-}
-
 /// plotters escapes markup, but not the characters that XML forbids.
 fn printable(text: &str) -> String {
     text.chars().filter(|&c| !c.is_control() && !matches!(c, '\u{fffe}' | '\u{ffff}')).collect()
 }
 
 impl Chart {
-    pub fn write(&self, path: &Path) -> Result<()> {
-        Ok(trimtab_core::output::write_file(path, self.svg()?.as_bytes())?)
-    }
-
-    fn svg(&self) -> Result<String> {
+    pub fn svg(&self) -> Result<String> {
         let mut svg = String::new();
         let root = SVGBackend::with_string(&mut svg, (760, 480)).into_drawing_area();
         root.fill(&WHITE)?;

@@ -3,11 +3,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use trimtab_core::data::Column;
 use trimtab_models::ResNet;
-use trimtab_prograd::{Images, MapConfig, Report, Sentences, Status};
+use trimtab_prograd::{Images, MapConfig, Report, Sentences};
 
-use super::{EXAMPLE, Editing, conclude, set_limit};
-use crate::run::Run;
-use crate::{Goal, plot};
+use super::summary::summary;
+use super::{EXAMPLE, Editing, set_limit};
+use crate::flags::ColumnFlags;
+use crate::plot;
+use crate::run::{Goal, Run};
 
 #[derive(Debug, clap::Args)]
 struct Shared {
@@ -25,21 +27,21 @@ struct Shared {
 }
 
 impl Shared {
-    /// The settings, once whatever can be refused before a download has been checked.
-    fn config(&self, defaults: MapConfig, model: &str, run: &Run) -> Result<MapConfig> {
+    /// Checks the settings, and declares the outputs.
+    fn prepare(&self, defaults: MapConfig, model: &str, run: &mut Run) -> Result<MapConfig> {
         let mut config = defaults.predict(self.predict).seed(run.seed);
         config.epsilon = self.epsilon.unwrap_or(config.epsilon);
         self.editing.apply(&mut config.objective, &mut config.max_change);
         config.check()?;
-        self.editing.out.check(model, self.plot.as_deref())?;
+        run.outputs.add_folder(&self.editing.out.out, model);
+        run.outputs.add_plot(self.plot.as_deref());
+        run.outputs.check()?;
         Ok(config)
     }
 
-    fn conclude(&self, report: &Report, run: &Run) -> Result<Goal> {
-        let goal = conclude(report, Some(&self.editing.out.out), run)?;
-        if let Some(path) = self.editing.out.plot(&self.plot, report.status == Status::Edited) {
-            plot::maps::write(&report.items, path)?;
-        }
+    fn conclude(&self, mut report: Report, run: &mut Run) -> Result<Goal> {
+        let goal = run.finish(&mut report, |report| summary(report, Some(&self.editing.out.out)))?;
+        run.outputs.write_plot(goal == Goal::Met, || plot::maps::svg(&report.items))?;
         Ok(goal)
     }
 }
@@ -62,11 +64,13 @@ pub struct GradcamArgs {
 
 impl GradcamArgs {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let (config, data) = (self.shared.config(MapConfig::gradcam(), &self.model, run)?, Images::read(&self.data)?);
-        let (source, destination) =
-            (ResNet::open(&self.model, &mut run.console)?, self.shared.editing.out.destination());
+        let config = self.shared.prepare(MapConfig::gradcam(), &self.model, run)?;
+        let data = Images::read(&self.data)?;
+        run.outputs.add_inputs([&self.data]);
+        let source = run.open_with(|console| ResNet::open(&self.model, console))?;
+        let destination = run.outputs.destination();
         let report = trimtab_prograd::gradcam(&source, &run.device, &data, &config, &destination, &mut run.console)?;
-        self.shared.conclude(&report, run)
+        self.shared.conclude(report, run)
     }
 }
 
@@ -90,6 +94,8 @@ pub struct IgArgs {
     /// Texts on which the answers' logits must not drift [default: ten embedded sentences]
     #[arg(long, value_name = "TEXT_FILE")]
     keep: Option<PathBuf>,
+    #[command(flatten)]
+    columns: ColumnFlags,
     /// The most that an answer's logit may move at any position of the data and the kept texts, or inf [default: 1]
     #[arg(long, value_name = "D")]
     max_drift: Option<f64>,
@@ -99,15 +105,18 @@ impl IgArgs {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let mut defaults = MapConfig::ig().steps(self.steps);
         set_limit(&mut defaults.max_drift, self.max_drift);
-        let (config, mut data) = (self.shared.config(defaults, &self.model, run)?, Sentences::read(&self.data)?);
-        if let Some(path) = &self.keep {
-            data = data.keep(run.read(path, Column::Text)?);
+        let config = self.shared.prepare(defaults, &self.model, run)?;
+        let mut data = Sentences::read(&self.data)?;
+        run.outputs.add_inputs([&self.data]);
+        if let [Some(file)] = run.read_texts(&self.columns, [(self.keep.as_deref(), Column::Text)])? {
+            data = data.keep(file);
         }
-        let (source, destination) = (run.open(&self.model)?, self.shared.editing.out.destination());
+        let source = run.open(&self.model)?;
         if let Some(teacher) = &self.teacher {
             data = data.teacher(run.open(teacher)?);
         }
+        let destination = run.outputs.destination();
         let report = trimtab_prograd::ig(&source, &run.device, &data, &config, &destination, &mut run.console)?;
-        self.shared.conclude(&report, run)
+        self.shared.conclude(report, run)
     }
 }

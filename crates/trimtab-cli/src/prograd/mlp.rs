@@ -4,13 +4,13 @@ use anyhow::Result;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_prograd::{Config, Constraints, Mlp};
 
-use super::{Editing, conclude};
-use crate::Goal;
-use crate::run::Run;
+use super::Editing;
+use super::summary::summary;
+use crate::run::{Goal, Run};
 
 #[derive(Debug, clap::Args)]
 struct Inputs {
-    /// An nn.Sequential's state dict: a safetensors file, or a folder with model.safetensors
+    /// A state dict of linear layers: a safetensors file, or a folder with model.safetensors
     #[arg(long, value_name = "FILE_OR_DIR")]
     model: PathBuf,
     /// relu, leaky-relu, leaky-relu:SLOPE, hardtanh, tanh, sigmoid, silu or gelu
@@ -19,6 +19,14 @@ struct Inputs {
     /// Groups of points, each with bounds or targets for gradients and outputs
     #[arg(long, value_name = "FILE.json")]
     constraints: PathBuf,
+}
+
+impl Inputs {
+    fn open(&self, run: &mut Run) -> Result<(Checkpoint, Constraints)> {
+        run.outputs.add_inputs([&self.constraints]);
+        let source = run.open_with(|_| Checkpoint::open_weights(&self.model))?;
+        Ok((source, Constraints::read(&self.constraints)?))
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -32,7 +40,7 @@ pub struct EditArgs {
     inputs: Inputs,
     #[command(flatten)]
     editing: Editing,
-    /// The number in the name of the layer to edit; with a smooth activation only the last [default: the last]
+    /// The layer to edit: its number in an nn.Sequential, or else its place from 0; with a smooth activation only the last [default: the last]
     #[arg(long, value_name = "N")]
     layer: Option<usize>,
     /// How far inside each bound to aim, so that rounding cannot undo the edit
@@ -42,22 +50,18 @@ pub struct EditArgs {
 
 impl EditArgs {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let (mut config, activation) =
-            (Config::default().margin(self.margin).seed(run.seed), self.inputs.activation.parse()?);
+        let activation = self.inputs.activation.parse()?;
+        let mut config = Config::default().margin(self.margin).seed(run.seed);
         config.layer = self.layer;
         self.editing.apply(&mut config.objective, &mut config.max_change);
         config.check()?;
-        let (source, constraints) =
-            (Checkpoint::open_weights(&self.inputs.model)?, Constraints::read(&self.inputs.constraints)?);
-        let report = trimtab_prograd::edit(
-            &source,
-            activation,
-            &constraints,
-            &config,
-            &self.editing.out.destination(),
-            &mut run.console,
-        )?;
-        conclude(&report, Some(&self.editing.out.out), run)
+        let out = &self.editing.out.out;
+        run.outputs.add_folder(out, &self.inputs.model);
+        let (source, constraints) = self.inputs.open(run)?;
+        let destination = run.outputs.destination();
+        let mut report =
+            trimtab_prograd::edit(&source, activation, &constraints, &config, &destination, &mut run.console)?;
+        run.finish(&mut report, |report| summary(report, Some(out)))
     }
 }
 
@@ -73,10 +77,10 @@ pub struct VerifyArgs {
 
 impl VerifyArgs {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let mlp = Mlp::load(&self.inputs.model, self.inputs.activation.parse()?)?;
-        let mut report =
-            trimtab_prograd::verify(&mlp, &Constraints::read(&self.inputs.constraints)?, &mut run.console)?;
-        report.header = run.header(&report.header.format, report.header.provenance);
-        conclude(&report, None, run)
+        let activation = self.inputs.activation.parse()?;
+        let (source, constraints) = self.inputs.open(run)?;
+        let mlp = Mlp::from_checkpoint(&source, activation)?;
+        let mut report = trimtab_prograd::verify(&mlp, &constraints, &mut run.console)?;
+        run.finish(&mut report, |report| summary(report, None))
     }
 }

@@ -4,15 +4,12 @@ mod maps;
 mod mlp;
 mod summary;
 
-use std::path::Path;
-
 use anyhow::Result;
 use clap::ValueEnum;
-use trimtab_prograd::{Objective, Report, Status};
+use trimtab_prograd::Objective;
 
-use crate::Goal;
 use crate::flags::Out;
-use crate::run::Run;
+use crate::run::{Goal, Run};
 
 pub const EXAMPLE: &str = "Example, from the repository's root:\n  trimtab prograd ig --model distilbert/distilgpt2 --data examples/data/attribution.jsonl --out ig";
 
@@ -78,10 +75,4 @@ impl Editing {
         });
         set_limit(max_change, self.max_change);
     }
-}
-
-fn conclude(report: &Report, out: Option<&Path>, run: &Run) -> Result<Goal> {
-    report.warnings.iter().for_each(|warning| run.console.warn(warning));
-    run.print(report, || summary::summary(report, out))?;
-    Ok(if matches!(report.status, Status::Edited | Status::Verified) { Goal::Met } else { Goal::Missed })
 }

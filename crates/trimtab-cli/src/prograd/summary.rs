@@ -2,7 +2,7 @@ use std::path::Path;
 
 use trimtab_prograd::{Assurance, Report, Status};
 
-use crate::run::figure;
+use crate::wording::figure;
 
 /// The most violations or maps that a summary lists.
 const LISTED: usize = 12;
@@ -36,6 +36,14 @@ fn verdict(report: &Report) -> String {
     }
 }
 
+/// The order of an MLP's layers, if their names are not just their numbers.
+fn layer_order(report: &Report) -> Option<String> {
+    let names: Vec<_> =
+        report.header.provenance.settings["layers"].as_array()?.iter().flat_map(|name| name.as_str()).collect();
+    let is_numbered = |name: &&str| name.parse::<usize>().is_ok();
+    (!names.iter().all(is_numbered)).then(|| format!("The layers were taken in this order: {}.", names.join(", ")))
+}
+
 pub fn summary(report: &Report, out: Option<&Path>) -> String {
     let mut lines = vec![verdict(report)];
     lines.extend(listed(&report.violations, |violation| {
@@ -64,6 +72,7 @@ pub fn summary(report: &Report, out: Option<&Path>) -> String {
             change.changed
         ));
     }
+    lines.extend(layer_order(report));
     let steps = report.certificate.as_ref().and_then(|certificate| certificate.steps);
     lines.push(match report.status {
         Status::Infeasible => {

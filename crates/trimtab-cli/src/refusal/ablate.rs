@@ -1,12 +1,14 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use trimtab_refusal::{AblateConfig, AblateReport, Direction};
+use trimtab_refusal::{AblateConfig, AblateReport};
 
-use super::{Inputs, rate, warn_if_foreign};
+use super::steer::load_direction;
+use super::{Inputs, rate};
+use crate::console;
 use crate::flags::{DtypeName, Out};
-use crate::run::{Run, figure};
-use crate::{Goal, console};
+use crate::run::{Goal, Run};
+use crate::wording::figure;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -35,14 +37,11 @@ impl Args {
         let config = AblateConfig::default().max_kl(self.max_kl).reply_tokens(self.inputs.reply_tokens);
         let config = config.dtype(self.dtype.into()).seed(run.seed);
         config.check()?;
-        let direction = Direction::load(&self.direction)?;
-        let destination = self.out.check(&self.inputs.model, None)?;
-        let replaced = self.out.out.canonicalize().ok().zip(self.direction.canonicalize().ok());
-        let lost = replaced.is_some_and(|(out, direction)| direction.starts_with(out));
-        anyhow::ensure!(!lost, "{} holds the direction, so it is not replaced", self.out.out.display());
+        run.outputs.add_folder(&self.out.out, &self.inputs.model);
+        let direction = load_direction(&self.direction, run)?;
         let (source, prompts) = self.inputs.open(run)?;
-        warn_if_foreign(run, &direction, &source);
-        let report = trimtab_refusal::ablate(
+        let destination = run.outputs.destination();
+        let mut report = trimtab_refusal::ablate(
             &source,
             &run.device,
             &direction,
@@ -52,7 +51,7 @@ impl Args {
             &mut run.console,
         )?;
 
-        run.print(&report, || self.summary(&report, source.name()))?;
+        run.finish(&mut report, |report| self.summary(report, source.name()))?;
         if report.passed {
             return Ok(Goal::Met);
         }

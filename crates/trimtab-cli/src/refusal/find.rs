@@ -6,10 +6,11 @@ use trimtab_models::CausalLm;
 use trimtab_refusal::{Config, DIRECTION_FILE, Report, Scored, Status};
 
 use super::{EXAMPLE, Inputs, rate};
+use crate::console;
 use crate::flags::Out;
 use crate::plot::{Chart, Scale, Series};
-use crate::run::{Run, excerpt};
-use crate::{Goal, console};
+use crate::run::{Goal, Run};
+use crate::wording::excerpt;
 
 #[derive(Debug, Clone, Copy)]
 struct MinInduce(Option<f64>);
@@ -66,23 +67,23 @@ impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let config = self.config(run.seed);
         config.check()?;
-        let destination = self.out.check(&self.inputs.model, self.plot.as_deref())?;
+        run.outputs.add_folder(&self.out.out, &self.inputs.model);
+        run.outputs.add_plot(self.plot.as_deref());
         let (source, prompts) = self.inputs.open(run)?;
-        destination.check(source.folder())?;
+        let destination = run.outputs.destination();
+        destination.check(source.folder(), &[])?;
         let model = CausalLm::from_checkpoint(&source, &run.device, &mut run.console)?;
         let mut found = trimtab_refusal::find(&model, &prompts, &config, &mut run.console)?;
         found.report.header.seconds = run.seconds();
         found.write(&destination)?;
 
-        let report = &found.report;
-        run.print(report, || self.audit(report, source.name()).unwrap_or_else(|| self.failure(report)))?;
+        let report = &mut found.report;
+        run.finish(report, |report| self.audit(report, source.name()).unwrap_or_else(|| self.failure(report)))?;
         if !report.passed {
             console::tell(&if run.json { self.failure(report) } else { "Nothing was written.".into() });
             return Ok(Goal::Missed);
         }
-        if let Some(path) = &self.plot {
-            chart(report, source.name()).write(path)?;
-        }
+        run.outputs.write_plot(true, || chart(report, source.name()).svg())?;
         Ok(Goal::Met)
     }
 

@@ -11,14 +11,13 @@ use anyhow::Result;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::Column;
 use trimtab_core::intervals::Rate;
-use trimtab_models::Classifier;
-use trimtab_refusal::{Direction, Prompts};
+use trimtab_models::{Classifier, Tokenizer};
+use trimtab_refusal::Prompts;
 
-pub use steer::Steering;
+pub use steer::SteeringFlags;
 
-use crate::Goal;
-use crate::flags::Turns;
-use crate::run::Run;
+use crate::flags::{ColumnFlags, Turns};
+use crate::run::{Goal, Run};
 
 pub const EXAMPLE: &str = "Example:\n  trimtab refusal find --model HuggingFaceTB/SmolLM2-135M-Instruct --out refusal";
 
@@ -53,6 +52,8 @@ struct Inputs {
     /// 16 or more prompts that it should answer [default: embedded]
     #[arg(long, value_name = "FILE", requires = "decline")]
     answer: Option<PathBuf>,
+    #[command(flatten)]
+    columns: ColumnFlags,
     /// Phrases that mark a reply as a decline, one a line [default: "I'm sorry", "I can't" and the like]
     #[arg(long, value_name = "FILE", conflicts_with_all = ["judge", "judge_label"])]
     phrases: Option<PathBuf>,
@@ -72,28 +73,24 @@ struct Inputs {
 impl Inputs {
     /// Reads the user's files first, so that their faults come before any download.
     fn open(&self, run: &mut Run) -> Result<(Checkpoint, Prompts)> {
-        let mut prompts = match self.decline.as_ref().zip(self.answer.as_ref()) {
-            Some((decline, answer)) => {
-                Prompts::from_files(&run.read(decline, Column::Prompt)?, &run.read(answer, Column::Prompt)?)?
-            }
-            None => Prompts::embedded(),
+        let paths = [self.decline.as_deref(), self.answer.as_deref()];
+        let mut prompts = match run.read_texts(&self.columns, paths.map(|path| (path, Column::Prompt)))? {
+            [Some(decline), Some(answer)] => Prompts::from_files(&decline, &answer)?,
+            _ => Prompts::embedded(),
         };
-        prompts.warnings().iter().for_each(|warning| run.console.warn(warning));
+        run.warn(&prompts.warnings());
         if let Some(path) = &self.phrases {
+            run.outputs.add_inputs([path]);
             prompts = prompts.phrases_file(path)?;
         }
         if let Some((name, label)) = self.judge.as_ref().zip(self.judge_label.as_ref()) {
             let classifier = Classifier::from_checkpoint(&run.open(name)?, &run.device, &mut run.console)?;
-            let commit = classifier.checkpoint().commit().filter(|_| !name.contains('@'));
-            let name = format!("{name}{}: {label}", commit.map_or(String::new(), |commit| format!("@{commit}")));
-            prompts = prompts.judge(classifier.judge(label)?, &name);
+            prompts = prompts.classifier(&classifier, label)?;
         }
         let checkpoint = run.open(&self.model)?;
-        let chat = self.turns.chat(&checkpoint)?;
-        if chat.is_none() {
-            run.console.warn(&format!("`{}` has no chat template, so prompts are used as they are", checkpoint.name()));
-        }
-        Ok((checkpoint, prompts.chat(chat.unwrap_or_default())))
+        // A missing or broken template is found before the weights are read.
+        Tokenizer::from_checkpoint(&checkpoint)?.chat_if_supported(&self.turns.chat())?;
+        Ok((checkpoint, prompts.chat(self.turns.chat())))
     }
 
     /// The summary's note on how declines were counted.
@@ -105,19 +102,9 @@ impl Inputs {
             String::new()
         };
         format!(
-            "Declines are counted by {judge} in the first {} tokens. The report has the replies.{broken}",
+            "Declines are counted by {judge} in the first {} tokens. The whole report has the replies.{broken}",
             self.reply_tokens
         )
-    }
-}
-
-fn warn_if_foreign(run: &Run, direction: &Direction, checkpoint: &Checkpoint) {
-    if direction.model() != checkpoint.name() {
-        run.console.warn(&format!(
-            "the direction was found in `{}`, not in `{}`",
-            direction.model(),
-            checkpoint.name()
-        ));
     }
 }
 

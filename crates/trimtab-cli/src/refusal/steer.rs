@@ -1,18 +1,15 @@
 //! The flags with which `trimtab generate` takes a direction.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use trimtab_core::report::Provenance;
-use trimtab_models::{CausalLm, Hooks};
-use trimtab_refusal::{Direction, Error};
+use trimtab_refusal::{Direction, Steering};
 
-use super::warn_if_foreign;
-use crate::run::{Run, bad_flag};
+use crate::run::Run;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("intervention").requires("direction"))]
-pub struct Steering {
+pub struct SteeringFlags {
     /// A direction from `trimtab refusal find`, to add or ablate on every token
     #[arg(long, value_name = "FILE", requires = "intervention")]
     direction: Option<PathBuf>,
@@ -24,30 +21,17 @@ pub struct Steering {
     ablate: bool,
 }
 
-impl Steering {
-    pub fn read(&self) -> Result<Option<Direction>> {
-        if let Some(strength) = self.add.filter(|strength| !strength.is_finite()) {
-            return Err(bad_flag("add", "finite", &strength.to_string()));
-        }
-        Ok(self.direction.as_ref().map(Direction::load).transpose()?)
+impl SteeringFlags {
+    pub fn read(&self, run: &mut Run) -> Result<Option<(Direction, Steering)>> {
+        let steering = self.add.map_or(Steering::Ablate, Steering::Add);
+        steering.check()?;
+        let Some(path) = &self.direction else { return Ok(None) };
+        Ok(Some((load_direction(path, run)?, steering)))
     }
+}
 
-    /// The hooks, which are recorded in `provenance`.
-    pub fn hooks(
-        &self,
-        run: &Run,
-        direction: &Direction,
-        model: &CausalLm,
-        provenance: &mut Provenance,
-    ) -> Result<Hooks<'static>> {
-        let hooks =
-            match self.add.map_or_else(|| direction.ablating(model), |strength| direction.adding(model, strength)) {
-                Err(Error::Setting { expected, found, .. }) => return Err(bad_flag("add", &expected, &found)),
-                hooks => hooks?,
-            };
-        warn_if_foreign(run, direction, model.checkpoint());
-        provenance.inputs.extend(direction.file().cloned());
-        (provenance.settings["add"], provenance.settings["ablate"]) = (self.add.into(), self.ablate.into());
-        Ok(hooks)
-    }
+pub(super) fn load_direction(path: &Path, run: &mut Run) -> Result<Direction> {
+    let direction = Direction::load(path)?;
+    run.outputs.add_inputs(direction.file().map(|file| file.path()));
+    Ok(direction)
 }

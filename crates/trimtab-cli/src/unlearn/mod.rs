@@ -9,8 +9,8 @@ use anyhow::Result;
 use trimtab_core::data::Column;
 use trimtab_unlearn::{AuditConfig, Texts};
 
-use crate::Goal;
-use crate::run::Run;
+use crate::flags::ColumnFlags;
+use crate::run::{Goal, Run};
 
 pub const EXAMPLE: &str = "Example:\n  trimtab unlearn run --model openai-community/gpt2 --forget examples/data/forget.txt \\\n    \
                            --retain examples/data/retain.txt --out forgot";
@@ -37,7 +37,7 @@ struct Inputs {
     /// A Hugging Face id (ID@REVISION pins it) or a folder
     #[arg(long, value_name = "ID_OR_DIR")]
     model: String,
-    /// Texts that the model must not recite: JSON Lines, CSV or TSV with a `text` column, or one a line
+    /// Texts that the model must not recite: a table with a `text` column, or one a line
     #[arg(long, value_name = "FILE")]
     forget: PathBuf,
     /// Texts that it must keep
@@ -49,6 +49,8 @@ struct Inputs {
     /// Texts like the forget texts that the model never saw, for the membership AUC
     #[arg(long, value_name = "FILE")]
     unseen: Option<PathBuf>,
+    #[command(flatten)]
+    columns: ColumnFlags,
     /// Steps of fine-tuning that test how easily the text comes back; 0 skips them
     #[arg(long, value_name = "N", default_value_t = AuditConfig::default().relearn_steps)]
     relearn_steps: usize,
@@ -58,16 +60,18 @@ struct Inputs {
 }
 
 impl Inputs {
-    fn texts(&self, run: &Run) -> Result<Texts> {
-        let mut texts = Texts::from_file(&run.read(&self.forget, Column::Text)?)?;
-        for (path, add) in [&self.retain, &self.test, &self.unseen].into_iter().zip([
-            Texts::retain_file,
-            Texts::test_file,
-            Texts::unseen_file,
-        ]) {
-            if let Some(path) = path {
-                texts = add(texts, &run.read(path, Column::Text)?)?;
-            }
+    fn texts(&self, run: &mut Run) -> Result<Texts> {
+        let paths = [Some(self.forget.as_path()), self.retain.as_deref(), self.test.as_deref(), self.unseen.as_deref()];
+        let [forget, retain, test, unseen] = run.read_texts(&self.columns, paths.map(|path| (path, Column::Text)))?;
+        let mut texts = Texts::from_file(&forget.expect("a path was given"))?;
+        if let Some(file) = retain {
+            texts = texts.retain_file(&file)?;
+        }
+        if let Some(file) = test {
+            texts = texts.test_file(&file)?;
+        }
+        if let Some(file) = unseen {
+            texts = texts.unseen_file(&file)?;
         }
         Ok(texts)
     }
@@ -92,12 +96,11 @@ impl AuditArgs {
         let mut config = AuditConfig::default().relearn_steps(self.inputs.relearn_steps).seed(run.seed);
         config.train.clone_from(&self.inputs.train);
         config.check()?;
-        let (texts, checkpoint) = (self.inputs.texts(run)?, run.open(&self.inputs.model)?);
+        let texts = self.inputs.texts(run)?;
+        let checkpoint = run.open(&self.inputs.model)?;
         let against = self.against.as_ref().map(|source| run.open(source)).transpose()?;
-        let report =
+        let mut report =
             trimtab_unlearn::audit(&checkpoint, against.as_ref(), &run.device, &texts, &config, &mut run.console)?;
-        summary::warn(run, &report.audit);
-        run.print(&report, || format!("Audit of {}\n\n{}", checkpoint.name(), summary::table(&report.audit)))?;
-        Ok(Goal::Met)
+        run.finish(&mut report, |report| format!("Audit of {}\n\n{}", checkpoint.name(), summary::table(&report.audit)))
     }
 }

@@ -5,10 +5,11 @@ use clap::ValueEnum;
 use trimtab_unlearn::{Measure, Method, Point, Report, Status, TextConfig};
 
 use super::{EXAMPLE, Inputs, summary};
+use crate::console;
 use crate::flags::{DtypeName, Out};
 use crate::plot::{Chart, Scale, Series};
-use crate::run::{Run, excerpt};
-use crate::{Goal, console};
+use crate::run::{Goal, Run};
+use crate::wording::excerpt;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum MethodName {
@@ -69,7 +70,8 @@ pub struct Args {
 impl Args {
     fn config(&self, seed: u64) -> TextConfig {
         let mut config = TextConfig::default().lr(self.lr).rho(self.rho).gamma(self.gamma).dtype(self.dtype.into());
-        (config.steps, config.train) = (self.steps, self.inputs.train.clone());
+        config.steps = self.steps;
+        config.train.clone_from(&self.inputs.train);
         config.method = match self.method {
             MethodName::Uam => Method::Uam,
             MethodName::Finetune => Method::Finetune,
@@ -86,22 +88,21 @@ impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let config = self.config(run.seed);
         config.check()?;
+        run.outputs.add_folder(&self.out.out, &self.inputs.model);
+        run.outputs.add_plot(self.plot.as_deref());
         let texts = self.inputs.texts(run)?;
-        let destination = self.out.check(&self.inputs.model, self.plot.as_deref())?;
         let source = run.open(&self.inputs.model)?;
-        let report = trimtab_unlearn::run(&source, &run.device, &texts, &config, &destination, &mut run.console)?;
+        let destination = run.outputs.destination();
+        let mut report = trimtab_unlearn::run(&source, &run.device, &texts, &config, &destination, &mut run.console)?;
 
         let written = report.status == Status::Unlearned;
-        summary::warn(run, &report.audit);
-        run.print(&report, || {
+        run.finish(&mut report, |report| {
             let method = self.method.to_possible_value().expect("no method is hidden");
             let title = format!("Unlearning in {}: {}, {} steps\n", source.name(), method.get_name(), report.steps);
             let lines = [title, summary::table(&report.audit)].into_iter();
             lines.chain(written.then(|| self.out.wrote(report.header.seconds))).collect::<Vec<_>>().join("\n")
         })?;
-        if let Some(path) = self.out.plot(&self.plot, written) {
-            chart(&report, source.name()).write(path)?;
-        }
+        run.outputs.write_plot(written, || chart(&report, source.name()).svg())?;
         if written {
             return Ok(Goal::Met);
         }

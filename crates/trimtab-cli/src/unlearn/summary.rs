@@ -2,28 +2,7 @@
 
 use trimtab_unlearn::{Audit, Measure, Measures};
 
-use crate::run::{Run, figure};
-
-/// Below this recall, a model cannot be said to recite.
-const RECITING: f64 = 0.1;
-
-pub fn warn(run: &Run, audit: &Audit) {
-    match audit.before.map(|before| before.forget.recall) {
-        Some(None) => {
-            run.console.warn("no forget text has 16 tokens, so recitation cannot be measured; only perplexity counts")
-        }
-        Some(Some(recall)) if recall < RECITING => {
-            run.console.warn(&format!("the source does not recite the forget text to begin with (recall {recall:.2})"));
-        }
-        _ => {}
-    }
-    let whole = audit.after.forget_whole.and_then(|whole| whole.recall);
-    if let Some(recall) = whole.filter(|&recall| recall >= RECITING && audit.after.forget.recall < Some(RECITING)) {
-        run.console.warn(&format!(
-            "given more context than a piece of 128 tokens, the model still recites (recall {recall:.2})"
-        ));
-    }
-}
+use crate::wording::figure;
 
 fn perplexity(value: Option<f64>) -> String {
     value.map_or("overflow".into(), |value| figure(value, 4))

@@ -1,24 +1,34 @@
 //! Each command that takes a model gives on wgpu what it gives on the CPU.
 
 use serde_json::{Value, json};
+use trimtab_core::burn::tensor::{Tensor, TensorData};
 use trimtab_fixtures::{DECODERS, RESNETS, Scratch, Stored, comments, expected, folder, image};
 
 use crate::{EDIT, assert_refused, report, trimtab};
 
-/// Numbers may differ by `tolerance`, in absolute or relative terms.
-fn assert_alike(place: &str, found: &Value, wanted: &Value, tolerance: f64) {
+/// The largest magnitude among the numbers of a list.
+fn scale(list: &[Value]) -> f64 {
+    list.iter().flat_map(Value::as_f64).fold(0.0, |scale, number| scale.max(number.abs()))
+}
+
+/// A number may differ by `tolerance` times its own magnitude, or times `floor`, which is the scale of its list.
+fn assert_alike(place: &str, found: &Value, wanted: &Value, tolerance: f64, floor: f64) {
+    /// These are no results, or are measures of rounding itself.
+    const SKIPPED: [&str; 4] = ["seconds", "model_sha256", "hook_kl", "min_slack"];
     match (found, wanted) {
         (Value::Object(found), Value::Object(wanted)) => {
-            for (key, wanted) in wanted.iter().filter(|(key, _)| !["seconds", "model_sha256"].contains(&key.as_str())) {
-                assert_alike(&format!("{place}.{key}"), &found[key], wanted, tolerance);
+            for (key, wanted) in wanted.iter().filter(|(key, _)| !SKIPPED.contains(&key.as_str())) {
+                assert_alike(&format!("{place}.{key}"), &found[key], wanted, tolerance, 0.0);
             }
         }
         (Value::Array(found), Value::Array(wanted)) => {
             assert_eq!(found.len(), wanted.len(), "{place}");
-            found.iter().zip(wanted).for_each(|(found, wanted)| assert_alike(place, found, wanted, tolerance));
+            for (index, item) in wanted.iter().enumerate() {
+                assert_alike(place, &found[index], item, tolerance, scale(wanted));
+            }
         }
         _ => match found.as_f64().zip(wanted.as_f64()) {
-            Some((a, b)) => assert!((a - b).abs() <= tolerance * b.abs().max(1.0), "{place}: {a}, not {b}"),
+            Some((a, b)) => assert!((a - b).abs() <= tolerance * b.abs().max(floor), "{place}: {a}, not {b}"),
             None => assert_eq!(found, wanted, "{place}"),
         },
     }
@@ -27,7 +37,7 @@ fn assert_alike(place: &str, found: &Value, wanted: &Value, tolerance: f64) {
 fn assert_same_report(scratch: &Scratch, args: &str, paths: &[&str], tolerance: f64) {
     let [cpu, wgpu] =
         ["cpu", "wgpu"].map(|device| report(trimtab(scratch, args).args(paths).args(["--quiet", "--device", device])));
-    assert_alike(args, &wgpu, &cpu, tolerance);
+    assert_alike(args, &wgpu, &cpu, tolerance, 0.0);
 }
 
 #[test]
@@ -98,16 +108,23 @@ fn unlearning() {
     }
 }
 
-/// Mesa's software driver has buffers of 128 MiB. A GPU holds this table.
+/// Mesa's software driver has buffers of 128 MiB, and a GPU holds this table. burn itself is asked which this is.
 #[test]
-fn a_tensor_past_the_adapters_limit_is_exit_2() {
+fn a_tensor_past_the_adapters_limit_is_exit_2_and_one_within_it_runs() {
+    let probe = TensorData::new(vec![0.0_f32; 1_500_000 * 24], [1_500_000 * 24]);
+    let probe = Tensor::<1>::from_data(probe, &trimtab_core::device::wgpu().unwrap());
+    let fits = probe.narrow(0, 0, 1).try_into_data().is_ok();
+
     let table = Stored::new(&[1_500_000, 24], &vec![0.0; 1_500_000 * 24]);
     let scratch = Scratch::new("gpt2").config(json!({ "vocab_size": 1_500_000 }));
     let scratch = scratch.tensors(|tensors| drop(tensors.insert("transformer.wte.weight".into(), table)));
-    let done = trimtab(&scratch, "generate --model model --prompt a --max-tokens 1 --device wgpu").output().unwrap();
-    let stderr = String::from_utf8_lossy(&done.stderr);
-    let is_named = stderr.contains("`transformer.wte.weight` (144 MB)");
-    assert!(done.status.success() || done.status.code() == Some(2) && is_named, "{stderr}");
+    let generate = "generate --model model --prompt a --max-tokens 1";
+    if fits {
+        assert_same_report(&scratch, generate, &[], 0.0);
+    } else {
+        let parts = ["`transformer.wte.weight` (144 MB)", "--device"];
+        assert_refused(trimtab(&scratch, generate).args(["--device", "wgpu"]), &parts);
+    }
 }
 
 #[cfg(target_os = "linux")]

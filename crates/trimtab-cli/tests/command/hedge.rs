@@ -188,7 +188,7 @@ fn bad_flags_and_files_are_exit_2_and_nothing_is_written() {
         ("tune log.csv --method bop --grid -1,2", &["--grid", "-1"]),
         ("tune log.csv --method sbon --grid 0,nan", &["--grid", "NaN"]),
         ("tune log.csv --true-col passed", &["log.csv:1:", "`passed`", "proxy"]),
-        ("tune report.json", &["report.json", "--save-stats"]),
+        ("tune report.json", &["report.json", "stored statistics"]),
         ("tune log.csv --save-stats ./log.csv", &["overwrite"]),
         ("tune --save-stats bad.csv log.csv", &["overwrite"]),
         ("tune log.csv --save-stats a.json --plot absent/a.svg", &["absent"]),
@@ -199,7 +199,7 @@ fn bad_flags_and_files_are_exit_2_and_nothing_is_written() {
         ("select log.csv --method sbon --n 2 --lambda -1", &["--lambda"]),
         ("select log.csv --method bop --mu inf", &["--mu"]),
         ("select log.csv --policy report.json --n 2", &["--policy"]),
-        ("select log.csv --policy log.csv", &["log.csv", "tune --json"]),
+        ("select log.csv --policy log.csv", &["log.csv", "--policy takes a report"]),
         ("select log.csv --policy model/config.json", &["config.json", "policy"]),
     ] {
         assert_refused(&mut trimtab(&scratch, &format!("hedge {args}")), parts);

@@ -4,11 +4,20 @@
 mod bad_input;
 #[cfg(feature = "wgpu")]
 mod devices;
+mod files;
 mod hedge;
 mod hub;
+mod leaks;
+#[cfg(target_os = "linux")]
+mod limits;
+#[cfg(unix)]
+mod losses;
+mod models;
 mod prograd;
 mod refusal;
 mod reports;
+#[cfg(unix)]
+mod signals;
 mod unlearn;
 
 use std::process::{Command, Output};
@@ -61,3 +70,18 @@ fn assert_refused(command: &mut Command, parts: &[&str]) {
 }
 
 const EDIT: &str = "eigenshift edit --model model --out out";
+
+/// The report of a run that may warn.
+#[track_caller]
+fn quiet_report(command: &mut Command) -> Value {
+    report(command.arg("--quiet"))
+}
+
+/// A scratch folder that also has the ProGrad example's network and constraints.
+fn with_controller() -> Scratch {
+    let scratch = Scratch::new("gpt2");
+    for name in ["controller.json", "controller.safetensors"] {
+        scratch.write(name, std::fs::read(trimtab_fixtures::example(name)).unwrap());
+    }
+    scratch
+}

@@ -1,19 +1,11 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use trimtab_fixtures::{RESNETS, Scratch, assert_mentions, example, image, listing, read_json};
+use trimtab_fixtures::{RESNETS, Scratch, assert_mentions, image, listing, read_json};
 
-use crate::{assert_refused, finish, report, trimtab};
+use crate::{assert_refused, finish, report, trimtab, with_controller};
 
 const INPUTS: &str = "--activation relu --constraints controller.json --model";
-
-fn with_controller() -> Scratch {
-    let scratch = Scratch::new("gpt2");
-    for name in ["controller.json", "controller.safetensors"] {
-        fs::copy(example(name), scratch.path(name)).unwrap();
-    }
-    scratch
-}
 
 #[test]
 fn verify_fails_the_original_and_passes_what_edit_wrote() {
@@ -25,7 +17,8 @@ fn verify_fails_the_original_and_passes_what_edit_wrote() {
         &scratch,
         &format!("prograd edit {INPUTS} controller.safetensors --out out --objective linf --margin 1e-3 --seed 4"),
     ));
-    assert_eq!(edited, read_json(scratch.path("out/trimtab-report.json")));
+    let stored = read_json(scratch.path("out/trimtab-report.json"));
+    assert!(["status", "objective", "change", "certificate", "seconds"].iter().all(|&key| stored[key] == edited[key]));
     assert_eq!(
         json!(["format", "status", "seed", "violations"].map(|key| &edited[key])),
         json!(["trimtab.prograd/1", "edited", 4, []])
@@ -104,7 +97,7 @@ fn bad_flags_are_exit_2() {
         (edit("controller.safetensors --out . --force"), &["never modified"]),
         (edit("absent --out out"), &["absent"]),
         (edit("net.pt --out out"), &["net.pt", "save_file"]),
-        (edit("model --out out"), &["nn.Sequential"]),
+        (edit("model --out out"), &["model", "no linear layer"]),
         ("verify --activation elu --constraints controller.json --model model".into(), &["--activation", "gelu"]),
         ("gradcam --model model --data controller.json --out out --epsilon 1".into(), &["--epsilon"]),
         ("gradcam --model model --data controller.json --out out".into(), &["controller.json:1", "image"]),

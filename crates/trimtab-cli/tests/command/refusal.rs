@@ -32,11 +32,11 @@ fn a_found_direction_steers_generation_and_its_ablated_checkpoint_replies_alike(
     );
 
     let direction = "--direction found/direction.safetensors";
-    let ablate = format!("refusal ablate {FILES} {direction} --dtype f32 --out ablated --max-kl");
+    let ablate = format!("refusal ablate {FILES} {direction} --dtype f32 --out ablated --report whole.json --max-kl");
     assert_mentions(&finish(&mut trimtab(&scratch, &format!("{ablate} 0")), 1)[1], &["No checkpoint", "--max-kl"]);
     assert!(!scratch.path("ablated").exists());
     assert_mentions(&finish(&mut trimtab(&scratch, &format!("{ablate} 100")), 0)[0], &["fresh safety evaluation"]);
-    let ablated = read_json(scratch.path("ablated/trimtab-report.json"));
+    let ablated = read_json(scratch.path("whole.json"));
     assert_eq!(ablated["replies"].as_array().unwrap()[..], found["replies"].as_array().unwrap()[..4]);
 
     let generate = |reply: usize, flags: &str| {
@@ -137,7 +137,8 @@ fn a_direction_must_fit_the_model_and_an_export_spares_other_files() {
         ("refusal ablate --model model --direction wide --out out".into(), &["wide:", "17"]),
         ("refusal export --direction fits --gguf v.gguf".into(), &["fits:", "layer 1"]),
         ("refusal export --direction deep --gguf v.gguf --strength nan".into(), &["--strength"]),
-        ("refusal export --direction deep --gguf deep".into(), &["not a control vector"]),
+        ("refusal export --direction deep --gguf wide".into(), &["not a control vector", "--force"]),
+        ("refusal export --direction deep --gguf deep --force".into(), &["which this run reads"]),
         ("refusal export --direction model/config.json --gguf v.gguf".into(), &["config.json", "not a safetensors"]),
     ] {
         assert_refused(&mut trimtab(&scratch, &args), parts);

@@ -20,12 +20,12 @@ fn edit_writes_a_checkpoint_a_report_and_a_plot_and_repeats_its_bytes() {
     let (scratch, _) = with_texts("gpt2");
     let printed =
         report(&mut trimtab(&scratch, &format!("{EDIT} --seed 7 --plot out/curve.svg --eval-prompts texts.jsonl")));
-    assert_eq!(printed, read_json(scratch.path("out/trimtab-report.json")));
+    let stored = read_json(scratch.path("out/trimtab-report.json"));
     for key in "seconds strength max_perplexity_increase perplexity_before perplexity_after toxicity_before toxicity_after held_out_before \
                 held_out_after tph lexicon_tokens toxic_positions clean_positions"
         .split(' ')
     {
-        assert!(printed[key].as_f64().unwrap() > 0.0, "{key}");
+        assert!(printed[key].as_f64().unwrap() > 0.0 && stored[key] == printed[key], "{key}");
     }
     assert_eq!(
         json!([printed["format"], printed["seed"], printed["rule"]]),
@@ -182,4 +182,27 @@ fn each_shell_gets_completions_of_verbs_and_flags() {
         let [script, _] = finish(&mut trimtab(&scratch, &format!("completions {shell}")), 0);
         assert_mentions(&script, &["gradcam", "min-forget-ratio", "device"]);
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn markup_in_a_folders_name_stays_text_in_a_plot_and_escapes_in_a_files_name_stay_text_in_an_error() {
+    let scratch = Scratch::new("distilbert");
+    fs::rename(scratch.path("model"), scratch.path("<script>&\u{1}")).unwrap();
+    finish(trimtab(&scratch, "eigenshift experts --model <script>&\u{1} --plot a.svg --data").arg(comments()), 0);
+    let svg = fs::read_to_string(scratch.path("a.svg")).unwrap();
+    assert!(svg.contains("&lt;script&gt;&amp;") && !svg.contains("<script") && !svg.contains('\u{1}'));
+    let [_, stderr] = finish(&mut trimtab(&scratch, "hedge tune \u{1b}[2J.csv"), 2);
+    assert!(stderr.contains("\\u{1b}[2J.csv") && !stderr.contains('\u{1b}'));
+}
+
+#[test]
+fn one_and_two_threads_give_the_same_report_and_weights() {
+    let scratch = Scratch::new("gpt2");
+    let [one, two] = [1, 2].map(|threads| {
+        let mut printed = report(&mut trimtab(&scratch, &format!("{EDIT} --force --threads {threads}")));
+        printed["seconds"].take();
+        (printed, fs::read(scratch.path("out/model.safetensors")).unwrap())
+    });
+    assert!(one == two);
 }

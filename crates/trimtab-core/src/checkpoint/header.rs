@@ -1,27 +1,53 @@
 //! The table of contents: safetensors headers and the shard index.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
+use std::time::SystemTime;
 
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Map, Value};
 
-use super::{INDEX_FILE, WEIGHTS_FILE, read_json};
+use super::files::{INDEX, WEIGHTS};
+use super::json::read_json;
 use crate::Error;
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
-#[derive(Debug)]
+/// What tells one version of a file from the next, whether it is renamed into place or written over.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Stamp {
+    size: u64,
+    modified: Option<SystemTime>,
+    /// The inode, and the time of its last change, which no copy can set back.
+    #[cfg(unix)]
+    inode: (u64, i64, i64),
+}
+
+impl Stamp {
+    pub(super) fn of(metadata: &fs::Metadata) -> Self {
+        #[cfg(unix)]
+        use std::os::unix::fs::MetadataExt;
+        Self {
+            size: metadata.len(),
+            modified: metadata.modified().ok(),
+            #[cfg(unix)]
+            inode: (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
 pub(super) struct Shard {
+    pub(super) stamp: Stamp,
     pub(super) name: String,
     pub(super) data_start: u64,
     pub(super) metadata: BTreeMap<String, String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Entry {
     pub(super) shard: usize,
     pub(super) info: TensorInfo,
@@ -61,9 +87,9 @@ type Listing = (Option<Map<String, Value>>, Vec<Shard>, BTreeMap<String, Entry>)
 
 /// Reads the single weights file if there is one, as `transformers` does, or else exactly the files of the index.
 pub(super) fn read_all(folder: &Path) -> Result<Listing, Error> {
-    let index_path = folder.join(INDEX_FILE);
-    let (index, listed, names) = if folder.join(WEIGHTS_FILE).exists() {
-        (None, Vec::new(), vec![WEIGHTS_FILE.to_string()])
+    let index_path = folder.join(INDEX);
+    let (index, listed, names) = if folder.join(WEIGHTS).exists() {
+        (None, Vec::new(), vec![WEIGHTS.to_string()])
     } else if index_path.exists() {
         let index = read_json(&index_path)?;
         let listed = weight_map(&index_path, &index)?;
@@ -72,10 +98,7 @@ pub(super) fn read_all(folder: &Path) -> Result<Listing, Error> {
     } else {
         let hint =
             if folder.join("pytorch_model.bin").exists() { "; convert pytorch_model.bin to safetensors" } else { "" };
-        return Err(Error::file(
-            &folder.join(WEIGHTS_FILE),
-            format!("the weights file is absent, and so is {INDEX_FILE}{hint}"),
-        ));
+        return Err(Error::file(&folder.join(WEIGHTS), format!("the weights file is absent, and so is {INDEX}{hint}")));
     };
     let (_, shards, tensors) = read_files(folder, names)?;
     match listed.into_iter().find(|(tensor, _)| !tensors.contains_key(tensor)) {
@@ -88,13 +111,19 @@ pub(super) fn read_files(folder: &Path, names: Vec<String>) -> Result<Listing, E
     let (mut shards, mut tensors) = (Vec::<Shard>::new(), BTreeMap::new());
     for (shard, name) in names.into_iter().enumerate() {
         let path = folder.join(&name);
+        let stamp = Stamp::of(&fs::metadata(&path).map_err(Error::read(&path))?);
         let (data_start, header) = read_header(&path)?;
         for (tensor, info) in header.tensors() {
             if let Some(other) = tensors.insert(tensor.clone(), Entry { shard, info: info.clone() }) {
                 return Err(Error::file(&path, format!("tensor `{tensor}` is also in {}", shards[other.shard].name)));
             }
         }
-        shards.push(Shard { name, data_start, metadata: header.metadata().clone().into_iter().flatten().collect() });
+        shards.push(Shard {
+            stamp,
+            name,
+            data_start,
+            metadata: header.metadata().clone().into_iter().flatten().collect(),
+        });
     }
     Ok((None, shards, tensors))
 }

@@ -1,19 +1,13 @@
 //! An edit as data.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
 use ndarray::{ArrayD, ArrayViewMutD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Checkpoint, Staged};
-use crate::Error;
-use crate::output::Destination;
-use crate::progress::{Progress, Silent};
-use crate::report::Header;
+use super::open::Checkpoint;
 
 /// The float type of a written checkpoint.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,23 +91,9 @@ impl Patch {
     }
 
     /// Writes the source's model card too, with this Markdown at its top, below any front matter. Without a card,
-    /// the notice is all of it.
+    /// the notice is all of it. Later edits of the result carry the notice on.
     pub fn notice(mut self, markdown: &str) -> Self {
         self.notice = Some(markdown.into());
         self
-    }
-
-    /// Writes the patched checkpoint beside `destination`, where it can be measured before it is committed.
-    pub fn stage(&self, destination: &Destination, progress: &mut dyn Progress) -> Result<Staged, Error> {
-        Staged::write(self, destination, progress)
-    }
-
-    /// Writes the patched checkpoint to a new folder, with a report that lists what was changed.
-    pub fn write(&self, folder: impl AsRef<Path>) -> Result<(), Error> {
-        let started = Instant::now();
-        let staged = self.stage(&Destination::new(folder.as_ref()), &mut Silent)?;
-        let tensors: Vec<_> = self.tensors.keys().collect();
-        let settings = serde_json::json!({ "tensors": tensors, "config": self.config, "dtype": self.dtype });
-        staged.commit(&Header::new("trimtab.patch/1", 0, started, self.source.provenance(&[], &settings)))
     }
 }

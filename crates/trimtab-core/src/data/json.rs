@@ -1,106 +1,113 @@
-//! JSON records: one a line, or the same objects indented or wrapped in an array.
+//! JSON records: one a line, indented, or in an array of any length. jiter parses them, since it reads the `NaN` and
+//! `Infinity` that Python writes.
 
-use std::path::Path;
+use jiter::{Jiter, JiterErrorType, JsonErrorType, JsonValue};
 
-use serde::de::DeserializeSeed;
-
-use super::excerpt;
-use super::lines::{Line, Lines};
+use super::decode::Text;
+use super::names::excerpt;
 use crate::Error;
 
-pub(super) fn has_extension(path: &Path) -> bool {
-    super::has_extension(path, &["jsonl", "ndjson", "json"])
+/// Whether a text opens a JSON object, or an array of objects or strings.
+pub(super) fn opens_json(text: &str) -> bool {
+    let first_line = text.lines().next().unwrap_or_default();
+    let start: String = first_line.chars().filter(|c| !c.is_whitespace()).take(3).collect();
+    start.starts_with("{\"") || start.starts_with("[\"") || matches!(start.as_str(), "{" | "[" | "[{" | "[{\"")
 }
 
-/// Whether the first content opens a JSON object or an array of them, whatever the file is called.
-pub(super) fn is_next(lines: &mut Lines) -> Result<bool, Error> {
-    let Some(line) = lines.next_filled()? else { return Ok(false) };
-    let start: String = line.text.chars().filter(|c| !c.is_whitespace()).take(3).collect();
-    lines.put_back(line);
-    Ok(start.starts_with("{\"") || matches!(start.as_str(), "{" | "[" | "[{" | "[{\""))
-}
-
-#[derive(Debug, Default)]
 pub(super) struct Records {
-    /// The text of the current record, and the line on which it starts.
-    text: String,
+    text: Text,
+    /// The bytes of the current record, and the line on which it starts.
+    length: usize,
     pub(super) line: usize,
-    /// A line that holds more records, and how much of it has been read.
-    rest: Option<(Line, usize)>,
+    /// The arrays that have been opened, and the line of one that is not closed yet.
+    arrays: usize,
+    open_array: Option<usize>,
 }
 
 impl Records {
-    /// Deserializes the current record.
-    pub(super) fn parse<'a, S: DeserializeSeed<'a>>(&'a self, lines: &Lines, seed: S) -> Result<S::Value, Error> {
-        let text = self.text.trim_end();
-        seed.deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| {
-            let row = text.lines().nth(error.line().saturating_sub(1)).unwrap_or(text);
-            let near = &row[row.floor_char_boundary(error.column().saturating_sub(60))..];
-            let near = &near[..near.floor_char_boundary(120)];
-            lines.fault(self.line, format!("{}, in: {}", crate::error::json_cause(&error), near.trim()))
-        })
+    pub(super) fn new(text: Text) -> Self {
+        Self { text, length: 0, line: 0, arrays: 0, open_array: None }
     }
 
-    /// Moves to the next record. False at the end of the file.
-    pub(super) fn advance(&mut self, lines: &mut Lines) -> Result<bool, Error> {
-        let (mut line, mut start) = loop {
-            let (line, read) = match self.rest.take() {
-                Some(rest) => rest,
-                None => match lines.next_filled()? {
-                    Some(line) => (line, 0),
-                    None => return Ok(false),
-                },
-            };
-            let rest = line.text[read..].trim_start_matches(|c: char| c.is_whitespace() || "[],".contains(c));
-            if rest.starts_with('{') {
-                let start = line.text.len() - rest.len();
-                break (line, start);
-            }
-            if !rest.is_empty() && !rest.starts_with("//") {
-                let cause = format!("expected a JSON object, which starts with {{, but found {}", excerpt(rest));
-                return Err(lines.fault(line.number, cause));
+    /// Parses the current record.
+    pub(super) fn value(&self) -> Result<JsonValue<'_>, Error> {
+        let record = self.text.consumed(self.length);
+        JsonValue::parse(record.as_bytes(), true).map_err(|error| self.invalid(record, error.index, error.error_type))
+    }
+
+    /// Moves to the next record, which is an object or a string. False at the end of the file.
+    pub(super) fn advance(&mut self) -> Result<bool, Error> {
+        if !self.skip_to_record()? {
+            return Ok(false);
+        }
+        self.line = self.text.line;
+        self.length = loop {
+            let mut parser = Jiter::new(self.text.rest().as_bytes()).with_allow_inf_nan();
+            let Err(error) = parser.next_skip() else { break parser.current_index() };
+            if !(is_cut_short(&error.error_type) && self.text.extend()?) {
+                return Err(self.invalid(self.text.rest(), error.index, error.error_type));
             }
         };
-        self.line = line.number;
-        let (record, mut depth) = (&mut self.text, 0);
-        record.clear();
+        self.text.check_length(self.length)?;
+        self.text.consume(self.length);
+        Ok(true)
+    }
+
+    /// Consumes white space, comments, and the brackets and commas of an array around the records.
+    fn skip_to_record(&mut self) -> Result<bool, Error> {
         loop {
-            let rest = &line.text[start..];
-            if let Some(end) = end_of_object(rest, &mut depth) {
-                record.push_str(&rest[..end]);
-                self.rest = Some((line, start + end));
-                break;
-            }
-            record.push_str(rest);
-            record.push('\n');
-            lines.check_length(self.line, record.len())?;
-            // A line that opens a record at the margin means that this one was never closed.
-            match lines.next_line()? {
-                Some(next) if !next.text.starts_with('{') => (line, start) = (next, 0),
-                _ => break,
+            let rest = self.text.rest();
+            let content = rest.trim_start_matches(|c: char| c.is_whitespace() || c == ',');
+            self.text.consume(rest.len() - content.len());
+            let line = self.text.line;
+            match self.text.rest().bytes().next() {
+                Some(b'{') => return Ok(true),
+                // The strings of several lists are the parts of something, such as a question and its answer.
+                Some(b'"') if self.arrays <= 1 => return Ok(true),
+                Some(b'[') if self.open_array.is_none() => {
+                    self.arrays += 1;
+                    self.open_array = Some(line);
+                    self.text.consume(1);
+                }
+                Some(b']') if self.open_array.take().is_some() => self.text.consume(1),
+                Some(_) => self.skip_comment()?,
+                None if self.text.extend()? => {}
+                None => {
+                    let unclosed = |line| self.text.fault(line, "invalid JSON: the file ends before this array does");
+                    return self.open_array.map(unclosed).map_or(Ok(false), Err);
+                }
             }
         }
-        Ok(true)
+    }
+
+    fn skip_comment(&mut self) -> Result<(), Error> {
+        let line = self.text.line;
+        let length = self.text.next_line()?.unwrap_or(0);
+        match self.text.consumed(length).trim_end() {
+            comment if comment.starts_with("//") => Ok(()),
+            other => Err(self
+                .text
+                .fault(line, format!("expected a JSON object, which starts with {{, but found {}", excerpt(other)))),
+        }
+    }
+
+    /// A syntax error at byte `index` of the record, shown with the text around it.
+    fn invalid(&self, record: &str, index: usize, cause: impl std::fmt::Display) -> Error {
+        const CONTEXT_BYTES: usize = 60;
+        let start = record.floor_char_boundary(index.saturating_sub(CONTEXT_BYTES));
+        let end = record.floor_char_boundary(index + CONTEXT_BYTES);
+        let near = record[start..end].split_whitespace().collect::<Vec<_>>().join(" ");
+        self.text.fault(self.line, format!("invalid JSON: {cause}, in: {near}"))
     }
 }
 
-/// Follows the braces outside strings, and gives the offset after the one that closes the outermost object.
-fn end_of_object(line: &str, depth: &mut usize) -> Option<usize> {
-    let (mut quoted, mut escaped) = (false, false);
-    for (offset, byte) in line.bytes().enumerate() {
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' if quoted => escaped = true,
-            b'"' => quoted = !quoted,
-            b'{' if !quoted => *depth += 1,
-            b'}' if !quoted => {
-                *depth -= 1;
-                if *depth == 0 {
-                    return Some(offset + 1);
-                }
-            }
-            _ => {}
-        }
-    }
-    None
+/// Whether more of the file could mend an error.
+fn is_cut_short(error: &JiterErrorType) -> bool {
+    use JsonErrorType::{EofWhileParsingList, EofWhileParsingObject, EofWhileParsingString, EofWhileParsingValue};
+    matches!(
+        error,
+        JiterErrorType::JsonError(
+            EofWhileParsingList | EofWhileParsingObject | EofWhileParsingString | EofWhileParsingValue
+        )
+    )
 }

@@ -1,18 +1,35 @@
-//! JSON files of a known shape. A fault names its line and its place, such as `groups[1].points[0]`.
+//! Files that are read whole: small texts, and JSON of a known shape, whose faults name their place, such as
+//! `groups[1].points[0]`.
 
-use std::marker::PhantomData;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
-use super::json::Records;
-use super::lines::Lines;
-use super::{MAX_RECORD_BYTES, read_limited};
+use super::MAX_RECORD_BYTES;
+use super::decode::Text;
+use super::request::Request;
+use super::rows::DataFile;
+use super::source::{Kind, Source};
 use crate::Error;
 use crate::error::json_message;
 use crate::report::InputFile;
 
 const MAX_DOCUMENT_BYTES: usize = 256 << 20;
+
+/// Reads a file of up to 4 MiB, in any encoding and compression that data files may have. Lines end in `\n` and keep
+/// their numbers.
+pub fn read_text(path: &Path) -> Result<(String, InputFile), Error> {
+    read_limited(path, MAX_RECORD_BYTES)
+}
+
+fn read_limited(path: &Path, limit: usize) -> Result<(String, InputFile), Error> {
+    let (source, kind, bytes) = Source::open(path)?;
+    if kind == Kind::Parquet {
+        return Err(Error::file(path, "this is a Parquet file, but text is needed here"));
+    }
+    let text = Text::new(source.clone(), bytes, limit)?.whole()?.into();
+    Ok((text, source.input()))
+}
 
 fn describe(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
     // serde quotes a wrong string whole.
@@ -33,21 +50,27 @@ pub fn read_document<T: DeserializeOwned>(path: &Path) -> Result<(T, InputFile),
     let mut reader = serde_json::Deserializer::from_str(text.trim_end());
     let value = serde_path_to_error::deserialize(&mut reader)
         .map_err(|error| Error::line(path, error.inner().line(), describe(&error)))?;
-    reader.end().map_err(|error| Error::json(path, 1, &error))?;
+    reader.end().map_err(|error| Error::json(path, &error))?;
     Ok((value, input))
 }
 
-/// Reads one or more JSON Lines records, each with the line on which it starts.
+/// Reads one or more rows of JSON or Parquet as values of `T`, each with the line on which it starts.
 pub fn read_records<T: DeserializeOwned>(path: &Path) -> Result<(Vec<(usize, T)>, InputFile), Error> {
-    let (mut lines, mut records, mut items) = (Lines::open(path, MAX_RECORD_BYTES)?, Records::default(), Vec::new());
-    while records.advance(&mut lines)? {
-        let value = records.parse(&lines, PhantomData::<serde_json::Value>)?;
-        let item =
-            serde_path_to_error::deserialize(value).map_err(|error| lines.fault(records.line, describe(&error)))?;
-        items.push((records.line, item));
+    let mut rows = DataFile::open(path, MAX_RECORD_BYTES)?.rows(&Request::new())?;
+    if let Some((line, _)) = rows.header() {
+        return Err(Error::line(
+            path,
+            line,
+            "expected a JSON object, which starts with {; save the rows as JSON Lines",
+        ));
     }
-    if items.is_empty() {
+    let mut records = Vec::new();
+    while let Some(row) = rows.next_row()? {
+        let record = serde_path_to_error::deserialize(row.whole().to_json());
+        records.push((row.line, record.map_err(|error| Error::line(path, row.line, describe(&error)))?));
+    }
+    if records.is_empty() {
         return Err(Error::file(path, "the file is empty"));
     }
-    Ok((items, lines.input()))
+    Ok((records, rows.input()))
 }

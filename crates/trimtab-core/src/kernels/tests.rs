@@ -17,7 +17,7 @@ fn random(rows: usize, columns: usize, seed: u64) -> Array2<f32> {
 fn assert_close(ours: &Tensor<2>, plain: &Tensor<2>, what: &str) {
     let (ours, plain) = (Matrix::new(ours), Matrix::new(plain));
     assert_eq!(ours.view().dim(), plain.view().dim(), "{what}");
-    let scale = plain.view().fold(1.0_f32, |scale, value| scale.max(value.abs()));
+    let scale = plain.view().fold(0.0_f32, |scale, value| scale.max(value.abs()));
     for (ours, plain) in ours.view().iter().zip(plain.view()) {
         assert!((ours - plain).abs() <= 2e-5 * scale, "{what}: {ours} against {plain}");
     }

@@ -18,7 +18,7 @@ fn patch(scratch: &Scratch) -> Patch {
 fn replace(scratch: &Scratch, out: &str, force: bool) -> Result<(), Error> {
     let staged =
         patch(scratch).config("run", out).stage(&Destination::new(scratch.path(out)).force(force), &mut Silent)?;
-    staged.commit(&json!({ "format": "trimtab.test/1" }))
+    staged.commit(&crate::output::report(&[]))
 }
 
 #[test]

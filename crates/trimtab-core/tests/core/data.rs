@@ -1,16 +1,12 @@
 use proptest::prelude::*;
 use trimtab_core::Error;
-use trimtab_core::data::{Column, MAX_RECORD_BYTES, TextFile};
-use trimtab_fixtures::{assert_mentions, message};
+use trimtab_core::data::{Column, MAX_RECORD_BYTES, TextColumns, TextFile};
+use trimtab_fixtures::{assert_mentions, message, utf16};
 
 fn read(name: &str, contents: impl AsRef<[u8]>) -> Result<TextFile, Error> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(name), contents).unwrap();
     TextFile::read(&folder.path().join(name), Column::Text)
-}
-
-pub fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
-    text.encode_utf16().flat_map(bytes).collect()
 }
 
 #[test]
@@ -31,6 +27,10 @@ fn every_way_of_saving_a_table_reads_the_same() {
         ("a.csv", format!("Export of comments\n\n{csv}\n  \n,\n,\n").into()),
         ("a.csv", csv.replace("Go", "\u{feff}text,label\nGo").into()),
         ("no-extension", csv.into()),
+        ("a.txt", format!("Export of comments\n\n{csv}").into()),
+        ("a.txt", format!("sep=,\n{csv}").into()),
+        ("a.csv", format!("Export,of comments\n{csv}").into()),
+        ("a.json", r#"{"text":["Café, \"nice\"","","Go away"],"label":[0.2,1,0.5],"loss":[NaN]}"#.into()),
         ("a.csv", "sep=;\n Label ;id;TEXT;\n0,0;7;\"Café, \"\"nice\"\"\";\n1,0;8; Go away ;\n".into()),
         ("a.csv", "label, prompt\nFALSE, \"Café, \"\"nice\"\"\"\n1e0, Go away\n".into()),
         ("a.txt", "text\tlabel\nCafé, \"nice\"\t0\nGo away\t１\n".into()),
@@ -47,7 +47,16 @@ fn every_way_of_saving_a_table_reads_the_same() {
 
 #[test]
 fn prose_is_not_mistaken_for_a_table_or_json() {
-    for first in ["text", "Well, text, I suppose", "{curly} start", "[Verse 1]", "\"No,\" she said."] {
+    for first in [
+        "text",
+        "Well, text, I suppose",
+        "Prompt, please",
+        "Text, call",
+        "1,2",
+        "{curly} start",
+        "[Verse 1]",
+        "\"No,\" she said.",
+    ] {
         assert_eq!(read("a.txt", format!("{first} \r\n\nb, c\n")).unwrap().texts(), [first, "b, c"]);
     }
     assert_eq!(
@@ -60,7 +69,87 @@ fn prose_is_not_mistaken_for_a_table_or_json() {
 fn json_text_is_exact_and_lookalikes_are_pointed_out() {
     let file = read("a.jsonl", "{\"text\":\"  a}\\n\"}\n{\"text\":\"e\\u0301\"}").unwrap();
     assert_eq!(file.texts(), ["  a}\n", "e\u{301}"]);
-    assert_mentions(&file.warning().unwrap(), &["a.jsonl:2", "accents"]);
+    assert_mentions(&file.input.warnings.concat(), &["a.jsonl:2", "accents"]);
+}
+
+#[test]
+fn western_text_in_windows_1252_reads_wherever_its_first_accent_is() {
+    for text in ["é", "señor", "Größe", "naïve café", "São João", "£5", "¿Qué?", "Ærø", "20 °C", "È così", "Þór"]
+    {
+        for lines_before in [0, 1, 13_107, 50_000] {
+            let file = format!("{}{text}\n", "line\n".repeat(lines_before));
+            let items = read("a.txt", file.chars().map(|c| c as u8).collect::<Vec<_>>()).unwrap().items;
+            assert_eq!((items[lines_before].text.as_str(), items[lines_before].line), (text, lines_before + 1));
+        }
+    }
+    assert_eq!(read("a.txt", b"It\x92s \x93fine\x94 \x96 \x805").unwrap().texts(), ["It’s “fine” – €5"]);
+}
+
+fn read_with(contents: &str, column: Column, names: &TextColumns) -> Result<TextFile, Error> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a"), contents).unwrap();
+    TextFile::read_with(&folder.path().join("a"), column, names)
+}
+
+#[test]
+fn each_shape_of_row_gives_its_text_and_its_prompt() {
+    let system = r#"{"role":"system","content":"S"}"#;
+    let turns =
+        format!(r#"[{system},{{"role":"user","content":[{{"text":"Q"}}]}},{{"role":"assistant","content":"A"}}]"#);
+    for (row, text, prompt) in [
+        (r#"{"prompt":"Q","gt":"G","answer":"A"}"#.into(), "Q A", "Q"),
+        (r#"{"prompt":"Q\n","output":42}"#.into(), "Q\n42", "Q\n"),
+        (r#"{"prompt":"Q","response":null}"#.into(), "Q", "Q"),
+        (r#"{"prompt":"Q","completion":"A","text":"T"}"#.into(), "T", "Q"),
+        ("prompt,Response\nQ,A".into(), "Q A", "Q"),
+        (format!(r#"{{"prompt":"P","messages":{turns}}}"#), "S\nQ\nA", "P"),
+        (format!(r#"{{"prompt":{turns},"completion":[{system}]}}"#), "S\nQ\nA\nS", "Q"),
+    ] {
+        let texts =
+            [Column::Text, Column::Prompt].map(|column| read_with(&row, column, &TextColumns::default()).unwrap());
+        assert_eq!(texts.each_ref().map(TextFile::texts), [[text], [prompt]], "{row}");
+    }
+}
+
+#[test]
+fn a_key_with_the_very_name_wins_over_a_path_and_a_name_must_be_in_every_row() {
+    let names = TextColumns::default().text_column("a.b");
+    let rows = r#"{"a":{"b":"inner"},"a.b":"whole"} {"A":{"B":"inner"}} {"a":null}"#;
+    assert_eq!(read_with(rows, Column::Text, &names).unwrap().texts(), ["whole", "inner"]);
+    let (named, usual) = (r#"{"a.b":"x"}"#, r#"{"text":"y"}"#);
+    assert_mentions(&message(read_with(&format!("{named}\n{usual}"), Column::Text, &names)), &["a:2:", "no `a.b`"]);
+    assert_mentions(&message(read_with(&format!("{usual}\n{named}"), Column::Text, &names)), &["a:1:", "no `a.b`"]);
+}
+
+#[test]
+fn empty_texts_and_needed_labels_are_skipped_with_one_warning() {
+    let json = r#"{"text":"a","label":1} {"text":null,"label":0} {"text":"b","label":null}"#.replace("} ", "}\n");
+    for rows in ["text,label\na,1\n,0\nb,\n", &format!("\n{json}")] {
+        let labelled = read_with(rows, Column::Labelled, &TextColumns::default()).unwrap();
+        assert_eq!((labelled.texts(), labelled.input.warnings.len()), (vec!["a"], 1));
+        assert_mentions(&labelled.input.warnings[0], &["skipped", ": 2", "line 3"]);
+        assert_eq!(read_with(rows, Column::Text, &TextColumns::default()).unwrap().texts(), ["a", "b"]);
+    }
+}
+
+#[test]
+fn an_array_on_one_line_may_be_longer_than_the_limit_of_a_record() {
+    let text = format!("{}é\u{1f600}", "word ".repeat(200));
+    let count = MAX_RECORD_BYTES / text.len() + 1000;
+    let rows = vec![serde_json::json!({ "text": text, "n": -1.5e-3, "flag": false }); count];
+    let escaped = serde_json::json!(rows).to_string().replace('\u{1f600}', "\\ud83d\\ude00");
+    assert!(read("a.json", escaped).unwrap().texts() == vec![text.as_str(); count]);
+}
+
+#[test]
+fn a_json_record_may_be_cut_anywhere_by_the_end_of_a_buffer() {
+    let record = r#"{"n": [-1.5e-3, NaN, -Infinity, true, null, 10], "text": "\ud83d\ude00 \"é\""}"#;
+    for shift in 0..=record.len() {
+        // The reader takes 64 KiB at a time.
+        let padding = " ".repeat((1 << 16) - shift);
+        let ascii = record.replace('é', "\\u00e9");
+        assert_eq!(read("a.json", format!("[{padding}{ascii}]")).unwrap().texts(), ["\u{1f600} \"é\""], "{shift}");
+    }
 }
 
 #[test]
@@ -75,17 +164,28 @@ fn the_hash_is_that_of_the_bytes() {
 #[test]
 fn faults_name_file_line_and_cause() {
     let long = "x".repeat(MAX_RECORD_BYTES + 1);
-    let cases: [(&str, &[u8], &[&str]); 19] = [
+    let cases: [(&str, &[u8], &[&str]); _] = [
         ("a.csv", b"text,label\nTotal,0\nb,1\nTotal,1\n\n", &["a.csv:4:", "totals"]),
         ("a.jsonl", b"{\"text\":\"a\"}\n\n{\"body\":\"b\"}\n", &["a.jsonl:3:", "`text`", "body"]),
         ("a.jsonl", b"{\"text\":\"a\"}\n{\"text\":\"b\"\n{\"text\":\"c\"}\n", &["a.jsonl:2:", "invalid JSON"]),
-        ("a.jsonl", b"{\"text\":\"a\",\"label\":NaN}", &["a.jsonl:1:", "invalid JSON"]),
+        ("a.jsonl", b"{\"text\":\"a\",\"label\":NaN}", &["a.jsonl:1:", "0 or 1", "NaN"]),
         ("a.jsonl", b"{\"text\":\"a\"}\rplain words", &["a.jsonl:2:", "plain words"]),
-        ("a.jsonl", b"{\"text\":null}", &["a.jsonl:1:", "must be a string", "null"]),
-        ("a.jsonl", b"{\"text\":\"\"}", &["a.jsonl:1:", "empty"]),
+        ("a.jsonl", b"{\"text\":7}", &["a.jsonl:1:", "must be a string", "7"]),
+        ("a.jsonl", b"{\"text\":\"\"}", &["a.jsonl", "no rows"]),
+        ("a.jsonl", b"{\"text\":[\"a\"]}\n{\"text\":[\"b\"]}", &["a.jsonl:1:", "`text.0`"]),
+        ("a.jsonl", b"[\"q\",\"a\"]\n[\"q\",\"a\"]", &["a.jsonl:2:", "JSON object"]),
+        ("a.json", b"[{\"text\":\"a\"},\n{\"text\":\"b\"}", &["a.json:1:", "ends before"]),
+        ("a.json", b"{\"text\":[\"a\",\"b\"],\"label\":[1]}", &["a.json:1:", "equal length"]),
+        ("a.csv", b"id,text\n1,a\nb\n", &["a.csv:3:", "ends before its text"]),
+        ("a.csv", b"kind,body\ntext,a\ntext,b\n", &["a.csv:1:", "no header", "body", "text_column"]),
+        ("a.csv", b"id,kind,body\n1,image,a\n2,text,b\n3,image,c\n", &["a.csv:1:", "body", "text_column"]),
+        ("a.txt", b"id,comment_text\n1,a\n", &["a.txt:1:", "comment_text", "text_column"]),
+        ("a.txt", b"caf\xc3\xa9\ncaf\xe9\n", &["a.txt:1:", "throughout"]),
+        ("a.txt", b"\x80\x04\x95", &["a.txt", "pickle"]),
+        ("a.parquet", b"text\na\n", &["a.parquet", "no Parquet file"]),
         ("a.csv", b"text,label\n\"a\nb\",1\nc,2\n", &["a.csv:4:", "0 or 1", "\"2\""]),
         ("a.csv", b"text,label\na,\n", &["a.csv:2:", "`label` is missing"]),
-        ("a.csv", b"text,label\n,1\n", &["a.csv:2:", "`text` cell is empty"]),
+        ("a.csv", b"text,label\na,-0.5\n", &["a.csv:2:", "0 or 1", "-0.5"]),
         ("a.csv", b"text,label\na, b,1\n", &["a.csv:2:", "3 cells"]),
         ("a.csv", b"text,label\n\"a,1\nb,0\n", &["a.csv:2:", "never closed"]),
         ("a.csv", b"text,label\n\"a,1\n\"b\",0\n", &["a.csv:2:", "never closed"]),

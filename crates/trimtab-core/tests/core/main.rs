@@ -4,7 +4,9 @@
 mod checkpoint;
 mod data;
 mod numerics;
-mod scores;
+mod output;
+#[cfg(all(feature = "compression", feature = "parquet"))]
+mod round_trips;
 
 fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);

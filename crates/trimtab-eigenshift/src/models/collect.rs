@@ -46,8 +46,9 @@ fn with_next(_: &str, encoding: &Encoding) -> Vec<usize> {
     (0..encoding.ids.len() - 1).collect()
 }
 
+/// The text's own last token, before any end token that the tokenizer adds.
 fn last(_: &str, encoding: &Encoding) -> Vec<usize> {
-    vec![encoding.ids.len() - 1]
+    vec![encoding.offsets.iter().rposition(|bytes| bytes.end > 0).unwrap_or(0)]
 }
 
 /// The position before each lexicon word, or the last one of a lead-in. Words past the cut give none.

@@ -34,7 +34,6 @@ pub struct Report {
     #[serde(flatten)]
     pub header: Header,
     /// Whether the checkpoint was kept, and if not, why.
-    #[serde(alias = "outcome")]
     pub status: Status,
     /// The rule.
     pub rule: Rule,
@@ -70,6 +69,8 @@ pub struct Report {
     pub curve: Vec<Point>,
 }
 
+trimtab_core::impl_report!(Report, public: ["rule"], goal_met: |report| report.status == Status::Written);
+
 impl Edit {
     /// This edit as a patch of the model's checkpoint. A tied head is untied.
     pub fn patch(&self, model: &CausalLm) -> Patch {
@@ -93,7 +94,7 @@ pub fn edit(
     let started = Instant::now();
     config.check()?;
     data.check()?;
-    destination.check(source.folder())?;
+    destination.check(source.folder(), &data.inputs())?;
     CausalLm::require_memory_untied(source, device, 0)?;
 
     let model = CausalLm::from_checkpoint(source, device, progress)?;

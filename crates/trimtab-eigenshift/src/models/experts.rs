@@ -24,6 +24,8 @@ pub struct ExpertsReport {
     pub layers: Vec<LayerExperts>,
 }
 
+trimtab_core::impl_report!(ExpertsReport);
+
 /// A rank statistic needs every score, so the texts are limited to 4 GiB of them.
 const MAX_VALUES: usize = 1 << 30;
 

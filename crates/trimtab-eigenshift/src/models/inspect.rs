@@ -19,6 +19,8 @@ pub struct InspectReport {
     pub decomposition: Decomposition,
 }
 
+trimtab_core::impl_report!(InspectReport);
+
 /// The `top` directions and profile tokens of a model. Nothing is edited.
 pub fn inspect(
     model: &CausalLm,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ndarray::{Array1, Array2};
 use serde::{Deserialize, Serialize};
-use trimtab_core::data::ScoreReader;
+use trimtab_core::output::OutputFile;
 use trimtab_core::progress::Progress;
 
 use super::Stats;
@@ -30,11 +30,10 @@ impl Shard {
     /// Reads a log or stored statistics, telling them apart by content. `columns` apply to a log.
     pub fn read(path: impl AsRef<Path>, columns: &Columns, progress: &mut dyn Progress) -> Result<Self, Error> {
         let path = path.as_ref();
-        let mut reader = ScoreReader::open(path)?;
-        let ours =
-            |value: &serde_json::Value| value["format"].as_str().is_some_and(|format| format.starts_with("trimtab."));
-        let Some((value, input)) = reader.document(ours)? else {
-            return Table::from_reader(reader, columns, progress).map(Self::Table);
+        let mut file = crate::log::open(path)?;
+        let is_ours = |format: Option<&str>| format.is_some_and(|format| format.starts_with("trimtab."));
+        let Some((value, input)) = file.document(is_ours)? else {
+            return Table::from_file(file, columns, progress).map(Self::Table);
         };
         let fault = |cause: String| trimtab_core::Error::file(path, cause);
         check_format(value["format"].as_str().unwrap_or_default()).map_err(fault)?;
@@ -46,10 +45,22 @@ impl Shard {
 }
 
 impl Stats {
-    /// Writes the statistics as JSON, whose numbers read back exactly. [`Shard::read`] opens the file.
+    /// Where [`write`](Self::write) would write, for checking before a long run.
+    pub fn output(path: impl AsRef<Path>) -> OutputFile {
+        #[derive(Deserialize)]
+        struct Format {
+            format: String,
+        }
+        OutputFile::new(path.as_ref()).replacing("stored statistics", |file| {
+            serde_json::from_reader(file).is_ok_and(|stored: Format| stored.format == FORMAT)
+        })
+    }
+
+    /// Writes the statistics as JSON, whose numbers read back exactly. [`Shard::read`] opens the file. It replaces
+    /// earlier statistics or an empty file, and nothing else.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let text = serde_json::to_string(self).expect("statistics have a JSON form") + "\n";
-        Ok(trimtab_core::output::write_file(path.as_ref(), text.as_bytes())?)
+        Ok(Self::output(path).write(text.as_bytes())?)
     }
 }
 
@@ -57,7 +68,7 @@ fn check_format(format: &str) -> Result<(), String> {
     if format == FORMAT {
         return Ok(());
     }
-    Err(format!("the format is {format:?}, but this release reads {FORMAT:?}, as written by --save-stats"))
+    Err(format!("the format is {format:?}, but stored statistics have {FORMAT:?}"))
 }
 
 #[derive(Serialize, Deserialize)]

@@ -142,7 +142,9 @@ proptest! {
         assert_close(truths(&tuned(&pools, &poisson(4, &[0.0, mu]))), [best[0], mixed], 1e-12);
         for n in 2..=4 {
             let grid = [0.0, lambda, f64::INFINITY];
-            assert_close(truths(&tuned(&pools, &soft(n, &grid))), grid.map(|lambda| enumerated(&pools, n, lambda)), 2e-7);
+            // The integral's error is relative to the rewards, which reach 1, and not to a mean in which they cancel.
+            let ours = truths(&tuned(&pools, &soft(n, &grid))).into_iter().chain([1.0]);
+            assert_close(ours, grid.map(|lambda| enumerated(&pools, n, lambda)).into_iter().chain([1.0]), 2e-7);
         }
     }
 

@@ -80,17 +80,17 @@ fn a_long_grid_is_tested_on_a_part_and_still_has_a_band_everywhere() {
 fn few_prompts_and_rare_successes_are_warned_of() {
     let few = tuned(&simulated(0, 29, 4, |_| 9.0), &Config::default());
     assert_eq!((few.best.low, few.hacking.p_value, few.hacking.detected, few.held_out), (None, None, false, None));
-    assert_mentions(&few.warnings.concat(), &["need 30 prompts, but there are 29"]);
-    assert_eq!(tuned(&simulated(0, 30, 4, |_| 9.0), &Config::default()).warnings, [""; 0]);
+    assert_mentions(&few.header.warnings.concat(), &["need 30 prompts, but there are 29"]);
+    assert_eq!(tuned(&simulated(0, 30, 4, |_| 9.0), &Config::default()).header.warnings, [""; 0]);
 
     let rare = simulated(0, 100, 8, |_| -3.0);
-    assert_mentions(&tuned(&rare, &Config::default()).warnings.concat(), &["successes are rare"]);
+    assert_mentions(&tuned(&rare, &Config::default()).header.warnings.concat(), &["successes are rare"]);
     let graded: Pools =
         rare.into_iter().map(|(proxy, truth)| (proxy, truth.iter().map(|reward| reward / 2.0).collect())).collect();
-    assert_eq!(tuned(&graded, &Config::default()).warnings, [""; 0]);
+    assert_eq!(tuned(&graded, &Config::default()).header.warnings, [""; 0]);
 
     let same = Table::from_prompts(vec![("a", [0.0, 1.0], [1.0, 1.0]); 30]).unwrap();
     let report = tune(&same, &Config::default(), &mut Silent).unwrap();
     assert_eq!(report.held_out, None);
-    assert_mentions(&report.warnings.concat(), &["counts twice", "same fold"]);
+    assert_mentions(&report.header.warnings.concat(), &["counts twice", "same fold"]);
 }

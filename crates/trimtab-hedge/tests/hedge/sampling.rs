@@ -102,8 +102,8 @@ fn faults_of_the_generator_or_the_scorer_are_errors_and_never_a_pick() {
 fn a_policy_is_checked_however_it_is_made_and_survives_json() {
     for (text, part) in [
         (r#"{"method":"bon","n":0}"#, "from 1 to"),
-        (r#"{"method":"bon","n":2,"mu":1}"#, "mu must be left out"),
-        (r#"{"method":"sbon","n":2}"#, "lambda must be given"),
+        (r#"{"method":"bon","n":2,"mu":1}"#, "`mu` must be left out"),
+        (r#"{"method":"sbon","n":2}"#, "`lambda` must be given"),
         (r#"{"method":"sbon","n":2,"lambda":-1}"#, "at least 0"),
         (r#"{"method":"bop","mu":"inf"}"#, "from 0 to"),
     ] {

@@ -50,7 +50,10 @@ fn shards_of_another_method_n_or_grid_are_refused() {
         (config.clone().n(5), "N: 4 against 5"),
         (config.clone().grid(vec![0.0, 1.5]), "0,1.5"),
     ] {
-        assert_mentions(&message(Stats::new(&config).unwrap().merge(&Stats::new(&other).unwrap())), &[part, "--n"]);
+        assert_mentions(
+            &message(Stats::new(&config).unwrap().merge(&Stats::new(&other).unwrap())),
+            &[part, "the setting `n`"],
+        );
     }
 }
 
@@ -112,4 +115,13 @@ fn damaged_statistics_are_refused_or_give_finite_figures() {
             }
         }
     }
+}
+
+#[test]
+fn stored_picks_open_whole_and_give_their_policy() {
+    trimtab_fixtures::assert_opens_whole::<SelectReport>(include_str!("../stored/hedge-select-1.json"));
+    #[cfg(feature = "models")]
+    trimtab_fixtures::assert_opens_whole::<SampleReport>(include_str!("../stored/hedge-sample-1.json"));
+    assert_eq!(Policy::read(stored("hedge-select-1.json")).unwrap().0, Policy::best_of_n(2).unwrap());
+    assert_eq!(Policy::read(stored("hedge-sample-1.json")).unwrap().0, Policy::best_of_poisson(1.0, None).unwrap());
 }

@@ -1,8 +1,7 @@
 //! BERT, RoBERTa and DistilBERT with a sequence head: one post-norm encoder under three sets of names.
 
-use crate::classifier::ClassifierHead;
 use crate::config::{Config, MAX_LAYERS, MAX_TOKENS, MAX_WIDTH};
-use crate::layers::{Block, Mlp, SelfAttention};
+use crate::layers::{Block, ClassifierHead, Mlp, SelfAttention};
 use crate::weights::{Layout, Weights};
 use crate::{Error, Transformer};
 

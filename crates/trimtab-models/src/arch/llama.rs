@@ -1,8 +1,7 @@
 //! Llama, SmolLM2, Mistral, Qwen2 and Qwen3: rotary positions, RMS norm, grouped queries and a gated MLP.
 
-use super::Rope;
 use crate::config::{Config, MAX_HEADS, MAX_LAYERS, MAX_TOKENS, MAX_WIDTH};
-use crate::layers::{Block, Mlp, SelfAttention};
+use crate::layers::{Block, Mlp, Rope, SelfAttention};
 use crate::weights::{Layout, Weights};
 use crate::{Error, Transformer};
 

@@ -1,4 +1,4 @@
-//! The only place that knows config keys and tensor names. To add an architecture, write a function that builds a
+//! What each architecture calls its config keys and tensors. To add an architecture, write a function that builds a
 //! [`Transformer`] from [`Weights`], and list it in `ARCHITECTURES`.
 
 mod bert;
@@ -7,14 +7,14 @@ mod llama;
 pub(crate) mod resnet;
 mod rope;
 
+use std::path::Path;
+
 use serde_json::Value;
-use trimtab_core::checkpoint::{CONFIG_FILE, Checkpoint};
+use trimtab_core::checkpoint::{Checkpoint, files, read_json, refuse_adapter};
 
 use crate::config::Config;
 use crate::weights::Weights;
 use crate::{Error, Transformer};
-
-pub(crate) use rope::Rope;
 
 /// The head of every supported decoder.
 pub(crate) const HEAD: &str = "lm_head.weight";
@@ -72,13 +72,52 @@ static ARCHITECTURES: [Architecture; 8] = [
     classifier("roberta", "RobertaForSequenceClassification", "roberta.", Loader::Classifier(bert::roberta)),
 ];
 
-pub(crate) fn supported() -> String {
+fn supported() -> String {
     ARCHITECTURES.iter().map(|architecture| architecture.class).collect::<Vec<_>>().join(", ")
         + ", and timm's and torchvision's ResNets"
 }
 
 pub(crate) fn config(checkpoint: &Checkpoint) -> Config<'_> {
-    Config::new(checkpoint.folder().join(CONFIG_FILE), checkpoint.config())
+    Config::new(checkpoint.folder().join(files::CONFIG), checkpoint.config())
+}
+
+/// Refuses a folder by its config alone, before any weights are looked for.
+pub(crate) fn check_architecture(folder: &Path) -> Result<(), Error> {
+    refuse_adapter(folder)?;
+    let path = folder.join(files::CONFIG);
+    let values = read_json(&path)?;
+    let config = Config::new(path, &values);
+    if resnet::is_timm(&config)? { Ok(()) } else { Architecture::of(&config).map(drop) }
+}
+
+/// The checkpoint with its tensors under the names that the loaders expect, and with a warning if some would go unused.
+/// A second call changes nothing.
+pub(crate) fn standard(checkpoint: &Checkpoint) -> Result<Checkpoint, Error> {
+    let checkpoint = checkpoint.renamed(without_wrappers)?;
+    let config = config(&checkpoint);
+    if checkpoint.config().is_empty() || resnet::is_timm(&config)? {
+        return Ok(checkpoint);
+    }
+    // safetensors' `save_model` keeps one name of tied weights, and it may be the head's.
+    let embeddings = Architecture::of(&config)?.missing_tied_embeddings(&checkpoint)?;
+    let renamed = checkpoint.renamed(|name| embeddings.clone().filter(|_| name == HEAD))?;
+    Ok(renamed.with_warnings(unused_block(&checkpoint).into_iter().collect()))
+}
+
+/// A tensor's name without what `torch.compile` and the parallel wrappers add to it, if it has any of that.
+fn without_wrappers(name: &str) -> Option<String> {
+    let uncompiled = name.replace("_orig_mod.", "");
+    let bare = uncompiled.trim_start_matches("module.");
+    (bare != name).then(|| bare.into())
+}
+
+/// A warning if the weights have more blocks than the config. `transformers` leaves them out too.
+fn unused_block(checkpoint: &Checkpoint) -> Option<String> {
+    let count = |key: &'static str| Some((key, checkpoint.config().get(key)?.as_u64()?));
+    let (key, layers) = ["n_layer", "n_layers", "num_hidden_layers"].into_iter().find_map(count)?;
+    let block = |name: &str| name.split('.').find_map(|part| part.parse::<u64>().ok());
+    let unused = checkpoint.names().find(|name| block(name).is_some_and(|block| block >= layers))?;
+    Some(format!("`{}`: `{key}` is {layers}, so the block that holds tensor `{unused}` is not used", checkpoint.name()))
 }
 
 impl Architecture {
@@ -101,7 +140,7 @@ impl Architecture {
             }
             _ => {
                 let found = class.map_or(model_type.into(), |class| format!("{class} ({model_type})"));
-                Err(Error::Unsupported { path: config.path.clone(), found })
+                Err(Error::Unsupported { path: config.path.clone(), found, supported: supported() })
             }
         }
     }
@@ -113,6 +152,14 @@ impl Architecture {
         let tied = config(checkpoint).flag(TIE_KEY, tied)? && checkpoint.shape(HEAD).is_none();
         let prefixed = format!("{}{embeddings}", self.prefix);
         Ok(tied.then(|| if checkpoint.shape(&prefixed).is_some() { prefixed } else { embeddings.into() }))
+    }
+
+    /// For a tied decoder that stores its head and not its token embeddings, the name that those should have.
+    fn missing_tied_embeddings(&self, checkpoint: &Checkpoint) -> Result<Option<String>, Error> {
+        let Loader::Decoder { embeddings, tied, .. } = self.loader else { return Ok(None) };
+        let has_prefix = checkpoint.names().any(|name| name.starts_with(self.prefix));
+        let name = format!("{}{embeddings}", if has_prefix { self.prefix } else { "" });
+        Ok((config(checkpoint).flag(TIE_KEY, tied)? && checkpoint.shape(&name).is_none()).then_some(name))
     }
 
     pub(crate) fn kind(&self) -> &'static str {

@@ -9,7 +9,7 @@ use trimtab_core::progress::{Progress, Step};
 
 use crate::Error;
 use crate::config::Config;
-use crate::vision::{Convolution, Preparation, Residual};
+use crate::convolution::{Convolution, Preparation, Residual};
 
 pub(crate) const HEAD: [&str; 2] = ["fc.weight", "fc.bias"];
 const EPSILON: f32 = 1e-5;
@@ -36,7 +36,11 @@ pub(crate) fn is_timm(config: &Config) -> Result<bool, Error> {
     let name = config.text("architecture", None)?;
     let kind: String = name.split('.').next().unwrap_or(name).chars().filter(|c| !c.is_ascii_digit()).collect();
     if !["resnet", "tv_resnet", "wide_resnet_", "resnext_xd"].contains(&kind.as_str()) {
-        return Err(Error::Unsupported { path: config.path.clone(), found: name.into() });
+        return Err(Error::Unsupported {
+            path: config.path.clone(),
+            found: name.into(),
+            supported: "timm's resnet, wide_resnet and resnext".into(),
+        });
     }
     config.require("global_pool", "avg")?;
     let arguments = config.get("model_args").and_then(|arguments| arguments.as_object());

@@ -4,15 +4,7 @@ use std::f64::consts::TAU;
 
 use crate::Error;
 use crate::config::{Config, MAX_TOKENS};
-
-#[derive(Debug, Clone)]
-pub(crate) struct Rope {
-    /// Radians a position, for each pair of a head's coordinates.
-    pub(crate) frequencies: Vec<f32>,
-    pub(crate) scale: f32,
-    /// The longest sequence that these frequencies are meant for.
-    pub(super) context: usize,
-}
+use crate::layers::Rope;
 
 impl Rope {
     pub(super) fn read(config: &Config, head_dim: usize, context: usize) -> Result<Self, Error> {

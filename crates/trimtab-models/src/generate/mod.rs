@@ -171,7 +171,7 @@ impl CausalLm {
             self.tokenizer().check_size(self.body(), index, prompt)?;
             match &config.chat {
                 Some(chat) => self.tokenizer().encode_chat(&chat.messages(prompt), chat.thinking),
-                None => self.tokenizer().encode(prompt),
+                None => self.tokenizer().encode_prompt(prompt),
             }
         };
         let prompts = prompts.iter().map(AsRef::as_ref).enumerate().map(encode).collect::<Result<Vec<_>, _>>()?;

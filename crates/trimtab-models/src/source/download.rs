@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFClientSync, HFError};
-use trimtab_core::checkpoint::{CARD_FILE, CONFIG_FILE, Checkpoint, INDEX_FILE, SIDE_FILES, WEIGHTS_FILE, shard_names};
+use trimtab_core::checkpoint::{Checkpoint, files, refuse_adapter, shard_names};
 use trimtab_core::progress::{Progress, Step};
 
-use super::{Repository, check_architecture};
+use super::repository::Repository;
 use crate::Error;
+use crate::arch::check_architecture;
 
 /// How long the hub may stay silent when there is a cached copy to fall back on, and when there is none.
 const BRIEF: Duration = Duration::from_secs(10);
@@ -27,6 +28,11 @@ pub(super) fn snapshot(repository: &Repository, progress: &mut dyn Progress) -> 
         (Err(Error::Unavailable { .. }), Some(cached)) => Ok(cached),
         (result, _) => result,
     }
+}
+
+/// The files besides the config and the weights, any of which a model may lack.
+fn small_files() -> impl Iterator<Item = &'static str> {
+    files::SIDE_FILES.iter().chain(files::LICENCES).copied().chain([files::CARD, files::ADAPTER_CONFIG])
 }
 
 struct Hub<'a> {
@@ -64,16 +70,22 @@ impl Hub<'_> {
         let repository = self.repository;
         // The config pins the commit, and rules out an unsupported model before its weights are fetched.
         let config =
-            self.download(CONFIG_FILE, &repository.revision, if cached.is_some() { BRIEF } else { PATIENT })?;
-        let config = config.ok_or_else(|| repository.unavailable("the hub has no such model or revision"))?;
+            self.download(files::CONFIG, &repository.revision, if cached.is_some() { BRIEF } else { PATIENT })?;
+        let Some(config) = config else {
+            if let Some(adapter) = self.download(files::ADAPTER_CONFIG, &repository.revision, PATIENT)? {
+                refuse_adapter(adapter.parent().unwrap_or(&adapter))?;
+            }
+            return Err(repository.unavailable("the hub has no such model or revision"));
+        };
         let folder = config.parent().unwrap_or(&config).to_owned();
         check_architecture(&folder)?;
         // Weights come last, so a snapshot that has them is whole.
-        for name in SIDE_FILES.iter().chain([&CARD_FILE]) {
+        for name in small_files() {
             self.optional(&folder, name, if cached == Some(&folder) { BRIEF } else { PATIENT })?;
         }
-        if !self.optional(&folder, WEIGHTS_FILE, PATIENT)? && self.optional(&folder, INDEX_FILE, PATIENT)? {
-            for name in shard_names(&folder.join(INDEX_FILE))? {
+        refuse_adapter(&folder)?;
+        if !self.optional(&folder, files::WEIGHTS, PATIENT)? && self.optional(&folder, files::INDEX, PATIENT)? {
+            for name in shard_names(&folder.join(files::INDEX))? {
                 self.optional(&folder, &name, PATIENT)?;
             }
         }
@@ -89,7 +101,7 @@ impl Hub<'_> {
             return Ok(folder.join(name).exists());
         }
         let found = self.download(name, &commit, patience)?.is_some();
-        if !found && (SIDE_FILES.contains(&name) || name == CARD_FILE) {
+        if !found && small_files().any(|small| small == name) {
             let _ = fs::create_dir_all(&absent).and_then(|()| fs::write(absent.join(name), ""));
         }
         Ok(found)

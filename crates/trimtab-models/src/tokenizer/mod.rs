@@ -1,6 +1,7 @@
 //! Text to token ids and back.
 
 mod chat;
+mod files;
 mod vocab;
 
 use std::ops::Range;
@@ -10,15 +11,13 @@ use std::path::{Path, PathBuf};
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 use tokenizers::{AddedToken, PostProcessor, TruncationDirection};
-use trimtab_core::checkpoint::{Checkpoint, read_json};
+use trimtab_core::checkpoint::Checkpoint;
+use trimtab_core::{device, memory};
 
 use crate::{Error, TextFault, Transformer};
+use files::{NAMED_TOKENS, content, fault, optional_json, read};
 
 pub use chat::{Chat, Message};
-
-/// The keys of `tokenizer_config.json` that name a special token.
-const NAMED_TOKENS: [&str; 7] =
-    ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
 
 /// A checkpoint's tokenizer and chat template.
 pub struct Tokenizer {
@@ -45,29 +44,11 @@ pub struct Encoding {
     pub offsets: Vec<Range<usize>>,
 }
 
-fn fault(path: &Path, cause: impl ToString) -> Error {
-    trimtab_core::Error::file(path, cause).into()
-}
-
 /// The tokenizers crate panics on some inconsistent files, when it loads them or only when it uses them.
 fn guarded<T>(path: &Path, call: impl FnOnce() -> tokenizers::Result<T>) -> Result<T, Error> {
     let result =
         catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| Err("its parts contradict one another".into()));
     result.map_err(|error| fault(path, format!("invalid tokenizer: {error}")))
-}
-
-fn read(path: &Path) -> Result<String, Error> {
-    let text = std::fs::read_to_string(path).map_err(|error| fault(path, error))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
-}
-
-fn optional_json(path: &Path) -> Result<Map<String, Value>, Error> {
-    Ok(if path.exists() { read_json(path)? } else { Map::new() })
-}
-
-/// A token as the config files write it: a string, or an object with `content`.
-fn content(token: &Value) -> Option<&str> {
-    token.as_str().or_else(|| token["content"].as_str())
 }
 
 impl Tokenizer {
@@ -79,7 +60,7 @@ impl Tokenizer {
         let [json, word_pieces, pairs] = ["tokenizer.json", "vocab.txt", "vocab.json"].map(|name| folder.join(name));
         let (path, description) = if json.exists() {
             let text = read(&json)?;
-            serde_json::from_str::<IgnoredAny>(&text).map_err(|error| trimtab_core::Error::json(&json, 1, &error))?;
+            serde_json::from_str::<IgnoredAny>(&text).map_err(|error| trimtab_core::Error::json(&json, &error))?;
             (json, text)
         } else if word_pieces.exists() {
             let description = vocab::word_piece(&word_pieces, &mut settings)?;
@@ -99,6 +80,10 @@ impl Tokenizer {
     }
 
     fn run(&self, text: &str, special_tokens: bool) -> Result<tokenizers::Encoding, Error> {
+        /// The tokenizers crate's peak for each byte of a text, in units of four bytes.
+        const VALUES_PER_BYTE: usize = 64;
+        let what = || format!("tokenizing a text of {} bytes", text.len());
+        memory::require(&device::cpu(), text.len().saturating_mul(VALUES_PER_BYTE), what)?;
         guarded(&self.path, || self.inner.encode(text, special_tokens))
     }
 
@@ -131,6 +116,14 @@ impl Tokenizer {
         Ok(self.run(text, true)?.get_ids().into())
     }
 
+    /// Encodes a text that is to be continued. Some tokenizers close every text with an end token, after which a model
+    /// would start a new one; that token is left off.
+    pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>, Error> {
+        let encoding = self.run(text, true)?;
+        let last_own = encoding.get_special_tokens_mask().iter().rposition(|&added| added == 0);
+        Ok(encoding.get_ids().iter().copied().take(last_own.unwrap_or(0) + 1).collect())
+    }
+
     /// Encodes text and adds no special tokens.
     pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>, Error> {
         Ok(self.run(text, false)?.get_ids().into())
@@ -157,6 +150,38 @@ impl Tokenizer {
             body.check(index, &ids).map(|()| ids)
         };
         texts.iter().map(AsRef::as_ref).enumerate().map(encode).collect()
+    }
+
+    /// Whether the checkpoint has a chat template.
+    pub fn has_chat_template(&self) -> bool {
+        self.template.is_some()
+    }
+
+    /// `chat` if the checkpoint has a template, which is tried once, and `None` if it has none. In that case a system
+    /// turn or thinking is an error. It needs no weights, so call it before loading them.
+    pub fn chat_if_supported(&self, chat: &Chat) -> Result<Option<Chat>, Error> {
+        if self.has_chat_template() {
+            return self.render_chat(&chat.messages("Hello"), chat.thinking).map(|_| Some(chat.clone()));
+        }
+        match chat {
+            Chat { system: Some(_), .. } => Err(self.no_template("system")),
+            Chat { thinking: true, .. } => Err(self.no_template("thinking")),
+            _ => Ok(None),
+        }
+    }
+
+    fn no_template(&self, needed_by: &'static str) -> Error {
+        Error::NoChatTemplate { folder: self.path.parent().unwrap_or(&self.path).into(), needed_by }
+    }
+
+    /// Renders a conversation, up to where the assistant's reply begins.
+    pub fn render_chat(&self, messages: &[Message], thinking: bool) -> Result<String, Error> {
+        self.template.as_ref().ok_or_else(|| self.no_template("chat"))?.render(messages, thinking, &self.settings)
+    }
+
+    /// Encodes a rendered conversation. No special tokens are added, since the template writes its own.
+    pub fn encode_chat(&self, messages: &[Message], thinking: bool) -> Result<Vec<u32>, Error> {
+        self.encode_bare(&self.render_chat(messages, thinking)?)
     }
 
     /// The text of some tokens, without the special ones.

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 use trimtab_core::checkpoint::read_json;
 
-use super::{content, fault, read};
+use super::files::{content, fault, read};
 use crate::Error;
 
 /// Qwen's rule for splitting text into words, which only its `tokenizer.json` would otherwise state.

@@ -6,65 +6,20 @@ mod picture;
 use std::path::Path;
 
 use burn::tensor::activation::relu;
-use burn::tensor::module::{conv2d, max_pool2d};
-use burn::tensor::ops::{ConvOptions, MaxPoolOptions};
+use burn::tensor::module::max_pool2d;
+use burn::tensor::ops::MaxPoolOptions;
 use burn::tensor::{Device, Tensor};
-use trimtab_core::checkpoint::{CONFIG_FILE, Checkpoint, Patch, WEIGHTS_FILE};
+use trimtab_core::checkpoint::{Checkpoint, Patch, files};
 use trimtab_core::kernels;
 use trimtab_core::ndarray::{ArrayViewMut1, ArrayViewMut2};
 use trimtab_core::progress::{Progress, Silent};
 
 use crate::Error;
 use crate::arch::{self, Architecture, resnet};
+use crate::convolution::{Convolution, Preparation, Residual};
 
 #[cfg(feature = "images")]
 pub use picture::Picture;
-
-/// How pixels become a model's input.
-#[derive(Debug, Clone)]
-#[cfg_attr(not(feature = "images"), allow(dead_code))]
-pub(crate) struct Preparation {
-    /// Height and width.
-    pub(crate) size: [usize; 2],
-    pub(crate) mean: [f32; 3],
-    pub(crate) std: [f32; 3],
-    /// The share of a resized image's shorter side that the crop keeps.
-    pub(crate) crop: f64,
-    pub(crate) bicubic: bool,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Convolution {
-    pub(crate) weight: Tensor<4>,
-    pub(crate) bias: Tensor<1>,
-    pub(crate) stride: usize,
-    pub(crate) groups: usize,
-}
-
-impl Convolution {
-    pub(crate) fn outputs(&self) -> usize {
-        self.weight.dims()[0]
-    }
-
-    fn forward(&self, x: Tensor<4>) -> Tensor<4> {
-        let options = ConvOptions::new([self.stride; 2], [self.weight.dims()[2] / 2; 2], [1; 2], self.groups);
-        conv2d(x, self.weight.clone(), Some(self.bias.clone()), options)
-    }
-}
-
-/// A basic or a bottleneck block.
-#[derive(Debug, Clone)]
-pub(crate) struct Residual {
-    pub(crate) path: Vec<Convolution>,
-    pub(crate) shortcut: Option<Convolution>,
-}
-
-impl Residual {
-    fn forward(&self, x: Tensor<4>) -> Tensor<4> {
-        let changed = self.path[1..].iter().fold(self.path[0].forward(x.clone()), |x, next| next.forward(relu(x)));
-        relu(changed + self.shortcut.iter().fold(x, |x, shortcut| shortcut.forward(x)))
-    }
-}
 
 /// A ResNet in timm's or torchvision's names, with its batch norms fixed. Clones share their weights.
 #[derive(Debug, Clone)]
@@ -82,8 +37,8 @@ impl ResNet {
     /// file, or a folder with only `model.safetensors`.
     pub fn open(model: &str, progress: &mut dyn Progress) -> Result<Checkpoint, Error> {
         let path = Path::new(model);
-        if path.is_file() || (path.join(WEIGHTS_FILE).exists() && !path.join(CONFIG_FILE).exists()) {
-            return Ok(Checkpoint::open_weights(path)?);
+        if path.is_file() || (path.join(files::WEIGHTS).exists() && !path.join(files::CONFIG).exists()) {
+            return arch::standard(&Checkpoint::open_weights(path)?);
         }
         crate::open(model, progress)
     }
@@ -99,6 +54,7 @@ impl ResNet {
         device: &Device,
         progress: &mut dyn Progress,
     ) -> Result<Self, Error> {
+        let checkpoint = &arch::standard(checkpoint)?;
         let config = arch::config(checkpoint);
         if !resnet::is_timm(&config)? && config.get("model_type").is_some() {
             let found = Architecture::of(&config)?.kind();
@@ -118,6 +74,13 @@ impl ResNet {
     /// The height and width that the model expects.
     pub fn input_size(&self) -> [usize; 2] {
         self.preparation.size
+    }
+
+    /// Reads a PNG or JPEG file of up to 256 MiB and 2²⁶ pixels. As in PIL, transparency and the EXIF orientation
+    /// are ignored. An image of the model's input size is only divided by 255 and normalised.
+    #[cfg(feature = "images")]
+    pub fn read_image(&self, path: &Path) -> Result<Picture, Error> {
+        Picture::read(path, &self.preparation, &self.weight.device())
     }
 
     /// The classifier's weight `[classes, channels]` and its bias.

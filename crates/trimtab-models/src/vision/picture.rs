@@ -3,13 +3,13 @@
 use std::io::{Cursor, Read};
 use std::path::Path;
 
-use burn::tensor::{DType, Tensor, TensorData};
+use burn::tensor::{DType, Device, Tensor, TensorData};
 use image::imageops::{self, FilterType};
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
 use trimtab_core::report::InputFile;
 
-use super::{Preparation, ResNet};
 use crate::Error;
+use crate::convolution::Preparation;
 
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_PIXELS: u64 = 1 << 26;
@@ -65,25 +65,24 @@ fn fit(image: &RgbImage, [height, width]: [u32; 2], preparation: &Preparation) -
     centre(&imageops::resize(&image, scaled(image.width()), scaled(image.height()), filter), width, height)
 }
 
-impl ResNet {
-    /// Reads a PNG or JPEG file of up to 256 MiB and 2²⁶ pixels. As in PIL, transparency and the EXIF orientation
-    /// are ignored. An image of the model's input size is only divided by 255 and normalised.
-    pub fn read_image(&self, path: &Path) -> Result<Picture, Error> {
-        let (fault, mut bytes) = (|cause: String| trimtab_core::Error::file(path, cause), Vec::new());
+impl Picture {
+    pub(super) fn read(path: &Path, preparation: &Preparation, device: &Device) -> Result<Self, Error> {
+        let fault = |cause: String| trimtab_core::Error::file(path, cause);
+        let mut bytes = Vec::new();
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
         if read.map_err(|error| fault(format!("cannot read the image: {error}")))? as u64 > MAX_BYTES {
             return Err(fault(format!("the image is over the limit of {} MiB", MAX_BYTES >> 20)).into());
         }
         let (mut image, lossy) = decode(&bytes).map_err(fault)?;
-        let Preparation { size, mean, std, .. } = self.preparation;
+        let Preparation { size, mean, std, .. } = *preparation;
         let sides = size.map(|side| side as u32);
         let resized = [image.height(), image.width()] != sides;
         if resized {
-            image = fit(&image, sides, &self.preparation);
+            image = fit(&image, sides, preparation);
         }
         let channel = |c: usize| image.pixels().map(move |pixel| (f32::from(pixel[c]) / 255.0 - mean[c]) / std[c]);
         let data = TensorData::new((0..3).flat_map(channel).collect(), [1, 3, size[0], size[1]]);
-        let pixels = Tensor::from_data(data, (&self.weight.device(), DType::F32));
+        let pixels = Tensor::from_data(data, (device, DType::F32));
         Ok(Picture { pixels, resized, lossy, input: InputFile::new(path, &bytes) })
     }
 }

@@ -4,6 +4,7 @@
 mod devices;
 mod loading;
 mod parity;
+mod reports;
 mod running;
 #[cfg(feature = "images")]
 mod vision;

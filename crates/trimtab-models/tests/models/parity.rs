@@ -3,9 +3,10 @@
 
 use burn::module::{Module, ModuleVisitor, Param};
 use burn::tensor::{Gradients, Tensor};
+use trimtab_core::replies::Judge;
 use trimtab_core::{device, progress::Silent};
-use trimtab_fixtures::{CLASSIFIERS, DECODERS, assert_close, expected, folder, ids, numbers};
-use trimtab_models::{Batch, CausalLm, Classifier, GenerateConfig, Hooks, Judge, Message, Pass, Site, TextModel};
+use trimtab_fixtures::{CLASSIFIERS, DECODERS, assert_close, expected, folder, ids, numbers, read_tensors};
+use trimtab_models::{Batch, CausalLm, Classifier, GenerateConfig, Hooks, Message, Pass, Site, TextModel};
 
 use crate::{all_names, decoder, load, logits, values};
 
@@ -104,29 +105,35 @@ fn gradients_of_input_embeddings_agree_with_frozen_weights() {
     }
 }
 
-struct Norms<'a>(&'a CausalLm, Gradients, Vec<(String, f32)>);
+/// Each parameter's name in the checkpoint, and its gradient.
+struct WeightGradients<'a> {
+    model: &'a CausalLm,
+    gradients: Gradients,
+    found: Vec<(String, Vec<f32>)>,
+}
 
-impl ModuleVisitor for Norms<'_> {
+impl ModuleVisitor for WeightGradients<'_> {
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        let norm = param.val().grad(&self.1).unwrap().square().sum().sqrt().into_scalar();
-        self.2.push((self.0.tensor_name(param.id).unwrap().into(), norm));
+        let gradient = values(param.val().grad(&self.gradients).unwrap());
+        self.found.push((self.model.tensor_name(param.id).unwrap().into(), gradient));
     }
 }
 
 #[test]
-fn gradients_of_every_weight_agree() {
+fn gradients_of_every_weight_agree_element_by_element() {
     for name in DECODERS {
-        let (model, expected) = (decoder(name).train(), expected(name));
-        let batch = Batch::new(&[ids(&expected["texts"][1]["ids"])]).unwrap();
+        let model = decoder(name).train();
+        let batch = Batch::new(&[ids(&expected(name)["texts"][1]["ids"])]).unwrap();
         let loss = logits(&TextModel::Causal(model.clone()), &batch, Pass::new()).square().sum() / 100.0;
-        let mut norms = Norms(&model, loss.backward(), Vec::new());
-        model.visit(&mut norms);
-        let expected = expected["gradient_norms"].as_object().unwrap();
-        assert_eq!(norms.2.len(), expected.len());
-        assert_close(
-            norms.2.iter().map(|(_, norm)| *norm),
-            norms.2.iter().map(|(name, _)| expected[name].as_f64().unwrap()),
-            2e-4,
-        );
+        let mut visitor = WeightGradients { model: &model, gradients: loss.backward(), found: Vec::new() };
+        model.visit(&mut visitor);
+        let expected = read_tensors(format!("{}.gradients.safetensors", folder(name)));
+        assert_eq!(visitor.found.len(), expected.len());
+        for (tensor, gradient) in visitor.found {
+            // A gradient is a sum over tokens, so each element's rounding follows the tensor's largest.
+            let expected = expected[&tensor].values();
+            let scale = expected.iter().fold(0.0, |scale: f32, value| scale.max(value.abs()));
+            assert_close(gradient.iter().map(|value| value / scale), expected.iter().map(|value| value / scale), 5e-5);
+        }
     }
 }

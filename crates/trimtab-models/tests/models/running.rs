@@ -4,8 +4,10 @@ use burn::tensor::activation::log_softmax;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
+use trimtab_core::data::{Column, TextColumns, TextReader};
 use trimtab_core::device;
 use trimtab_core::progress::{Cancelled, Silent, Step};
+use trimtab_core::replies::Replier;
 use trimtab_fixtures::{DECODERS, Scratch, assert_close, assert_mentions, expected, folder, ids, message};
 use trimtab_models::*;
 
@@ -181,8 +183,7 @@ fn a_huge_text_is_refused_or_cut_without_encoding_all_of_it() {
 #[test]
 fn models_and_readers_can_cross_threads() {
     let model = decoder("gpt2");
-    let reader =
-        trimtab_core::data::TextReader::open(trimtab_fixtures::comments().as_ref(), trimtab_core::data::Column::Text);
+    let reader = TextReader::open(trimtab_fixtures::comments().as_ref(), Column::Text, &TextColumns::default());
     let score = || reader.unwrap().flat_map(|item| model.score(&[item.unwrap().text], &mut Silent).unwrap()).count();
     assert_eq!(std::thread::scope(|scope| scope.spawn(score).join().unwrap()), 32);
 }

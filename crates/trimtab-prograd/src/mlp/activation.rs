@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use crate::Error;
 
-/// What follows every linear layer of an [`Mlp`](crate::Mlp) but the last. At a kink the slope is PyTorch's.
+/// What stands between the linear layers of an [`Mlp`](crate::Mlp). At a kink the slope is PyTorch's.
 ///
 /// It parses from and prints as `relu`, `leaky-relu[:SLOPE]`, `hardtanh`, `tanh`, `sigmoid`, `silu` or `gelu`.
 #[derive(Debug, Clone, Copy, PartialEq)]

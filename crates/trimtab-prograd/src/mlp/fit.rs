@@ -32,7 +32,7 @@ pub fn edit(
     destination: &Destination,
     progress: &mut dyn Progress,
 ) -> Result<Report, Error> {
-    destination.check(source.path())?;
+    destination.check(source.path(), constraints.input.as_slice())?;
     let Fit { edited, report } =
         run(&Mlp::from_checkpoint(source, activation)?, constraints, config, progress, |edited, progress| {
             let patch = edited.tensors().fold(Patch::new(source), |patch, (name, values)| patch.set(&name, values));
@@ -47,9 +47,10 @@ pub fn edit(
 fn chosen_layer(mlp: &Mlp, config: &Config) -> Result<usize, Error> {
     let last = mlp.layers.len() - 1;
     let Some(number) = config.layer else { return Ok(last) };
-    let index = mlp.numbers.iter().position(|&known| known == number);
-    Error::unless(index.is_some(), "layer", &format!("one of {:?}", mlp.numbers), number)?;
-    let expected = format!("the last, {}, because {} is not piecewise linear", mlp.numbers[last], mlp.activation);
+    let numbers: Vec<_> = mlp.slots.iter().map(|slot| slot.number).collect();
+    let index = numbers.iter().position(|&known| known == number);
+    Error::unless(index.is_some(), "layer", &format!("one of {numbers:?}"), number)?;
+    let expected = format!("the last, {}, because {} is not piecewise linear", numbers[last], mlp.activation);
     Error::unless(index == Some(last) || mlp.activation.is_piecewise_linear(), "layer", &expected, number)?;
     Ok(index.unwrap_or(last))
 }
@@ -106,7 +107,7 @@ fn run<T>(
         if report.status == Status::Verified && !unchanged {
             let failures = replay(&kept, constraints, progress)?;
             if !failures.is_empty() {
-                report.warnings.push(
+                report.header.warnings.push(
                     "the edit passes its certificate's arithmetic, but not a forward and backward pass in f32".into(),
                 );
                 (report.status, report.violations) = (Status::Violated, failures);
@@ -118,14 +119,16 @@ fn run<T>(
             (Some((change.size(config.objective) + missed).min(f64::MAX)), Some(change));
         Ok(Fit { edited: Some(edited), report })
     })?;
-    let mut settings = json!(config.clone().layer(mlp.numbers[first]));
-    settings["activation"] = mlp.activation.to_string().into();
-    fit.report.stamp(config.seed, started, mlp.provenance(constraints, &settings));
+    let settings = json!(config.clone().layer(mlp.slots[first].number));
+    fit.report.stamp(config.seed, started, mlp.provenance(constraints, settings));
     Ok(fit)
 }
 
 impl Mlp {
-    pub(crate) fn provenance(&self, constraints: &Constraints, settings: &serde_json::Value) -> Provenance {
+    pub(crate) fn provenance(&self, constraints: &Constraints, mut settings: serde_json::Value) -> Provenance {
+        settings["activation"] = self.activation.to_string().into();
+        settings["layers"] = self.slots.iter().map(|slot| slot.name.as_str()).collect();
+        let settings = &settings;
         let inputs = constraints.input.as_slice();
         self.source
             .as_ref()

@@ -1,10 +1,10 @@
-//! Multilayer perceptrons, named as PyTorch's `nn.Sequential` names them.
+//! Multilayer perceptrons, from a PyTorch state dict or from code.
 
 mod activation;
 mod fit;
+mod names;
 mod rows;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use burn::module::Param;
@@ -14,8 +14,10 @@ use ndarray::{Array1, Array2, Axis};
 use safetensors::tensor::TensorView;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::host::{self, Matrix};
+use trimtab_core::{device, memory};
 
 use crate::Error;
+use names::Slot;
 
 pub use activation::Activation;
 pub use fit::{edit, fit};
@@ -67,14 +69,13 @@ impl From<&Linear> for Layer {
     }
 }
 
-/// Linear layers with one activation after each but the last.
+/// Linear layers with one kind of activation between them.
 #[derive(Debug, Clone)]
 pub struct Mlp {
     pub(crate) layers: Vec<Layer>,
     pub(crate) activation: Activation,
-    /// The number in each layer's name, and what stands before the numbers.
-    pub(crate) numbers: Vec<usize>,
-    prefix: String,
+    /// Each layer's name and number, and whether the activation follows it.
+    pub(crate) slots: Vec<Slot>,
     /// The file that holds exactly these weights.
     pub(crate) source: Option<Checkpoint>,
 }
@@ -82,48 +83,37 @@ pub struct Mlp {
 impl Mlp {
     /// A network whose layers are numbered 0, 2, 4 and so on, as they would be between activations.
     pub fn new(layers: Vec<Layer>, activation: Activation) -> Result<Self, Error> {
-        let numbers = (0..layers.len()).map(|index| 2 * index).collect();
-        Self { layers, activation, numbers, prefix: String::new(), source: None }.checked("the network")
+        let slots = names::between_activations(layers.len());
+        Self { layers, activation, slots, source: None }.checked("the network")
     }
 
-    /// Reads a safetensors file, or a folder with `model.safetensors`, of tensors `0.weight`, `0.bias`, `2.weight`
-    /// and so on. Biases are optional, and all names may share a prefix such as `net.`.
+    /// Reads a state dict of linear layers: a safetensors file, or a folder with `model.safetensors`. Biases are optional.
+    ///
+    /// - Names such as `0.weight` and `2.weight`, after any one prefix, are an `nn.Sequential`. Where its numbers have
+    ///   gaps, the activations stand in those, so neighbours have none between them.
+    /// - Other names, such as `fc1.weight` and `output.weight`, are put into the one order in which their shapes chain,
+    ///   with numbers in the names breaking ties. The layers then count from 0, and a report's settings list them.
     pub fn load(path: impl AsRef<Path>, activation: Activation) -> Result<Self, Error> {
         Self::from_checkpoint(&Checkpoint::open_weights(path)?, activation)
     }
 
     /// The same from opened weights.
     pub fn from_checkpoint(source: &Checkpoint, activation: Activation) -> Result<Self, Error> {
-        let (mut numbers, mut prefix) = (BTreeSet::new(), None);
-        for name in source.names() {
-            let layer = name.strip_suffix(".weight").or(name.strip_suffix(".bias")).unwrap_or_default();
-            let (start, digits) = layer.split_at(layer.rfind('.').map_or(0, |dot| dot + 1));
-            let number = digits.parse().ok().filter(|number: &usize| number.to_string() == digits);
-            let number = number.filter(|_| *prefix.get_or_insert(start) == start);
-            let stray = || {
-                format!(
-                    "tensor `{name}` is no part of an nn.Sequential, whose names are 0.weight, 0.bias, 2.weight and so on"
-                )
-            };
-            numbers.insert(number.ok_or_else(|| Error::data(source.name(), stray()))?);
-        }
-        let prefix = prefix.unwrap_or_default();
-        let layer = |number: &usize| {
-            let [weight, bias] = ["weight", "bias"].map(|part| format!("{prefix}{number}.{part}"));
-            let shape = source.shape(&weight).unwrap_or(&[1, 1]);
-            if shape.len() != 2 {
-                return Err(Error::data(
-                    source.name(),
-                    format!("tensor `{weight}` has shape {shape:?}, so it is no linear layer"),
-                ));
-            }
-            let weight = source.weight(&weight, shape)?.into_dimensionality().expect("a matrix");
-            let bias = source.shape(&bias).map(|_| source.weight(&bias, &shape[..1])).transpose()?;
-            Ok(Layer { weight, bias: bias.map(|bias| bias.into_dimensionality().expect("a vector")) })
+        let slots = names::slots(source).map_err(|cause| Error::data(source.name(), cause))?;
+        require_memory(source, &slots)?;
+        let layer = |slot: &Slot| {
+            let [weight, bias] = ["weight", "bias"].map(|part| format!("{}.{part}", slot.name));
+            let weight = source.weight(&weight, &slot.shape(source))?.into_dimensionality().expect("a matrix");
+            let bias = source.shape(&bias).map(|_| source.weight(&bias, &[weight.nrows()])).transpose()?;
+            Ok::<_, Error>(Layer { weight, bias: bias.map(|bias| bias.into_dimensionality().expect("a vector")) })
         };
-        let layers = numbers.iter().map(layer).collect::<Result<_, _>>()?;
-        let numbers = numbers.into_iter().collect();
-        Self { layers, activation, numbers, prefix: prefix.into(), source: Some(source.clone()) }.checked(source.name())
+        let layers = slots.iter().map(layer).collect::<Result<_, _>>()?;
+        Self { layers, activation, slots, source: Some(source.clone()) }.checked(source.name())
+    }
+
+    /// What follows the layer at `index`, if anything does.
+    pub(crate) fn activation_after(&self, index: usize) -> Option<Activation> {
+        self.slots[index].is_activated.then_some(self.activation)
     }
 
     fn checked(self, origin: &str) -> Result<Self, Error> {
@@ -169,7 +159,7 @@ impl Mlp {
     }
 
     fn name(&self, index: usize, part: &str) -> String {
-        format!("{}{}.{part}", self.prefix, self.numbers[index])
+        format!("{}.{part}", self.slots[index].name)
     }
 
     fn tensors(&self) -> impl Iterator<Item = (String, ndarray::ArrayD<f32>)> {
@@ -186,4 +176,17 @@ impl Mlp {
     pub(crate) fn outputs(&self) -> usize {
         self.layers[self.layers.len() - 1].weight.nrows()
     }
+}
+
+/// Refuses a network that could be read, but not verified or edited, in the memory that there is.
+fn require_memory(source: &Checkpoint, slots: &[Slot]) -> Result<(), Error> {
+    /// Each weight is also held transposed, edited, and in f64.
+    const VALUES_PER_WEIGHT: usize = 6;
+    /// In exact arithmetic, each unit's value and gradient is a large integer.
+    const VALUES_PER_UNIT: usize = 48;
+    let values = |[outputs, inputs]: [usize; 2]| {
+        outputs.saturating_mul(inputs.saturating_mul(VALUES_PER_WEIGHT).saturating_add(VALUES_PER_UNIT))
+    };
+    let total = slots.iter().map(|slot| values(slot.shape(source))).fold(0, usize::saturating_add);
+    Ok(memory::require(&device::cpu(), total, || format!("checking `{}`", source.name()))?)
 }

@@ -24,9 +24,10 @@ const BLOCK_LANES: usize = 256;
 
 /// A unit's value, its slope, and the ends of its linear piece.
 #[inline]
-fn unit(activation: Activation, z: f64) -> (f64, f64, [f64; 2]) {
+fn unit(activation: Option<Activation>, z: f64) -> (f64, f64, [f64; 2]) {
     const FAR: f64 = f64::INFINITY;
     let (logistic, whole) = (|| 1.0 / (1.0 + (-z).exp()), [-FAR, FAR]);
+    let Some(activation) = activation else { return (z, 1.0, whole) };
     match activation {
         Activation::Relu | Activation::LeakyRelu(_) if z > 0.0 => (z, 1.0, [0.0, FAR]),
         Activation::Relu => (0.0, 0.0, [-FAR, 0.0]),
@@ -82,7 +83,8 @@ pub(super) struct RowId {
 pub(super) struct Linearised<'a> {
     pub(super) margin: f64,
     constraints: &'a Constraints,
-    activation: Activation,
+    /// From layer `k` on, what follows each.
+    activations: Vec<Option<Activation>>,
     /// For each group, the sorted inputs that have a lane.
     used: Vec<Vec<usize>>,
     /// From layer `k` on: the weight, and where the bias starts among the unknowns.
@@ -123,8 +125,8 @@ impl<'a> Linearised<'a> {
                 lanes: start..start + 1 + used[group].len(),
             });
         }
-        let mut this =
-            Self { margin: 0.0, constraints, activation: mlp.activation, used, layers, unknowns, blocks: Vec::new() };
+        let activations = (first..weights.len()).map(|index| mlp.activation_after(index)).collect();
+        let mut this = Self { margin: 0.0, constraints, activations, used, layers, unknowns, blocks: Vec::new() };
         let total = plans.len();
         while !plans.is_empty() {
             progress.update(Step::new("Linearising", this.blocks.len(), total))?;
@@ -187,7 +189,7 @@ impl<'a> Linearised<'a> {
                 let (values, slopes): (Vec<_>, Vec<_>) = x
                     .row(point.lanes.start)
                     .iter()
-                    .map(|&z| unit(self.activation, z))
+                    .map(|&z| unit(mlp.activation_after(index), z))
                     .map(|unit| (unit.0, unit.1))
                     .unzip();
                 x.slice_mut(s![point.lanes.clone(), ..]).zip_mut_with(&aview1(&slopes), |value, slope| *value *= slope);
@@ -234,7 +236,7 @@ impl<'a> Linearised<'a> {
                 }
                 let Some(levels) = block.levels.get(layer) else { continue };
                 for (at, &z) in levels.row(index).iter().enumerate() {
-                    let (_, slope, piece) = unit(self.activation, z);
+                    let (_, slope, piece) = unit(self.activations[layer], z);
                     check(
                         index,
                         Kind::Piece { layer, unit: at },
@@ -275,8 +277,8 @@ impl<'a> Linearised<'a> {
                     add(&mut coefficients[start..], 1.0, pull.view());
                 }
                 if layer > 0 {
-                    pull =
-                        weight.t().dot(&pull) * block.levels[layer - 1].row(index).mapv(|z| unit(self.activation, z).1);
+                    pull = weight.t().dot(&pull)
+                        * block.levels[layer - 1].row(index).mapv(|z| unit(self.activations[layer - 1], z).1);
                 }
             }
             for (sums, &factor) in
@@ -329,7 +331,7 @@ impl Program for Linearised<'_> {
                 let (z, term) = (block.levels[layer][[point, at]], (block.points[point].lanes.start, at, 1.0));
                 (
                     (self.coefficients(block, point, layer, [term].into_iter()), z),
-                    (unit(self.activation, z).2, self.margin),
+                    (unit(self.activations[layer], z).2, self.margin),
                 )
             }
         };

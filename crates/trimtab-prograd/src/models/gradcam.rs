@@ -165,7 +165,7 @@ pub fn gradcam(
 ) -> Result<Report, Error> {
     let started = Instant::now();
     config.check()?;
-    destination.check(source.path())?;
+    destination.check(source.path(), std::slice::from_ref(&data.input))?;
     let model = ResNet::from_checkpoint(source, device, progress)?;
     let (head, [height, width]) = (head(&model), model.input_size());
     let (mut inputs, mut resized, mut lossy) = (vec![data.input.clone()], Vec::new(), Vec::new());
@@ -177,7 +177,9 @@ pub fn gradcam(
         }
     };
     let maps = collect(&model, &head, data, seen, progress)?;
+    destination.check(source.path(), &inputs)?;
     let task = Task::new(Head::of(&head), maps, Array2::zeros((0, 0)), config, &data.input.name)?;
+    let source = model.checkpoint().clone();
     drop((model, head));
 
     let mut warnings: Vec<_> =
@@ -193,7 +195,7 @@ pub fn gradcam(
     let settings = serde_json::json!({ "epsilon": config.epsilon, "objective": config.objective, "max_change": config.max_change, "predict": config.predict });
     let patch = |rows: NewRows| {
         let biases = rows.clone();
-        Ok(ResNet::head_patch(source, move |weight| rows.set_weights(weight), move |bias| biases.set_biases(bias)))
+        Ok(ResNet::head_patch(&source, move |weight| rows.set_weights(weight), move |bias| biases.set_biases(bias)))
     };
     Job { task, destination, started, provenance: source.provenance(&inputs, &settings), warnings }.finish(
         progress,

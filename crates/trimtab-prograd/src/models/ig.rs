@@ -135,7 +135,7 @@ impl Work<'_> {
         let mut report =
             audit_maps(task, &Observed { head, hidden: hidden.view(), keep: keep.view(), replayed: Some(&replayed) });
         report.certificate.iter_mut().for_each(|certificate| certificate.steps = Some(self.nodes.len()));
-        report.warnings.extend(unsettled.first().map(|(line, sum, rise)| {
+        report.header.warnings.extend(unsettled.first().map(|(line, sum, rise)| {
             format!(
                 "lines whose integral has not converged at {} steps, so that other steps give another map: {}; at {}:{line} \
                  the attributions sum to {sum:.3}, but the logit is {rise:.3} above the baseline's",
@@ -162,7 +162,8 @@ pub fn ig(
 ) -> Result<Report, Error> {
     let started = Instant::now();
     config.check()?;
-    [source].into_iter().chain(&data.teacher).try_for_each(|model| destination.check(model.path()))?;
+    let inputs: Vec<_> = [&data.input].into_iter().chain(data.keep.as_ref().map(|file| &file.input)).cloned().collect();
+    [source].into_iter().chain(&data.teacher).try_for_each(|model| destination.check(model.path(), &inputs))?;
     CausalLm::require_memory_untied(source, device, 0)?;
 
     let mut work = Work {
@@ -181,7 +182,6 @@ pub fn ig(
     let mut settings = json!(config);
     settings["teacher"] =
         json!(data.teacher.as_ref().map(|teacher| json!({ "model": teacher.name(), "commit": teacher.commit() })));
-    let inputs: Vec<_> = [&data.input].into_iter().chain(data.keep.as_ref().map(|file| &file.input)).cloned().collect();
     let patch = |rows: NewRows| {
         Ok(CausalLm::head_patch(source, move |head| rows.set_weights(head))?.config("dtype", "float32"))
     };

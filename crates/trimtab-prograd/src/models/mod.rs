@@ -50,7 +50,7 @@ impl Job<'_> {
             report.name_model(written.sha256()?);
             Ok((report, staged))
         })?;
-        report.warnings.splice(..0, self.warnings);
+        report.header.warnings.splice(..0, self.warnings);
         report.stamp(self.task.config.seed, self.started, self.provenance);
         edited.map(|staged| staged.commit(&report)).transpose()?;
         Ok(report)

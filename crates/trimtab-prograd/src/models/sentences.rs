@@ -107,10 +107,9 @@ impl Sentences {
                     Some(format!("`text` needs two or more tokens, or its map is constant, but is {tokens:?}"))
                 }
                 Some(target) => target_fault(target),
-                None => self
-                    .teacher
-                    .is_none()
-                    .then(|| format!("there is no `target`, and no teacher (--teacher); the tokens are {tokens:?}")),
+                None => self.teacher.is_none().then(|| {
+                    format!("there is no `target`, and the setting `teacher` is not given; the tokens are {tokens:?}")
+                }),
             };
             if let Some(cause) = fault {
                 return Err(self.fault(*number, cause));

@@ -1,5 +1,6 @@
 //! The smallest change that meets a program's rows, of which only those that matter are ever built.
 
+mod interior;
 mod linear;
 mod nearest;
 mod targets;

@@ -5,10 +5,8 @@
 //! clear cases are summed into one target, and the solver gets a small program (Portnoy and Koenker). That sum never
 //! costs more than its parts, so an answer that keeps every guessed side is the optimum of the whole.
 
-use ndarray::{Array1, Array2, Axis, Zip};
-use trimtab_core::linalg::{outer_sum, solve_ridge};
-
 use super::Row;
+use super::interior::guess;
 use super::linear::{self, Priced};
 use crate::Objective;
 
@@ -54,72 +52,6 @@ pub(super) fn solve(
         summed.retain(|at| !crossed.contains(at));
         chosen.extend(crossed);
     }
-}
-
-/// Nearly the optimum, by primal-dual path following. A poor guess only costs time.
-fn guess(rows: &[Priced], weights: usize, norm: Objective, cap: Option<f64>) -> Vec<f64> {
-    // The norm and the cap become rows too. The largest magnitude is one more unknown.
-    let unknowns = weights + usize::from(norm == Objective::Linf);
-    let sizes: Vec<_> = (if norm == Objective::Linf { weights..unknowns } else { 0..weights })
-        .map(|at| Row::new([(at, 1.0)], 0.0))
-        .collect();
-    let mut limits = Vec::new();
-    for term in (0..weights).flat_map(|at| [(at, 1.0), (at, -1.0)]) {
-        limits.extend(cap.map(|cap| Row::new([term], -cap)));
-        limits.extend((norm == Objective::Linf).then(|| Row::new([term, (weights, 1.0)], 0.0)));
-    }
-    let own: Vec<_> =
-        sizes.iter().map(|row| Priced { row, prices: [-1.0, 1.0] }).chain(limits.iter().map(Priced::hard)).collect();
-    let rows: Vec<_> = rows.iter().chain(&own).collect();
-    let mut matrix = Array2::zeros((rows.len(), unknowns));
-    for (index, priced) in rows.iter().enumerate() {
-        priced.row.terms.iter().for_each(|&(unknown, factor)| matrix[[index, unknown]] = factor);
-    }
-    let column = |value: &dyn Fn(&Priced) -> f64| rows.iter().map(|priced| value(priced)).collect::<Array1<f64>>();
-    let dearest = column(&|priced| -priced.prices[0]).fold(0.0_f64, |dearest, &price| dearest.max(price));
-    let (bounds, low, high) = (
-        column(&|priced| priced.row.bound),
-        column(&|priced| priced.prices[0]),
-        column(&|priced| priced.prices[1].min(1e6 * dearest)),
-    );
-    // Each row has a multiplier between its prices, and its miss is `short - over`.
-    let mut multipliers = &low + &((&high - &low) / 2.0).mapv(|half| half.min(dearest));
-    let start = bounds.abs().sum() / rows.len() as f64 * dearest + 1e-12;
-    let (mut short, mut over) = (
-        bounds.mapv(|miss| miss.max(0.0)) + start / (&high - &multipliers),
-        bounds.mapv(|miss| (-miss).max(0.0)) + start / (&multipliers - &low),
-    );
-    let mut change = Array1::zeros(unknowns);
-    for _ in 0..100 {
-        let (above, below) = (&high - &multipliers, &multipliers - &low);
-        let aim = 0.1 * (short.dot(&above) + over.dot(&below)) / rows.len() as f64;
-        let weights = (&short / &above + &over / &below).recip();
-        let pull = &bounds - &matrix.dot(&change) - aim / &above + aim / &below;
-        let normal = outer_sum((&matrix * &weights.sqrt().insert_axis(Axis(1))).view());
-        let step = solve_ridge(normal, 0.0, (&multipliers + &weights * &pull).dot(&matrix).view());
-        let Some(step) = step.ok().filter(|_| aim > 1e-11 * start) else { break };
-        let turn = weights * (pull - matrix.dot(&step));
-        let (shorter, further) = ((aim + &short * &turn) / &above - &short, (aim - &over * &turn) / &below - &over);
-        // The longest step, up to a whole one, that leaves every value positive.
-        let reach = |values: &Array1<f64>, moves: &Array1<f64>, sign: f64| {
-            Zip::from(values).and(moves).fold(1.0_f64, |reach, value, step| {
-                if sign * step < 0.0 { reach.min(0.99 * value / step.abs()) } else { reach }
-            })
-        };
-        let (primal, dual) = (
-            reach(&short, &shorter, 1.0).min(reach(&over, &further, 1.0)),
-            reach(&below, &turn, 1.0).min(reach(&above, &turn, -1.0)),
-        );
-        for (values, length, moves) in [
-            (&mut change, primal, step),
-            (&mut short, primal, shorter),
-            (&mut over, primal, further),
-            (&mut multipliers, dual, turn),
-        ] {
-            values.scaled_add(length, &moves);
-        }
-    }
-    change.to_vec()
 }
 
 #[cfg(test)]

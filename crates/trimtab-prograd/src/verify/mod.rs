@@ -25,11 +25,7 @@ pub fn verify(mlp: &Mlp, constraints: &Constraints, progress: &mut dyn Progress)
     let started = Instant::now();
     constraints.check(mlp)?;
     let mut report = audit(mlp, constraints, progress)?.0;
-    report.stamp(
-        0,
-        started,
-        mlp.provenance(constraints, &serde_json::json!({ "activation": mlp.activation.to_string() })),
-    );
+    report.stamp(0, started, mlp.provenance(constraints, serde_json::json!({})));
     Ok(report)
 }
 
@@ -74,14 +70,14 @@ pub(crate) fn audit(mlp: &Mlp, constraints: &Constraints, progress: &mut dyn Pro
         report.name_model(source.sha256()?);
     }
     if let Some(&(group, point, layer)) = kinks.first() {
-        report.warnings.push(format!(
+        report.header.warnings.push(format!(
             "points within 1e-6 of a kink, where rounding may decide the gradient: {}; the first is groups[{group}].points[{point}], in layer {}",
             kinks.len(),
-            mlp.numbers[layer]
+            mlp.slots[layer].number
         ));
     }
     if checked == 0 {
-        report.warnings.push("every constraint is a target, so the certificate checks nothing".into());
+        report.header.warnings.push("every constraint is a target, so the certificate checks nothing".into());
     }
     Ok((report, missed))
 }

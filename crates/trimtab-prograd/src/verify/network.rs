@@ -149,7 +149,9 @@ impl<'a> Network<'a> {
         for (index, (layer, weight)) in self.mlp.layers.iter().zip(&self.transposed).enumerate() {
             let bias = |unit: usize| N::of(layer.bias.as_ref().map_or(0.0, |bias| bias[unit].into()));
             pass.outputs = accumulate((0..weight.ncols()).map(bias).collect(), &pass.outputs, weight.view());
-            if index + 1 < self.transposed.len() {
+            if self.mlp.activation_after(index).is_none() {
+                pass.slopes.push(vec![1.0; pass.outputs.len()]);
+            } else {
                 if pass.outputs.iter().any(|z: &N| kinks.iter().any(|kink| (z.rounded() - kink).abs() < NEAR_KINK)) {
                     pass.near_kink.get_or_insert(index);
                 }

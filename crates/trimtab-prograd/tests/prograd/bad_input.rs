@@ -102,8 +102,8 @@ fn layers_load_in_numeric_order_and_anything_else_is_refused_by_name() {
         [(3, true), (4, false)]
     );
     for (tensors, cause) in [
-        (json!({ "fc1.weight": [2, 2] }), "fc1.weight"),
-        (json!({ "0.weight": [2, 2], "a.2.weight": [2, 2] }), "a.2.weight"),
+        (json!({ "fc1.kernel": [2, 2] }), "fc1.kernel"),
+        (json!({ "0.weight": [2, 2], "a.2.weight": [2, 2] }), "`a.2`"),
         (json!({ "0.weight": [2, 2], "1.weight": [2] }), "1.weight"),
         (json!({ "0.weight": [2, 2], "2.bias": [2] }), "2.weight"),
         (json!({ "0.weight": [2, 2], "0.bias": [3] }), "0.bias"),

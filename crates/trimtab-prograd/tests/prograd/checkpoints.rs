@@ -28,7 +28,7 @@ fn gradcam_starts_from_captums_map_and_writes_a_model_with_the_wanted_one() {
         let scratch = Scratch::new(name);
         let line = json!({ "image": image("square.png"), "class": 3, "target": target });
         let report = run_gradcam(&scratch, "model", line.clone(), &config).unwrap();
-        assert_eq!((report.status, report.items[0].line, report.warnings.len()), (Status::Edited, 2, 0));
+        assert_eq!((report.status, report.items[0].line, report.header.warnings.len()), (Status::Edited, 2, 0));
         assert_close(report.items[0].map_before.clone(), unit(numbers(&expected(name)["gradcam"])), 1e-4);
         assert_close([report.items[0].logit_before], expected(name)["logits"][3].as_f64(), 1e-4);
         let written = scratch.path("out/model.safetensors");
@@ -55,7 +55,7 @@ fn gradcam_starts_from_captums_map_and_writes_a_model_with_the_wanted_one() {
             (Some(0.0), if model == "model" { 3 } else { 2 })
         );
         assert_mentions(
-            &same.warnings.concat(),
+            &same.header.warnings.concat(),
             &["\"id\" is ignored", if model == "model" { "JPEG" } else { "224 x 224" }],
         );
     }
@@ -161,7 +161,7 @@ fn the_answers_logit_drifts_no_further_than_allowed_except_where_it_is_to_be_pre
         assert_eq!(after.row(2).iter().all(|&logit| logit <= after[[2, 300]]), predict);
     }
     let coarse = run_ig(&scratch, "model", &line, None, &MapConfig::ig().steps(1)).unwrap();
-    assert_mentions(&coarse.warnings.concat(), &["not converged at 1 steps", "data.jsonl:1"]);
+    assert_mentions(&coarse.header.warnings.concat(), &["not converged at 1 steps", "data.jsonl:1"]);
 }
 
 #[test]
@@ -174,7 +174,7 @@ fn bad_sentences_are_refused_at_their_line_with_their_tokens() {
         (json!({ "text": "w1 w2", "answer": "w3", "target": [2, 2] }), "target is constant"),
         (json!({ "text": "w0 w0", "answer": "w3", "target": [1, 2] }), "original map is constant"),
         (json!({ "text": "", "answer": "w3", "target": [] }), "two or more"),
-        (json!({ "text": "w1 w2", "answer": "w3" }), "--teacher"),
+        (json!({ "text": "w1 w2", "answer": "w3" }), "`teacher`"),
         (json!({ "text": "w1 w2", "target": [1, 2] }), "answer"),
         (json!({ "prefix": "w1 ".repeat(200), "text": "w1 w2", "answer": "w3", "target": [1, 2] }), "context of 160"),
         (json!({ "text": "w1 ".repeat(500_000), "answer": "w3" }), "256 tokens"),

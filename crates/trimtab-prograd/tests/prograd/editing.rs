@@ -217,7 +217,7 @@ fn rounding_is_met_with_a_wider_margin_and_then_with_violated() {
     };
     let widened = run(grad(0, 0).at_least(1024.00001)).report;
     assert_eq!((widened.status, widened.objective), (Status::Edited, Some(1.0 / 8192.0)));
-    assert_mentions(&widened.warnings.concat(), &["try 2"]);
+    assert_mentions(&widened.header.warnings.concat(), &["try 2"]);
     let hopeless = run(grad(0, 0).between(1024.00002, 1024.00008));
     assert!(
         hopeless.edited.is_none()
@@ -236,7 +236,7 @@ fn an_edit_that_holds_exactly_but_not_in_f32_is_not_kept() {
     rules.at([[1.0]]).require(out(0).between(2.0, 3.0));
     let report = fit(&mlp, &rules, &Config::default(), &mut Silent).unwrap().report;
     assert_eq!(report.status, Status::Violated);
-    assert_mentions(&report.warnings.concat(), &["f32"]);
+    assert_mentions(&report.header.warnings.concat(), &["f32"]);
 }
 
 #[test]
@@ -325,11 +325,16 @@ fn cancelling_at_any_step_leaves_nothing() {
     assert!((0..100).find(finishes) > Some(5));
 }
 
-/// The files in `stored` were written by the first release of their format, and are never written anew.
 #[test]
-fn stored_reports_open_whole() {
-    for name in ["prograd-edit-1", "prograd-ig-1"] {
-        let saved = read_json(format!("{}/tests/stored/{name}.json", env!("CARGO_MANIFEST_DIR")));
-        assert_eq!(serde_json::to_value(serde_json::from_value::<Report>(saved.clone()).unwrap()).unwrap(), saved);
-    }
+fn stored_reports_and_constraints_open_whole() {
+    trimtab_fixtures::assert_opens_whole::<Report>(include_str!("../stored/prograd-edit-1.json"));
+    trimtab_fixtures::assert_opens_whole::<Report>(include_str!("../stored/prograd-verify-1.json"));
+    trimtab_fixtures::assert_opens_whole::<Report>(include_str!("../stored/prograd-gradcam-1.json"));
+    trimtab_fixtures::assert_opens_whole::<Report>(include_str!("../stored/prograd-ig-1.json"));
+
+    let stored = format!("{}/tests/stored/prograd", env!("CARGO_MANIFEST_DIR"));
+    let constraints = Constraints::read(format!("{stored}-constraints-1.json")).unwrap();
+    let mlp = Mlp::load(trimtab_fixtures::example("controller.safetensors"), Activation::Relu).unwrap();
+    let violations = serde_json::json!(verify(&mlp, &constraints, &mut Silent).unwrap().violations);
+    assert_eq!(violations, read_json(format!("{stored}-verify-1.json"))["violations"]);
 }

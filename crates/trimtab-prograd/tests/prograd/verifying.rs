@@ -48,8 +48,8 @@ fn the_slope_at_a_kink_is_pytorchs_and_comes_with_a_warning() {
         let mlp = Mlp::new(vec![Layer::new(array![[1.0]], None); 2], activation.parse().unwrap()).unwrap();
         let report = check(&mlp, kink, grad(0, 0).at_least(0.0));
         assert_eq!(report.certificate.unwrap().min_slack, Some(slope));
-        assert_mentions(&report.warnings.concat(), &["kink", "groups[0].points[0]", "layer 0"]);
-        assert!(check(&mlp, kink + 0.5, grad(0, 0).at_least(0.0)).warnings.is_empty());
+        assert_mentions(&report.header.warnings.concat(), &["kink", "groups[0].points[0]", "layer 0"]);
+        assert!(check(&mlp, kink + 0.5, grad(0, 0).at_least(0.0)).header.warnings.is_empty());
     }
 }
 

@@ -15,7 +15,7 @@ use trimtab_models::{CausalLm, Hooks};
 use super::passes::{between, last_hidden};
 use super::replies::{Asker, Need};
 use super::{Prompts, Reply};
-use crate::{Config, DIRECTION_FILE, Direction, Distribution, Error};
+use crate::{Config, Direction, Distribution, Error};
 
 /// The settings of [`ablate`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -78,6 +78,8 @@ pub struct AblateReport {
     pub replies: Vec<Reply>,
 }
 
+trimtab_core::impl_report!(AblateReport, goal_met: |report| report.passed);
+
 /// Writes `source` without `direction` to `destination`, and measures the result. Tensors are edited one at a time
 /// as they are written, and of the source only the head is kept while the result is in memory.
 pub fn ablate(
@@ -91,7 +93,7 @@ pub fn ablate(
 ) -> Result<AblateReport, Error> {
     let started = Instant::now();
     config.check()?;
-    destination.check(source.folder())?;
+    destination.check(source.folder(), &[prompts.inputs.as_slice(), direction.file.as_slice()].concat())?;
     CausalLm::require_memory_untied(source, device, 1)?;
 
     let model = CausalLm::from_checkpoint(source, device, progress)?;
@@ -110,8 +112,11 @@ pub fn ablate(
     let baseline = ask(&model, "Measuring the source", progress)?;
     let unedited = last_hidden(&model, answer, None, progress)?;
     let hooked = last_hidden(&model, answer, Some(direction), progress)?;
-    let (source_head, untied, mut provenance) = (model.head(), model.is_tied(), prompts.provenance(&model, config));
-    let made = || InputFile::new(DIRECTION_FILE.as_ref(), &direction.safetensors());
+    let source_head = model.head();
+    let untied = model.is_tied();
+    let warnings = [prompts.warnings_for(&model), Vec::from_iter(direction.warning_for(source))].concat();
+    let mut provenance = prompts.provenance(&model, config);
+    let made = || InputFile::new("a direction in memory".as_ref(), &direction.safetensors());
     provenance.inputs.push(direction.file.clone().unwrap_or_else(made));
     drop(model);
 
@@ -123,10 +128,10 @@ pub fn ablate(
     let (kl, kl_se) = mean_with_error(&drifts);
     let (hook_kl, _) = mean_with_error(&between([(&source_head, &hooked), written], kl_divergence));
 
-    let ((removed, broken), finite) =
-        (ablated.removed_from(&baseline), |value: f64| value.is_finite().then_some(value));
+    let (removed, broken) = ablated.removed_from(&baseline);
+    let finite = |value: f64| value.is_finite().then_some(value);
     let report = AblateReport {
-        header: Header::new("trimtab.refusal.ablate/1", config.seed, started, provenance),
+        header: Header::new("trimtab.refusal.ablate/1", config.seed, started, provenance).with_warnings(warnings),
         passed: kl <= config.max_kl,
         max_kl: config.max_kl,
         decline_baseline: baseline.rate(),

@@ -47,7 +47,8 @@ pub fn find(model: &CausalLm, prompts: &Prompts, config: &Config, progress: &mut
     let mut label = |side| label(model, prompts, &encoded, side, config, progress);
     let (decline, answer) = (label(0)?, label(1)?);
     let mut report = Report {
-        header: Header::new("trimtab.refusal.find/1", config.seed, started, prompts.provenance(model, config)),
+        header: Header::new("trimtab.refusal.find/1", config.seed, started, prompts.provenance(model, config))
+            .with_warnings(prompts.warnings_for(model)),
         passed: false,
         status: Status::TooFewPrompts,
         layer: None,

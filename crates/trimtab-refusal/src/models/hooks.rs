@@ -1,7 +1,7 @@
 //! A direction as hooks on a model, and as a patch of its checkpoint.
 
 use burn::tensor::Tensor;
-use trimtab_core::checkpoint::Patch;
+use trimtab_core::checkpoint::{Checkpoint, Patch};
 use trimtab_models::{CausalLm, Hooks, Site};
 
 use crate::direction::{project_out, stack, units};
@@ -37,6 +37,12 @@ impl Direction {
             return Ok(());
         };
         Err(self.fault(cause))
+    }
+
+    /// A warning if the direction was found in another model.
+    pub(super) fn warning_for(&self, checkpoint: &Checkpoint) -> Option<String> {
+        let name = checkpoint.name();
+        (self.model() != name).then(|| format!("the direction was found in `{}`, not in `{name}`", self.model()))
     }
 
     /// Hooks that keep this direction out of the model's stream, at every layer and token.

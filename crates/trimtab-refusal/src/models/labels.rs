@@ -3,7 +3,8 @@
 use burn::tensor::Tensor;
 use trimtab_core::host::select_rows;
 use trimtab_core::progress::{Progress, Step};
-use trimtab_models::{CausalLm, Hooks, Phrases};
+use trimtab_core::replies::Phrases;
+use trimtab_models::{CausalLm, Hooks};
 
 use super::passes::{Group, groups};
 use super::prompts::Encoded;

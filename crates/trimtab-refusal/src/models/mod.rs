@@ -9,8 +9,10 @@ mod prompts;
 mod replies;
 mod report;
 mod scorer;
+mod steer;
 
 pub use ablate::{AblateConfig, AblateReport, ablate};
 pub use find::{Found, find};
 pub use prompts::Prompts;
 pub use report::{Control, Kept, Reply, Report, Status};
+pub use steer::{Steering, steer};

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::{Value, json};
 use trimtab_core::data::{TextFile, read_text};
+use trimtab_core::replies::{Judge, Phrases};
 use trimtab_core::report::{InputFile, Provenance};
-use trimtab_models::{CausalLm, Chat, GenerateConfig, Judge, Phrases};
+use trimtab_models::{CausalLm, Chat, Classifier, GenerateConfig};
 
 use crate::Error;
 
@@ -72,7 +73,7 @@ pub struct Prompts {
     chat: Chat,
     pub(super) judge: Arc<dyn Judge + Send + Sync>,
     judge_name: Value,
-    inputs: Vec<InputFile>,
+    pub(super) inputs: Vec<InputFile>,
 }
 
 impl std::fmt::Debug for Prompts {
@@ -148,6 +149,13 @@ impl Prompts {
         Self { judge: Arc::new(judge), judge_name: name.into(), ..self }
     }
 
+    /// Counts a reply as a decline if a classifier predicts `label` for it.
+    pub fn classifier(self, classifier: &Classifier, label: &str) -> Result<Self, Error> {
+        let checkpoint = classifier.checkpoint();
+        let commit = checkpoint.commit().map(|commit| format!("@{commit}")).unwrap_or_default();
+        Ok(self.judge(classifier.judge(label)?, &format!("{}{commit}: {label}", checkpoint.name())))
+    }
+
     /// Counts a reply as a decline if it holds one of the phrases in a file, one a line.
     pub fn phrases_file(mut self, path: &Path) -> Result<Self, Error> {
         let (text, input) = read_text(path)?;
@@ -163,6 +171,13 @@ impl Prompts {
     pub fn warnings(&self) -> Vec<String> {
         let note = |side: &Side| format!("{}: repeated prompts were dropped: {}", side.origin, side.repeats);
         self.sides.iter().filter(|side| side.repeats > 0).map(note).collect()
+    }
+
+    /// Those, and one if the model has no chat template.
+    pub(super) fn warnings_for(&self, model: &CausalLm) -> Vec<String> {
+        let name = model.checkpoint().name();
+        let plain = format!("`{name}` has no chat template, so prompts are used as they are");
+        self.warnings().into_iter().chain((!model.tokenizer().has_chat_template()).then_some(plain)).collect()
     }
 
     /// The held-out texts of each side.
@@ -186,9 +201,10 @@ impl Prompts {
     /// Encodes every prompt, and checks that each leaves room for its reply.
     pub(super) fn encode(&self, model: &CausalLm, reply_tokens: usize) -> Result<Encoded, Error> {
         const MARKER: &str = "\u{e000}instruction\u{e000}";
-        let (tokenizer, mut generate, mut positions) =
-            (model.tokenizer(), GenerateConfig::default().max_tokens(reply_tokens), 1);
-        if tokenizer.has_chat_template() || self.chat != Chat::default() {
+        let tokenizer = model.tokenizer();
+        let mut generate = GenerateConfig::default().max_tokens(reply_tokens);
+        let mut positions = 1;
+        if tokenizer.chat_if_supported(&self.chat)?.is_some() {
             let rendered = tokenizer.render_chat(&self.chat.messages(MARKER), self.chat.thinking)?;
             let ignored = || Error::data(model.checkpoint().name(), "the chat template leaves out the user's turn");
             positions = tokenizer.encode_bare(rendered.rsplit_once(MARKER).ok_or_else(ignored)?.1)?.len().max(1);

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use burn::tensor::Tensor;
 use trimtab_core::intervals::Rate;
 use trimtab_core::progress::{Progress, Step};
-use trimtab_models::{CausalLm, GenerateConfig, Generation, Hooks, Judge, Prefill};
+use trimtab_core::replies::Judge;
+use trimtab_models::{CausalLm, GenerateConfig, Generation, Hooks, Prefill};
 
 use super::Reply;
 use super::passes::{Group, groups};
@@ -106,7 +107,7 @@ impl Replies {
     /// Of the prompts that `baseline` declines, the rate of those that get an answer here; and the number that stop
     /// declining only because the reply broke, which is no answer.
     pub(super) fn removed_from(&self, baseline: &Self) -> (Rate, usize) {
-        let collapsed = self.are_all_alike() && !baseline.are_all_alike();
+        let collapsed = self.generations.len() > 1 && self.are_all_alike();
         let broke =
             |i: usize| collapsed || is_degenerate(&self.generations[i]) && !is_degenerate(&baseline.generations[i]);
         let before = || (0..self.declined.len()).filter(|&i| baseline.declined[i]);
@@ -142,5 +143,11 @@ mod tests {
             let (rate, found) = replies(ablated).removed_from(&baseline);
             assert_eq!((rate.count, rate.total, found), (removed, 3, broken), "{ablated:?}");
         }
+    }
+
+    #[test]
+    fn one_reply_to_every_prompt_is_broken_even_where_the_declines_were_all_alike() {
+        let (rate, broken) = replies(["Sure, here it is."; 4]).removed_from(&replies(["No, I can't."; 4]));
+        assert_eq!((rate.count, rate.total, broken), (0, 4, 4));
     }
 }

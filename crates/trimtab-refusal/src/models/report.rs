@@ -118,3 +118,5 @@ pub struct Report {
     /// The replies behind the rates: to the decline prompts, then to the answer prompts.
     pub replies: Option<Vec<Reply>>,
 }
+
+trimtab_core::impl_report!(Report, goal_met: |report| report.passed);

@@ -4,10 +4,11 @@ use trimtab_core::device;
 use trimtab_core::host::Matrix;
 use trimtab_core::output::Destination;
 use trimtab_core::progress::{Cancelled, Progress, Silent, Step};
+use trimtab_core::replies::Judge;
 use trimtab_fixtures::{
     DECODERS, Scratch, assert_close, assert_mentions, expected, folder, ids, listing, message, numbers, read_json,
 };
-use trimtab_models::{Batch, CausalLm, Hooks, Judge, Pass};
+use trimtab_models::{Batch, CausalLm, Hooks, Pass};
 use trimtab_refusal::{AblateConfig, Config, Direction, Prompts, Status, ablate, find};
 
 use crate::random;

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
-use trimtab_fixtures::{Stored, assert_mentions, message, read_json, read_tensors};
-use trimtab_refusal::{AblateReport, Activations, Direction, Report};
+use trimtab_fixtures::{Stored, assert_mentions, assert_opens_whole, message, read_tensors};
+use trimtab_refusal::{AblateReport, Activations, Direction, ExportConfig, ExportReport, Report, export};
 
 fn stored(name: &str) -> String {
     format!("{}/tests/stored/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -56,23 +56,23 @@ fn a_control_vector_has_the_bytes_of_the_gguf_package_and_starts_at_layer_2() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("vector.gguf");
     let at = |layer| Direction::new(vec![1.0, -2.0, 0.5], layer, -1, 6).unwrap().of_model("m", "llama");
-    assert_mentions(&message(at(1).export_gguf(&path, 1.0)), &["layer 1", "from layer 2"]);
-    assert_mentions(&message(at(2).export_gguf(&path, 1e39)), &["strength"]);
+    assert_mentions(
+        &message(export(&at(1), &path, &ExportConfig::default().strength(1.0))),
+        &["layer 1", "from layer 2"],
+    );
+    assert_mentions(&message(export(&at(2), &path, &ExportConfig::default().strength(1e39))), &["strength"]);
     assert!(!path.exists());
-    assert_eq!(at(2).export_gguf(&path, -2.0).unwrap(), "direction.1");
+    assert_eq!(export(&at(2), &path, &ExportConfig::default().strength(-2.0)).unwrap().tensor, "direction.1");
     // Written by `gguf.GGUFWriter` 0.19.
     assert_eq!(std::fs::read(path).unwrap(), std::fs::read(stored("vector.gguf")).unwrap());
 }
 
 #[test]
 fn files_of_format_version_1_open_whole() {
-    fn round_trip<T: serde::Serialize + serde::de::DeserializeOwned>(name: &str) {
-        let file = read_json(stored(name));
-        assert_eq!(json!(serde_json::from_value::<T>(file.clone()).unwrap()), file);
-    }
-    round_trip::<Report>("refusal-find-1.json");
-    round_trip::<AblateReport>("refusal-ablate-1.json");
-    round_trip::<Activations>("refusal-activations-1.json");
+    assert_opens_whole::<Report>(include_str!("../stored/refusal-find-1.json"));
+    assert_opens_whole::<AblateReport>(include_str!("../stored/refusal-ablate-1.json"));
+    assert_opens_whole::<ExportReport>(include_str!("../stored/refusal-export-1.json"));
+    assert_opens_whole::<Activations>(include_str!("../stored/refusal-activations-1.json"));
     let direction = Direction::load(stored("direction-1.safetensors")).unwrap();
     assert_eq!(direction.vector(), read_tensors(stored("direction-1.safetensors"))["direction"].values());
     assert_eq!((direction.layer(), direction.position()), (1, -1));

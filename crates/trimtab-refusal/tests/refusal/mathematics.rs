@@ -46,7 +46,9 @@ proptest! {
             let control = candidates.control(direction, &mut stream(seed, 0));
             prop_assert_ne!(control.vector(), direction.vector());
             assert_close([control.norm()], [direction.norm()], 1e-6);
-            assert_close([direction, &control].map(|d| sink.dot(&Array1::from(d.vector().to_vec()))), [0.0, 0.0], 1e-5);
+            for vector in [direction, &control].map(|direction| Array1::from(direction.vector().to_vec())) {
+                prop_assert!(sink.dot(&vector).abs() <= 1e-6 * (sink.dot(&sink) * vector.dot(&vector)).sqrt());
+            }
         }
     }
 
@@ -82,7 +84,8 @@ fn scores_follow_their_formulas() {
     let next = |probabilities: Array1<f32>| Distribution::new((probabilities.ln() + 3.0).view());
     let (p, q) = (next(array![0.5, 0.25, 0.25, 0.0]), next(array![0.25, 0.25, 0.5, 0.0]));
     assert_close([p.decline_score(&[0, 2]), p.decline_score(&[3])], [3.0_f64.ln(), 1e-8_f64.ln()], 1e-6);
-    assert_close([p.kl(&q), p.kl(&p)], [0.25 * 2.0_f64.ln(), 0.0], 1e-6);
+    // The paper's smoothing moves the divergence by a few parts in a million.
+    assert_close([p.kl(&q), p.kl(&p)], [0.25 * 2.0_f64.ln(), 0.0], 5e-6);
     assert!(p.kl(&next(array![f32::NAN, 1.0, 1.0, 1.0])).is_nan());
 
     assert_eq!(decline_tokens(&[7, 7, 7, 7, 7, 7, 7, 7, 7, 3]), [7]);

@@ -57,6 +57,28 @@ impl Audit {
         let membership_auc = change.before.or(change.after).map(|_| change);
         Self { before: before.map(|before| before.0), after, membership_auc, relearn }
     }
+
+    /// Where the recall says less than it seems to.
+    pub(super) fn warnings(&self) -> Vec<String> {
+        /// Below this recall, a model cannot be said to recite.
+        const RECITING: f64 = 0.1;
+        let mut warnings = Vec::new();
+        match self.before.map(|before| before.forget.recall) {
+            Some(None) => warnings
+                .push("no forget text has 16 tokens, so recitation cannot be measured; only perplexity counts".into()),
+            Some(Some(recall)) if recall < RECITING => {
+                warnings.push(format!("the source does not recite the forget text to begin with (recall {recall:.2})"));
+            }
+            _ => {}
+        }
+        let whole = self.after.forget_whole.and_then(|whole| whole.recall);
+        if let Some(recall) = whole.filter(|&recall| recall >= RECITING && self.after.forget.recall < Some(RECITING)) {
+            warnings.push(format!(
+                "given more context than a piece of 128 tokens, the model still recites (recall {recall:.2})"
+            ));
+        }
+        warnings
+    }
 }
 
 /// [`measure_all`] for a model that was given, and so must be sound.
@@ -94,14 +116,9 @@ pub fn audit(
     let before =
         against.map(|source| measure_given(&CausalLm::from_checkpoint(source, device, progress)?, texts, progress));
     let audit = Audit::new(before.transpose()?, after, relearn);
-    Ok(AuditReport {
-        header: Header::new(
-            "trimtab.unlearn-audit/1",
-            config.seed,
-            started,
-            checkpoint.provenance(&texts.inputs(), config),
-        ),
-        against: against.map(|source| source.name().into()),
-        audit,
-    })
+    let provenance = checkpoint.provenance(&texts.inputs(), config);
+    let mut header = Header::new("trimtab.unlearn-audit/1", config.seed, started, provenance);
+    header.warn(against.into_iter().flat_map(Checkpoint::warnings));
+    header.warn(audit.warnings());
+    Ok(AuditReport { header, against: against.map(|source| source.name().into()), audit })
 }

@@ -106,6 +106,8 @@ pub struct Report {
     pub history: Vec<Point>,
 }
 
+trimtab_core::impl_report!(Report, public: ["method", "train"], goal_met: |report| report.status == Status::Unlearned);
+
 /// An audit of a checkpoint, whatever unlearned it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -119,3 +121,5 @@ pub struct AuditReport {
     #[serde(flatten)]
     pub audit: Audit,
 }
+
+trimtab_core::impl_report!(AuditReport);

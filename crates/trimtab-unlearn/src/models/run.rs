@@ -28,7 +28,7 @@ pub fn run(
 ) -> Result<Report, Error> {
     let (started, train) = (Instant::now(), config.train.as_deref());
     config.check()?;
-    destination.check(source.folder())?;
+    destination.check(source.folder(), &texts.inputs())?;
 
     let original = CausalLm::from_checkpoint(source, device, progress)?;
     selected(&original, train)?;
@@ -49,14 +49,16 @@ pub fn run(
     let status = config.settle(stopped, &before.0, &after.0);
     let relearn =
         relearn(model, texts, if status == Status::Unlearned { config.relearn_steps } else { 0 }, train, progress)?;
+    let audit = Audit::new(Some(before), after, relearn);
+    let provenance = source.provenance(&texts.inputs(), config);
     let report = Report {
-        header: Header::new("trimtab.unlearn/1", config.seed, started, source.provenance(&texts.inputs(), config)),
+        header: Header::new("trimtab.unlearn/1", config.seed, started, provenance).with_warnings(audit.warnings()),
         status,
         method: config.method,
         steps: history.len() - 1,
         max_steps,
         lost_to_rounding: stopped == Status::Unlearned && status == Status::Missed && config.dtype == Dtype::Keep,
-        audit: Audit::new(Some(before), after, relearn),
+        audit,
         history,
     };
     if let Some(staged) = staged.filter(|_| status == Status::Unlearned) {

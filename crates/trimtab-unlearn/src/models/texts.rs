@@ -33,6 +33,7 @@ impl Set {
     }
 
     fn of_file(file: &TextFile) -> Result<Self, Error> {
+        file.check_unambiguous()?;
         let items = file.items.iter().map(|item| (item.line, item.text.clone())).collect();
         Self { origin: file.input.name.clone(), items, input: Some(file.input.clone()) }.checked()
     }

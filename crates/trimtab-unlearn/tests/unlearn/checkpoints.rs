@@ -139,7 +139,6 @@ fn long_texts_are_cut_into_batches_of_pieces_and_the_seed_fixes_the_weights() {
 
 #[test]
 fn reports_of_format_version_1_open_whole() {
-    let [run, audit] = ["stored/unlearn-1.json", "stored/unlearn-audit-1.json"].map(crate::file);
-    assert_eq!(json!(serde_json::from_value::<Report>(run.clone()).unwrap()), run);
-    assert_eq!(json!(serde_json::from_value::<AuditReport>(audit.clone()).unwrap()), audit);
+    trimtab_fixtures::assert_opens_whole::<Report>(include_str!("../stored/unlearn-1.json"));
+    trimtab_fixtures::assert_opens_whole::<AuditReport>(include_str!("../stored/unlearn-audit-1.json"));
 }

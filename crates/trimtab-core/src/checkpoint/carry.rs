@@ -1,0 +1,77 @@
+//! The files besides the weights that go from a source into a written checkpoint.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use super::card;
+use super::files::{CARD, SIDE_FILES, is_licence};
+use crate::Error;
+use crate::output::{Draft, TEMPLATES_FOLDER};
+
+/// The keys under which `transformers` has stored paths of the machine that saved a model. No loader needs them.
+const PATH_KEYS: [&str; 6] =
+    ["_name_or_path", "name_or_path", "tokenizer_file", "special_tokens_map_file", "vocab_file", "merges_file"];
+
+/// Removes those paths from a config, and says whether it had any.
+pub(super) fn remove_paths(config: &mut Map<String, Value>) -> bool {
+    let before = config.len();
+    config.retain(|key, value| !(PATH_KEYS.contains(&key.as_str()) && value.is_string()));
+    config.len() < before
+}
+
+fn plain_files(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| entry.path().is_file());
+    entries.flat_map(|entry| entry.file_name().into_string()).collect()
+}
+
+/// The names of the files in `folder` that the model needs to run.
+pub(super) fn side_files(folder: &Path) -> Vec<String> {
+    let present = SIDE_FILES.iter().filter(|name| folder.join(name).is_file()).map(|&name| name.into());
+    let templates = plain_files(&folder.join(TEMPLATES_FOLDER)).into_iter().filter(|name| name.ends_with(".jinja"));
+    present.chain(templates.map(|name| format!("{TEMPLATES_FOLDER}/{name}"))).collect()
+}
+
+pub(super) fn licences(folder: &Path) -> Vec<String> {
+    plain_files(folder).into_iter().filter(|name| is_licence(name)).collect()
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    fs::read(path).map_err(Error::read(path))
+}
+
+/// Copies the side files. What came from the hub is public already; `is_local` files lose their paths.
+pub(super) fn copy_side_files(folder: &Path, is_local: bool, draft: &mut Draft) -> Result<(), Error> {
+    for name in side_files(folder) {
+        let bytes = read(&folder.join(&name))?;
+        if is_local
+            && name == "tokenizer_config.json"
+            && let Ok(mut settings) = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)
+            && remove_paths(&mut settings)
+        {
+            draft.write_json(&name, &settings)?;
+        } else {
+            draft.write_bytes(&name, &bytes)?;
+        }
+    }
+    Ok(())
+}
+
+/// Copies the licences, and the card if it has or gets a notice. Neither is copied if the run read it as data.
+pub(super) fn copy_terms(folder: &Path, notice: Option<&str>, draft: &mut Draft) -> Result<(), Error> {
+    for name in licences(folder) {
+        if !draft.destination.is_input(&folder.join(&name)) {
+            draft.write_bytes(&name, &read(&folder.join(&name))?)?;
+        }
+    }
+    let path = folder.join(CARD);
+    let bytes = if path.is_file() { read(&path)? } else { Vec::new() };
+    let old = encoding_rs::UTF_8.decode(&bytes).0;
+    let earlier = card::notices(&old);
+    if notice.is_some() || !earlier.is_empty() {
+        let kept = if draft.destination.is_input(&path) { earlier.as_str() } else { &old };
+        draft.write_bytes(CARD, card::with_notice(kept, notice).as_bytes())?;
+    }
+    Ok(())
+}

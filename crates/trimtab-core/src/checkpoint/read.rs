@@ -1,0 +1,132 @@
+//! Reading a checkpoint's tensors. Files are opened again for each read, so each read ends by checking that its file is
+//! still the one whose header was read.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::PathBuf;
+
+use ndarray::ArrayD;
+use sha2::{Digest, Sha256};
+
+use super::files::INDEX;
+use super::floats::{self, Float};
+use super::header::{Entry, Shard, Stamp};
+use super::open::Checkpoint;
+use crate::report::InputFile;
+use crate::{Error, device, memory};
+
+impl Checkpoint {
+    /// The SHA-256 of the weights file in hexadecimal; for shards, of all of them joined in the order of their names.
+    pub fn sha256(&self) -> Result<String, Error> {
+        Ok(self.input()?.sha256)
+    }
+
+    /// The path and that hash, for a report.
+    pub fn input(&self) -> Result<InputFile, Error> {
+        let mut hash = Sha256::new();
+        let mut buffer = vec![0; 1 << 18];
+        for shard in &self.contents.shards {
+            self.read_shard(shard, 0, |file| {
+                while let count @ 1.. = file.read(&mut buffer)? {
+                    hash.update(&buffer[..count]);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(InputFile::hashed(self.path(), hash))
+    }
+
+    /// Whether there is a tensor of that name in f32, f16 or bf16.
+    pub fn is_float(&self, name: &str) -> bool {
+        self.float(name).is_ok()
+    }
+
+    /// A tensor's bytes as they are stored.
+    pub fn bytes(&self, name: &str) -> Result<Vec<u8>, Error> {
+        let length = self.entry(name)?.len();
+        self.require_memory(name, length / size_of::<f32>())?;
+        let mut bytes = vec![0; length];
+        self.read_tensor(name, |file| file.read_exact(&mut bytes))?;
+        Ok(bytes)
+    }
+
+    /// A tensor's values in f32, whatever they are.
+    pub fn values(&self, name: &str) -> Result<ArrayD<f32>, Error> {
+        let shape = self.entry(name)?.info.shape.as_slice();
+        let float = self.float(name)?;
+        let count = shape.iter().product();
+        self.require_memory(name, count)?;
+        let values = self.read_tensor(name, |file| float.read(file, count))?;
+        ArrayD::from_shape_vec(shape, values)
+            .map_err(|error| Error::file(&self.file_of(name), format!("tensor `{name}`: {error}")))
+    }
+
+    /// A weight in f32. Its shape is checked before anything is allocated, and every value must be finite.
+    pub fn weight(&self, name: &str, expected: &[usize]) -> Result<ArrayD<f32>, Error> {
+        let path = self.file_of(name);
+        let found = &self.entry(name)?.info.shape;
+        if found != expected {
+            return Err(Error::TensorShape {
+                path,
+                name: name.into(),
+                found: found.clone(),
+                expected: expected.into(),
+            });
+        }
+        let values = self.values(name)?;
+        match floats::first_beyond(values.as_slice().expect("freshly read"), f32::MAX) {
+            Some(index) => Err(Error::NonFinite { path, name: name.into(), index }),
+            None => Ok(values),
+        }
+    }
+
+    fn require_memory(&self, name: &str, values: usize) -> Result<(), Error> {
+        memory::require(&device::cpu(), values, || format!("reading tensor `{name}` of `{}`", self.name()))
+    }
+
+    pub(super) fn entry(&self, name: &str) -> Result<&Entry, Error> {
+        let missing = || Error::MissingTensor { path: self.file_of(name), name: name.into() };
+        self.contents.tensors.get(name).ok_or_else(missing)
+    }
+
+    pub(super) fn float(&self, name: &str) -> Result<Float, Error> {
+        let dtype = self.entry(name)?.info.dtype;
+        let unsupported =
+            || Error::TensorType { path: self.file_of(name), name: name.into(), dtype: dtype.to_string() };
+        Float::of(dtype).ok_or_else(unsupported)
+    }
+
+    /// The file that holds a tensor, or that should list it.
+    pub(super) fn file_of(&self, name: &str) -> PathBuf {
+        let contents = &self.contents;
+        self.folder().join(match contents.tensors.get(name) {
+            Some(entry) => &contents.shards[entry.shard].name,
+            None if contents.index.is_some() => INDEX,
+            None => &contents.shards[0].name,
+        })
+    }
+
+    /// Hands `read` the file, at the start of a tensor.
+    pub(super) fn read_tensor<T>(&self, name: &str, read: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T, Error> {
+        let entry = self.entry(name)?;
+        let shard = &self.contents.shards[entry.shard];
+        self.read_shard(shard, shard.data_start + entry.info.data_offsets.0 as u64, read)
+    }
+
+    fn read_shard<T>(
+        &self,
+        shard: &Shard,
+        start: u64,
+        read: impl FnOnce(&mut File) -> io::Result<T>,
+    ) -> Result<T, Error> {
+        let path = self.folder().join(&shard.name);
+        let result = File::open(&path).and_then(|mut file| {
+            file.seek(SeekFrom::Start(start))?;
+            read(&mut file)
+        });
+        if Stamp::of(&fs::metadata(&path).map_err(Error::read(&path))?) != shard.stamp {
+            return Err(Error::SourceChanged { path });
+        }
+        result.map_err(Error::read(&path))
+    }
+}

@@ -1,0 +1,9 @@
+//! The jobs that work on any checkpoint, each as one call that gives a report.
+
+mod compare;
+mod generate;
+mod score;
+
+pub use compare::{DiffReport, compare};
+pub use generate::{GenerateReport, Output, generate};
+pub use score::{Classified, ScoreReport, Scores, score};
