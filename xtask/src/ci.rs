@@ -2,18 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::process::Command;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use crate::CRATES;
-use crate::tools::{cargo, python, root, run, target};
+use crate::tools::{cargo, output, python, run, target};
+use crate::{compat, crates};
 
 /// The packages that a selection builds, other than ours, with their features.
 fn dependencies(selection: &str) -> Result<BTreeSet<String>> {
-    let output =
-        cargo(&format!("tree --locked --prefix none --format {{p}}:{{f}} {selection}")).current_dir(root()).output()?;
-    ensure!(output.status.success(), "cargo tree failed: {}", String::from_utf8_lossy(&output.stderr));
-    let lines = String::from_utf8(output.stdout)?;
+    let lines = output(&mut cargo(&format!("tree --locked --prefix none --format {{p}}:{{f}} {selection}")))?;
     Ok(lines.lines().filter(|line| !line.starts_with("trimtab")).map(|line| line.replace(" (*)", "")).collect())
 }
 
@@ -28,12 +26,12 @@ fn check_dependencies() -> Result<()> {
 
 /// Lints each published crate with no features, and with each feature alone except those in `skipped`.
 pub fn features(skipped: &[&str]) -> Result<()> {
-    for name in CRATES {
-        let manifest = std::fs::read_to_string(root().join("crates").join(name).join("Cargo.toml"))?;
-        let table = manifest.lines().skip_while(|&line| line != "[features]").take_while(|line| !line.is_empty());
-        let features = table.filter(|line| !line.starts_with('#')).flat_map(|line| line.split_once(" = "));
-        let features = features.map(|(feature, _)| feature).filter(|f| *f != "default" && !skipped.contains(f));
-        for feature in [""].into_iter().chain(features) {
+    for package in crates::published()? {
+        let name = &package.name;
+        let features = package.features.keys().map(String::as_str);
+        for feature in
+            [""].into_iter().chain(features.filter(|feature| *feature != "default" && !skipped.contains(feature)))
+        {
             let selection = format!("--package {name} --no-default-features --features={feature}");
             run(&mut cargo(&format!("clippy --locked {selection} -- --deny warnings")))?;
         }
@@ -41,23 +39,51 @@ pub fn features(skipped: &[&str]) -> Result<()> {
     Ok(())
 }
 
+type Step = (&'static str, fn() -> Result<()>);
+
+const STEPS: [Step; 10] = [
+    ("dependencies", check_dependencies),
+    ("formatting", || run(&mut cargo("fmt --all --check"))),
+    ("Python lints", lint_python),
+    ("clippy", || run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))),
+    ("released programs", compat::compat),
+    ("features", || features(&["highs", "wgpu"])),
+    ("API docs", || run(cargo("doc --locked --workspace --no-deps").env("RUSTDOCFLAGS", "--deny warnings"))),
+    ("building the tests", || run(&mut cargo("test --release --workspace --no-run"))),
+    // These two are the README's commands, which share one optimised build of burn.
+    ("tests", || run(&mut cargo("test --release --workspace"))),
+    ("real models", run_real_models),
+];
+
+/// Runs the steps until one fails, and prints the time of each.
 pub fn ci() -> Result<()> {
-    check_dependencies()?;
-    run(&mut cargo("fmt --all --check"))?;
+    let mut times = Vec::new();
+    let result = STEPS.iter().try_for_each(|(name, step)| {
+        let started = Instant::now();
+        let result = step();
+        times.push((*name, started.elapsed().as_secs_f64()));
+        eprintln!("== {name}: {:.0} s", started.elapsed().as_secs_f64());
+        result
+    });
+    times.push(("all steps", times.iter().map(|(_, seconds)| seconds).sum()));
+    times.iter().for_each(|(name, seconds)| eprintln!("{seconds:>6.0} s  {name}"));
+    result
+}
+
+fn lint_python() -> Result<()> {
     let python = python("requirements-lint")?;
-    for tool in ["ruff format --check benches", "ruff check benches", "mypy"] {
-        run(Command::new(&python).arg("-m").args(tool.split(' ')))?;
-    }
-    run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
-    features(&["highs", "wgpu"])?;
-    run(cargo("doc --locked --workspace --no-deps").env("RUSTDOCFLAGS", "--deny warnings"))?;
-    // The README's two commands, which share one optimised build of burn. The edit fails unless its goal is met.
-    run(&mut cargo("test --release --workspace"))?;
+    let tools = ["ruff format --check benches", "ruff check benches", "mypy"];
+    tools.iter().try_for_each(|tool| run(Command::new(&python).arg("-m").args(tool.split(' '))))
+}
+
+/// Each method once. An edit fails unless its goal is met.
+fn run_real_models() -> Result<()> {
     run(cargo("run --release -- eigenshift edit --model distilbert/distilgpt2 --force --out")
         .arg(target().join("detox")))?;
-    let (log, reward) = (target().join("hedge.jsonl"), "distilbert/distilbert-base-uncased-finetuned-sst-2-english");
+    let log = target().join("hedge.jsonl");
+    let reward = "distilbert/distilbert-base-uncased-finetuned-sst-2-english";
     let sample = "run --release -- hedge sample --method bon --n 8 --model distilbert/distilgpt2 --reward";
-    run(cargo(sample).args([reward, "--log"]).arg(&log))?;
+    run(cargo(sample).args([reward, "--force", "--log"]).arg(&log))?;
     run(cargo("run --release -- hedge tune --true-col logprob").arg(&log))?;
     for job in [
         "edit --model examples/data/controller.safetensors --activation relu --constraints examples/data/controller.json",

@@ -1,6 +1,8 @@
 //! Project automation, run as `cargo xtask TASK`.
 
 mod ci;
+mod compat;
+mod crates;
 mod package;
 mod tools;
 
@@ -10,6 +12,7 @@ use tools::{cargo, peer, run};
 
 const USAGE: &str = "usage: cargo xtask TASK
   ci        formatting, lints, the docs, the tests, and each method on a real model
+  compat    the released commit's examples and documented programs, compiled against today's crates
   features  each crate with each of its features alone; ci leaves out highs and wgpu
   package   the packages, and programs and installs that use them outside the checkout; publishes nothing
   parity    real checkpoints through each command, checked in transformers; takes --only models or a method
@@ -17,22 +20,11 @@ const USAGE: &str = "usage: cargo xtask TASK
   memory    peak memory of the edits on a larger model, from one file and from shards
   fixtures  write the tests' tiny checkpoints and their expected values anew";
 
-/// The published crates. Each depends only on earlier ones.
-const CRATES: [&str; 8] = [
-    "trimtab-core",
-    "trimtab-models",
-    "trimtab-eigenshift",
-    "trimtab-hedge",
-    "trimtab-prograd",
-    "trimtab-refusal",
-    "trimtab-unlearn",
-    "trimtab-cli",
-];
-
 fn main() -> Result<()> {
     let args: Vec<_> = std::env::args().skip(1).collect();
     match args.first().map(String::as_str) {
         Some("ci") => ci::ci(),
+        Some("compat") => compat::compat(),
         Some("features") => ci::features(&[]),
         Some("package") => package::package(),
         Some(task @ ("parity" | "compare" | "memory")) => {

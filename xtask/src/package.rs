@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::CRATES;
-use crate::tools::{cargo, root, run, target};
+use crate::crates;
+use crate::tools::{blocks, cargo, root, run, target};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The README's first command. It fails unless the edit meets its goal.
@@ -25,11 +25,6 @@ fn unpack(name: &str, folder: &Path) -> Result<String> {
     }
     eprintln!("{name}: {} kB", archive.metadata()?.len().div_ceil(1000));
     Ok(format!("{name} = {{ path = {unpacked:?} }}\n"))
-}
-
-/// The fenced blocks of a page whose language starts with `language`, each with the rest of its first line.
-fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-    page.split("```").skip(1).step_by(2).flat_map(move |block| block.strip_prefix(language)?.split_once('\n'))
 }
 
 /// Builds the programs of a crate's README with the dependency that it gives, and runs those that need no download.
@@ -62,16 +57,19 @@ fn install(source: &mut Command, folder: &Path) -> Result<()> {
 }
 
 pub fn package() -> Result<()> {
-    let published = CRATES.map(|name| format!("--package={name}"));
+    let all = crates::published()?;
+    let published: Vec<_> = all.iter().map(|package| format!("--package={}", package.name)).collect();
     // Cargo's own check would build burn once more for each crate; the programs below build them all.
     run(cargo("package --locked --no-verify --allow-dirty").args(&published))?;
     let scratch = tempfile::tempdir()?;
     let packages = scratch.path().join("packages");
     fs::create_dir_all(packages.join(".cargo"))?;
-    let patches = CRATES.iter().map(|name| unpack(name, &packages)).collect::<Result<String>>()?;
+    let patches = all.iter().map(|package| unpack(&package.name, &packages)).collect::<Result<String>>()?;
     fs::write(packages.join(".cargo/config.toml"), format!("[patch.crates-io]\n{patches}"))?;
 
-    CRATES[2..7].iter().try_for_each(|name| use_crate(name, &packages))?;
+    for method in all.iter().filter(|package| crates::is_method(package, &all)) {
+        use_crate(&method.name, &packages)?;
+    }
     let command = packages.join(format!("trimtab-cli-{VERSION}"));
     install(cargo("install --path").arg(command), &scratch.path().join("from-packages"))?;
     // This one is of the last commit. Cargo gives its crates the same build files as the checkout's, and never sees a

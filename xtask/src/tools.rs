@@ -1,7 +1,7 @@
 //! Running Cargo and Python.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
@@ -59,4 +59,17 @@ pub fn peer(script: &str, args: &[String]) -> Result<()> {
         .env("TRIMTAB_BIN", target().join("release"))
         .env("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         .env("PYTHONUNBUFFERED", "1"))
+}
+
+/// The fenced blocks of a page whose language starts with `language`, each with the rest of its first line.
+pub fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+    page.split("```").skip(1).step_by(2).flat_map(move |block| block.strip_prefix(language)?.split_once('\n'))
+}
+
+/// Runs a command in the root of the workspace, and gives what it printed.
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command.current_dir(root()).stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot start {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} failed: {}", output.status);
+    Ok(String::from_utf8(output.stdout)?)
 }
