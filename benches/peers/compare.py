@@ -122,9 +122,27 @@ def jobs(threads: int) -> Iterator[Job]:
     yield Job(
         "hedge tune on 10,000 prompts, beside 1,000", [*tune, "10000.csv"], [*tune, "1000.csv"], 12, agree_on=None
     )
+    yield from growth_jobs(threads)
     yield from prograd_jobs(threads)
     yield from refusal_jobs(threads)
     yield from unlearn_jobs(threads)
+
+
+def growth_jobs(threads: int) -> Iterator[Job]:
+    """Each job on ten times its input, beside itself. `{0}` is that factor."""
+    logs = ["csv.gz", "jsonl", "json", "parquet"]
+    for name, args in [
+        *((f"hedge tune on a .{form} log", f"hedge tune {{0}}000.{form}") for form in logs),
+        ("score on rows of CSV", "score --model tiny-gpt2 --texts comments-{0}.csv"),
+        (
+            "edit on rows and lexicon",
+            "eigenshift edit --model tiny-gpt2 --out out --data comments-{0}.csv --lexicon words-{0}.txt",
+        ),
+        ("generate under a window", "generate --model tiny-mistral --prompts prompts.txt --max-tokens {0}000"),
+    ]:
+        ours: Command = [BIN / "trimtab", "--json", "--quiet", "--threads", str(threads)]
+        larger, usual = ([*ours, *args.format(factor).split()] for factor in (10, 1))
+        yield Job(f"ten times the input: {name}", larger, usual, 12, agree_on=None)
 
 
 def unlearn_jobs(threads: int) -> Iterator[Job]:
@@ -215,6 +233,8 @@ def main() -> None:
         write_inputs(folder)
         if any(args.only in job.name for job in prograd_jobs(1)):
             subprocess.check_call([sys.executable, PEERS / "prograd_cases.py", folder])
+        if any(args.only in job.name for job in growth_jobs(1)):
+            subprocess.check_call([sys.executable, PEERS / "growth_cases.py", folder])
         words = [word for job in jobs(1) if args.only in job.name for word in job.ours]
         for model in (model for model in (DISTILGPT2, GPT2, SMOLLM) if model in words):
             run(

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import transformers as hf
+from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 import eigenshift
@@ -124,13 +125,19 @@ def expected(model: Any, tokenizer: Any, causal: bool) -> dict[str, Any]:
         "texts": texts,
         "hidden_states": [rounded(states[0, -1]) for states in output.hidden_states],
         "embedding_gradient": rounded(embeddings.grad[0, 1]),
-        "gradient_norms": {name: weight.grad.norm().item() for name, weight in model.named_parameters()},
     }
     if tokenizer.chat_template:
         options = {"add_generation_prompt": True, "enable_thinking": False}
         values["chat_text"] = tokenizer.apply_chat_template(CHAT, tokenize=False, **options)
         values["chat_ids"] = tokenizer.apply_chat_template(CHAT, **options)["input_ids"]
     return values
+
+
+def write_gradients(name: str, model: Any) -> None:
+    """The gradients that `expected` left in a decoder. Matrices are stored [out, in], as trimtab holds them."""
+    transposed = {f"{key}.weight" for key, module in model.named_modules() if isinstance(module, hf.Conv1D)}
+    gradients = {key: weight.grad.T if key in transposed else weight.grad for key, weight in model.named_parameters()}
+    save_file({key: values.contiguous() for key, values in gradients.items()}, FOLDER / f"{name}.gradients.safetensors")
 
 
 @torch.no_grad()
@@ -189,6 +196,8 @@ def write(name: str, config: Any) -> None:
 
     model = kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
     values = expected(model, hf.AutoTokenizer.from_pretrained(folder), causal)
+    if causal:
+        write_gradients(name, model)
     if name == "gpt2":
         runs = {"rank-one": ("rank-one", None), "paper": ("paper", None), "alpha": ("paper", 0.9)}
         values["edit"] = {key: eigenshift.edit(folder, FOLDER / "edited", DATA, *run) for key, run in runs.items()}

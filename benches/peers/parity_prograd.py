@@ -18,8 +18,8 @@ from transformers import AutoModelForCausalLM
 import eigenshift
 import prograd_cases as cases
 from checks import BIN, DISTILGPT2, SMOLLM, check, trimtab
-from prograd import unit
 from prograd_maps import pixels, read_lines
+from prograd_solver import unit
 
 PROSE = json.loads(Path(__file__).with_name("unseen.json").read_text())["prose"]
 PIECEWISE = {"relu": nn.ReLU, "leaky-relu:0.1": partial(nn.LeakyReLU, 0.1), "hardtanh": nn.Hardtanh}

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from prograd import map_rows, solve
+from prograd_solver import map_rows, solve
 
 KEEP = Path(__file__).parents[2] / "crates/trimtab-prograd/data/keep.txt"
 STEP = 1e-3
