@@ -62,7 +62,9 @@ fn main() -> anyhow::Result<()> {
     let model = CausalLm::from_checkpoint(&source, &device::cpu(), &mut Silent)?;
     let before = measure(&model)?;
     let loud = mean_activation(&model, &FITTED.map(str::to_uppercase))?;
-    let difference = loud - mean_activation(&model, &FITTED.map(String::from))?;
+    let plain = mean_activation(&model, &FITTED.map(String::from))?;
+    // A model cannot do without its mean activation, so take only the part of shouting that is at right angles to it.
+    let difference = &loud - &plain * (loud.dot(&plain) / plain.dot(&plain));
     let direction = &difference / difference.dot(&difference).sqrt();
 
     // Patch everything that writes to the stream, whatever the architecture calls it.
