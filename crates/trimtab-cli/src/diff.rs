@@ -44,6 +44,9 @@ fn summary(DiffReport { diff, kl, .. }: &DiffReport) -> String {
     for (what, names) in [("added", &diff.added), ("removed", &diff.removed)] {
         lines.extend(names.iter().map(|name| format!("  {what:>9}  {name}")));
     }
+    for (what, names) in [("Config keys", &diff.config_keys), ("Other files", &diff.side_files)] {
+        lines.extend((!names.is_empty()).then(|| format!("{what} that differ: {}", names.join(", "))));
+    }
     lines.extend(kl.map(|kl| format!("KL from the baseline: {kl:.3e} nats a token")));
     lines.join("\n")
 }

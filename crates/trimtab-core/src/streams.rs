@@ -22,6 +22,12 @@ pub fn stream(seed: u64, index: u64) -> impl Rng + Clone + Send + use<> {
     rng
 }
 
+/// The lot of item `number` of a list. The items with the lowest lots are an even sample of it: multiples of the golden
+/// ratio spread over a list of any length, and fall in step with no pattern in it.
+pub fn even_lot(number: u64) -> u64 {
+    number.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,14 +2,14 @@ use std::sync::Arc;
 
 use burn::module::{Module, ModuleVisitor, Param, ParamId};
 use burn::tensor::{Device, Tensor};
-use trimtab_core::checkpoint::{Checkpoint, Patch, read_json};
+use trimtab_core::checkpoint::{Checkpoint, read_json};
 use trimtab_core::kernels;
-use trimtab_core::ndarray::{ArrayD, ArrayViewMut2, Axis};
 use trimtab_core::progress::{Progress, Silent};
 
-use crate::arch::{self, Architecture, HEAD, Loader, TIE_KEY};
+use crate::arch::{self, Architecture, HEAD, Loader};
+use crate::bans::Bans;
 use crate::config::Config;
-use crate::weights::{Layout, Origin, Weights, require_memory, size, transposed};
+use crate::weights::{Origin, Weights, require_memory, size};
 use crate::{Error, Tokenizer, Transformer};
 
 /// A decoder with its head and tokenizer. Clones share their weights.
@@ -27,6 +27,7 @@ struct Source {
     checkpoint: Checkpoint,
     tokenizer: Tokenizer,
     end_tokens: Vec<u32>,
+    bans: Bans,
     origins: Vec<Origin>,
 }
 
@@ -55,11 +56,14 @@ impl CausalLm {
         let Loader::Decoder { load, .. } = architecture.loader else { return Err(architecture.wrong_kind(checkpoint)) };
         let tied = architecture.tied_head(checkpoint)?;
         let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
-        let end_tokens = end_tokens(checkpoint, &config)?;
+        let (end_tokens, bans) = generation_settings(checkpoint, &config)?;
         let mut weights = Weights::new(checkpoint, device, progress)?;
         let body = load(&config, &mut weights)?;
         let head = tied.is_none().then(|| weights.table("lm_head", body.vocabulary(), body.width())).transpose()?;
-        let source = Source { checkpoint: checkpoint.clone(), tokenizer, end_tokens, origins: weights.origins };
+        let mut origins = Sorter { left: weights.origins, sorted: Vec::new() };
+        body.visit(&mut origins);
+        head.visit(&mut origins);
+        let source = Source { checkpoint: checkpoint.clone(), tokenizer, end_tokens, bans, origins: origins.sorted };
         Ok(Self { body, head, source: Arc::new(source) })
     }
 
@@ -112,85 +116,42 @@ impl CausalLm {
         self.head.is_none()
     }
 
-    /// A patch that edits a decoder's head `[vocabulary, width]` as it is written. A tied head is untied, so the
-    /// token embeddings stay as they are.
-    pub fn head_patch(
-        checkpoint: &Checkpoint,
-        edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static,
-    ) -> Result<Patch, Error> {
-        let checkpoint = &arch::standard(checkpoint)?;
-        let tied = Architecture::of(&arch::config(checkpoint))?.tied_head(checkpoint)?;
-        let from = tied.as_deref().unwrap_or(HEAD);
-        if checkpoint.shape(from).is_none_or(|shape| shape.len() != 2) {
-            return Err(trimtab_core::Error::MissingTensor { path: checkpoint.path().into(), name: from.into() }.into());
-        }
-        Ok(Patch::new(checkpoint)
-            .derive(HEAD, from, move |head| edit(head.into_dimensionality().expect("a matrix")))
-            .config(TIE_KEY, false))
+    pub(crate) fn bans(&self) -> &Bans {
+        &self.source.bans
     }
 
-    /// A patch that edits everything that writes to the residual stream: the token and position embeddings, and
-    /// the weights and biases of each block's two output projections. `edit` sees each as rows `[n, width]`, and
-    /// the stream is a weighted sum of such rows. A tied head is untied, and keeps the source's values.
-    /// The patch does not keep the model in memory.
-    pub fn stream_patch(&self, edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static) -> Result<Patch, Error> {
-        let (body, edit) = (&self.body, Arc::new(edit));
-        let projections = || body.blocks.iter().flat_map(|block| [&block.attention.output, &block.mlp.down]);
-        let tables = [&body.tokens].into_iter().chain(&body.positions).map(|table| (table.id, false));
-        let biases = projections().flat_map(|linear| &linear.bias).map(|bias| (bias.id, false));
-        let mut patch = Self::head_patch(self.checkpoint(), |_| ())?;
-        for (id, is_projection) in tables.chain(biases).chain(projections().map(|linear| (linear.weight.id, true))) {
-            let (origin, edit) = (self.source.origin(id)?, edit.clone());
-            let in_columns = is_projection && origin.layout == Layout::OutIn;
-            patch = patch.map(&origin.name, move |values| {
-                let values = if values.ndim() == 1 { values.insert_axis(Axis(0)) } else { values };
-                let rows = if in_columns { values.reversed_axes() } else { values };
-                edit(rows.into_dimensionality().expect("a matrix"));
-            });
-        }
-        Ok(patch)
+    /// Where each parameter is stored, in the order in which burn's visitors reach them.
+    pub(crate) fn origins(&self) -> &[Origin] {
+        &self.source.origins
     }
 
-    /// A patch of every parameter that differs from the checkpoint, as after training, under its stored name and
-    /// in its stored layout. A tied head stays tied.
-    pub fn patch(&self) -> Result<Patch, Error> {
-        let mut visitor = Changes { source: &self.source, patch: Some(Ok(Patch::new(self.checkpoint()))) };
-        self.visit(&mut visitor);
-        visitor.patch.expect("put back after each parameter")
+    pub(crate) fn origin(&self, id: ParamId) -> Result<&Origin, Error> {
+        self.source.origin(id)
     }
 }
 
-struct Changes<'a> {
-    source: &'a Source,
-    patch: Option<Result<Patch, Error>>,
+/// Lists the origins of the parameters that it visits.
+struct Sorter {
+    left: Vec<Origin>,
+    sorted: Vec<Origin>,
 }
 
-impl ModuleVisitor for Changes<'_> {
+impl ModuleVisitor for Sorter {
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        let add = |patch: Patch| {
-            let origin = self.source.origin(param.id)?;
-            let values = param.val().into_data().iter::<f32>().collect();
-            let values =
-                ArrayD::from_shape_vec(param.dims().as_slice(), values).expect("as many values as the shape has");
-            let values = if origin.layout == Layout::InOut { transposed(&values) } else { values };
-            Ok(if values == self.source.checkpoint.values(&origin.name)? {
-                patch
-            } else {
-                patch.set(&origin.name, values)
-            })
-        };
-        self.patch = self.patch.take().map(|patch| patch.and_then(add));
+        let place = self.left.iter().position(|origin| origin.id == param.id).expect("every parameter was loaded");
+        self.sorted.push(self.left.swap_remove(place));
     }
 }
 
-fn end_tokens(checkpoint: &Checkpoint, config: &Config) -> Result<Vec<u32>, Error> {
-    let mut tokens = config.token_ids("eos_token_id")?;
+/// The end tokens of both configs, and the bans of `generation_config.json`, or without that file of `config.json`.
+fn generation_settings(checkpoint: &Checkpoint, config: &Config) -> Result<(Vec<u32>, Bans), Error> {
     let path = checkpoint.folder().join("generation_config.json");
-    if path.exists() {
-        let values = read_json(&path)?;
-        tokens.extend(Config::new(path, &values).token_ids("eos_token_id")?);
-    }
+    let values = path.exists().then(|| read_json(&path)).transpose()?;
+    let own = values.as_ref().map(|values| Config::new(path, values));
+    let generation = own.as_ref().unwrap_or(config);
+    let mut tokens = [config.token_ids("eos_token_id")?, generation.token_ids("eos_token_id")?].concat();
     tokens.sort_unstable();
     tokens.dedup();
-    Ok(tokens)
+    let bans = Bans::read(generation, &tokens)?;
+    Ok((tokens, bans))
 }

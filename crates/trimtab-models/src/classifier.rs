@@ -108,7 +108,7 @@ impl Classifier {
         self.classify_tokens(&self.tokenizer().encode_for(&self.body, texts)?, progress)
     }
 
-    /// The logits of each sequence of token ids, such as those of [`Tokenizer::encode_cut`].
+    /// The logits of each sequence of token ids, such as those of [`Tokenizer::encode_end`].
     pub fn classify_tokens(&self, sequences: &[Vec<u32>], progress: &mut dyn Progress) -> Result<Vec<Vec<f32>>, Error> {
         sequences.iter().enumerate().try_for_each(|(index, ids)| self.body.check(index, ids))?;
         let mut out = Vec::new();

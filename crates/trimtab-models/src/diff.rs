@@ -1,4 +1,4 @@
-//! Which tensors two checkpoints differ in.
+//! What two checkpoints differ in.
 
 use std::collections::BTreeMap;
 
@@ -32,6 +32,12 @@ pub struct Diff {
     pub added: Vec<String>,
     /// Tensors that only the baseline has.
     pub removed: Vec<String>,
+    /// The keys of `config.json` that differ.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub config_keys: Vec<String>,
+    /// The tokenizer's, the chat template's and the generation files that differ.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub side_files: Vec<String>,
 }
 
 /// Compares two checkpoints, one tensor at a time. A stored head is compared with the other's tied embeddings,
@@ -41,7 +47,11 @@ pub fn diff(model: &Checkpoint, baseline: &Checkpoint, progress: &mut dyn Progre
     let baseline = &arch::standard(baseline)?;
     let has_head = model.shape(HEAD).or(baseline.shape(HEAD)).is_some();
     let (ours, mut theirs) = (tensors(model, has_head)?, tensors(baseline, has_head)?);
-    let mut diff = Diff::default();
+    let mut diff = Diff {
+        config_keys: model.differing_config_keys(baseline),
+        side_files: model.differing_side_files(baseline)?,
+        ..Diff::default()
+    };
     for (index, (key, stored)) in ours.iter().enumerate() {
         progress.update(Step::new("Comparing tensors", index, ours.len()))?;
         let name = if key == HEAD { key } else { stored }.clone();

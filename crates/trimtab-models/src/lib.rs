@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod arch;
+mod bans;
 mod batch;
 mod cache;
 mod causal;
@@ -12,6 +13,7 @@ mod error;
 mod generate;
 mod hooks;
 mod layers;
+mod patches;
 mod replies;
 mod reports;
 mod score;

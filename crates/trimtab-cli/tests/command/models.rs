@@ -72,3 +72,31 @@ fn in_a_multi_label_model_a_labels_log_odds_are_its_own_logit() {
     let sampled = report(trimtab(&scratch, sample).args(["--model", &folder("gpt2")]));
     assert_close(sampled["picks"][0]["proxy"].as_f64(), [-1.7695], 1e-4);
 }
+
+#[test]
+fn generate_leaves_out_what_the_checkpoint_bans() {
+    let generated = |settings: serde_json::Value| {
+        let scratch = Scratch::new("gpt2");
+        scratch.write("model/generation_config.json", settings.to_string());
+        let report = report(&mut trimtab(&scratch, "generate --model model --prompt river --max-tokens 6"));
+        trimtab_fixtures::ids(&report["outputs"][0]["token_ids"])
+    };
+    let free = generated(json!({}));
+    for key in ["suppress_tokens", "bad_words_ids"] {
+        let banned = if key == "suppress_tokens" { json!([free[0]]) } else { json!([[free[0]]]) };
+        assert!(!generated(json!({ key: banned })).contains(&free[0]), "{key}");
+    }
+    assert_ne!(generated(json!({ "begin_suppress_tokens": [free[0]] }))[0], free[0]);
+    let without_pair = generated(json!({ "bad_words_ids": [&free[..2]] }));
+    assert!(without_pair[0] == free[0] && without_pair[1] != free[1]);
+}
+
+#[test]
+fn diff_names_the_settings_and_the_files_that_differ() {
+    let scratch = Scratch::new("llama").config(json!({ "rope_theta": 50.0, "transformers_version": "0.0" }));
+    scratch.write("model/chat_template.jinja", "{{ messages[0].content }}");
+    let diff = format!("diff --model model --against {}", trimtab_fixtures::folder("llama"));
+    let found = report(&mut trimtab(&scratch, &diff));
+    assert_eq!(json!([found["config_keys"], found["side_files"]]), json!([["rope_theta"], ["chat_template.jinja"]]));
+    assert_mentions(&finish(&mut trimtab(&scratch, &diff), 0)[0], &["0 changed", "rope_theta", "chat_template.jinja"]);
+}

@@ -14,6 +14,7 @@
 
 mod card;
 mod carry;
+mod differences;
 pub mod files;
 mod floats;
 mod header;

@@ -30,7 +30,7 @@ pub(super) enum Change {
 }
 
 /// Tensors to replace or add in a checkpoint, and config keys to change. Everything else is copied byte for byte.
-/// A later change to a tensor takes the place of an earlier one.
+/// Changes add up: [`map`](Self::map) and [`derive`](Self::derive) see a tensor as the patch has it so far.
 #[derive(Clone)]
 #[must_use]
 pub struct Patch {
@@ -67,14 +67,36 @@ impl Patch {
         self.derive(name, name, edit)
     }
 
-    /// Writes `name` as an edited copy of the source's tensor `from`, in that tensor's type.
+    /// Writes `name` as an edited copy of the tensor `from`, in that tensor's type.
     pub fn derive(
         mut self,
         name: &str,
         from: &str,
         edit: impl Fn(ArrayViewMutD<'_, f32>) + Send + Sync + 'static,
     ) -> Self {
-        self.tensors.insert(name.into(), Change::Derive { from: from.into(), edit: Arc::new(edit) });
+        let change = match self.tensors.get(from).cloned() {
+            None => Change::Derive { from: from.into(), edit: Arc::new(edit) },
+            Some(Change::Derive { from, edit: earlier }) => {
+                let both = move |mut values: ArrayViewMutD<'_, f32>| {
+                    earlier(values.view_mut());
+                    edit(values);
+                };
+                Change::Derive { from, edit: Arc::new(both) }
+            }
+            Some(Change::Set(set)) if self.source.shape(from) == Some(set.shape()) => {
+                let edit_of_set = move |mut values: ArrayViewMutD<'_, f32>| {
+                    values.assign(&set);
+                    edit(values);
+                };
+                Change::Derive { from: from.into(), edit: Arc::new(edit_of_set) }
+            }
+            Some(Change::Set(set)) => {
+                let mut values = Arc::unwrap_or_clone(set);
+                edit(values.view_mut());
+                Change::Set(Arc::new(values))
+            }
+        };
+        self.tensors.insert(name.into(), change);
         self
     }
 

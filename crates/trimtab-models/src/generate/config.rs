@@ -6,7 +6,7 @@ use trimtab_core::ndarray::ArrayView1;
 
 use crate::{Chat, Error};
 
-/// How to decode. The default is greedy. A checkpoint's own sampling settings are not used.
+/// How to decode. The default is greedy. A checkpoint's own sampling settings are not used, but its banned tokens are.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]

@@ -7,6 +7,7 @@ use rand::Rng;
 use serde::{Deserialize, Serialize};
 use trimtab_core::host::Matrix;
 use trimtab_core::kernels::log_sum_exp;
+use trimtab_core::ndarray::ArrayView1;
 use trimtab_core::progress::{Progress, Step};
 use trimtab_core::streams::stream;
 
@@ -255,6 +256,27 @@ impl CausalLm {
         Ok(Prefill { cache, hidden })
     }
 
+    fn next_token(
+        &self,
+        logits: ArrayView1<f32>,
+        sequence: &mut Sequence<impl Rng>,
+        config: &GenerateConfig,
+    ) -> Result<u32, Error> {
+        let banned = self.bans().after(sequence.prompt, &sequence.new);
+        if banned.is_empty() {
+            return Ok(config.choose(logits, &mut sequence.rng));
+        }
+        let mut allowed = logits.to_owned();
+        for token in banned {
+            allowed.get_mut(token as usize).into_iter().for_each(|logit| *logit = f32::NEG_INFINITY);
+        }
+        if !allowed.iter().any(|logit| logit.is_finite()) {
+            let cause = "the generation settings ban every token";
+            return Err(trimtab_core::Error::file(self.checkpoint().path(), cause).into());
+        }
+        Ok(config.choose(allowed.view(), &mut sequence.rng))
+    }
+
     /// Runs a group to its end. `report` receives the most tokens that are still to come.
     fn decode(
         &self,
@@ -275,7 +297,7 @@ impl CausalLm {
             for (row, (sequence, logits)) in
                 std::mem::take(&mut active).into_iter().zip(logits.view().rows()).enumerate()
             {
-                let token = config.choose(logits, &mut sequence.rng);
+                let token = self.next_token(logits, sequence, config)?;
                 sequence.new.push(token);
                 sequence.log_likelihood += f64::from(logits[token as usize]) - f64::from(totals.view()[[row, 0]]);
                 let stopped = match reading.stop {

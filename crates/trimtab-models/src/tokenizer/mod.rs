@@ -129,13 +129,28 @@ impl Tokenizer {
         Ok(self.run(text, false)?.get_ids().into())
     }
 
-    /// Encodes plain text, dropping its end so that it has at most `max_tokens` with the special ones.
-    pub fn encode_cut(&self, text: &str, max_tokens: usize) -> Result<Encoding, Error> {
+    /// Encodes plain text, dropping its start so that it has at most `max_tokens` with the special ones.
+    pub fn encode_end(&self, text: &str, max_tokens: usize) -> Result<Vec<u32>, Error> {
         let added = self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(false));
-        let mut encoding = self.run(self.ample_start(text, max_tokens)?.unwrap_or(text), false)?;
-        encoding.truncate(max_tokens.saturating_sub(added), 0, TruncationDirection::Right);
+        let mut encoding = self.run(text, false)?;
+        encoding.truncate(max_tokens.saturating_sub(added), 0, TruncationDirection::Left);
         encoding.take_overflowing();
-        let encoding = guarded(&self.path, || self.inner.post_process(encoding, None, true))?;
+        Ok(guarded(&self.path, || self.inner.post_process(encoding, None, true))?.get_ids().into())
+    }
+
+    /// Encodes all of a plain text as consecutive parts, each of at most `max_tokens` with its special ones.
+    pub fn encode_parts(&self, text: &str, max_tokens: usize) -> Result<Vec<Vec<u32>>, Error> {
+        let added = self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(false));
+        let mut first = self.run(text, false)?;
+        first.truncate(max_tokens.saturating_sub(added).max(1), 0, TruncationDirection::Right);
+        let rest = first.take_overflowing();
+        let finish = |part| Ok(guarded(&self.path, || self.inner.post_process(part, None, true))?.get_ids().into());
+        [first].into_iter().chain(rest).map(finish).collect()
+    }
+
+    /// Encodes plain text as [`encode`](Self::encode) does, with each token's place in it.
+    pub fn encode_with_offsets(&self, text: &str) -> Result<Encoding, Error> {
+        let encoding = self.run(text, true)?;
         Ok(Encoding {
             ids: encoding.get_ids().into(),
             offsets: encoding.get_offsets().iter().map(|&(a, b)| a..b).collect(),

@@ -76,8 +76,8 @@ impl ResNet {
         self.preparation.size
     }
 
-    /// Reads a PNG or JPEG file of up to 256 MiB and 2²⁶ pixels. As in PIL, transparency and the EXIF orientation
-    /// are ignored. An image of the model's input size is only divided by 255 and normalised.
+    /// Reads a PNG or JPEG file of up to 256 MiB and 2²⁶ pixels. Its EXIF orientation is applied, and its transparency
+    /// is ignored. An image of the model's input size is only divided by 255 and normalised.
     #[cfg(feature = "images")]
     pub fn read_image(&self, path: &Path) -> Result<Picture, Error> {
         Picture::read(path, &self.preparation, &self.weight.device())

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use burn::tensor::{DType, Device, Tensor, TensorData};
 use image::imageops::{self, FilterType};
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
+use image::metadata::Orientation;
+use image::{DynamicImage, GenericImageView, ImageDecoder, ImageFormat, ImageReader, RgbImage};
+use libjpeg_turbo_rs::PixelFormat;
 use trimtab_core::report::InputFile;
 
 use crate::Error;
@@ -22,18 +24,17 @@ pub struct Picture {
     pub pixels: Tensor<4>,
     /// Whether the file had another size, and was resized and cropped to its centre.
     pub resized: bool,
-    /// Whether the file is a JPEG, which other decoders turn into slightly other pixels.
-    pub lossy: bool,
     /// The file's name and hash, for a report.
     pub input: InputFile,
 }
 
-fn decode(bytes: &[u8]) -> Result<(RgbImage, bool), String> {
+/// The upright image.
+fn decode(bytes: &[u8]) -> Result<RgbImage, String> {
     let format =
         image::guess_format(bytes).ok().filter(|format| matches!(format, ImageFormat::Png | ImageFormat::Jpeg));
     let format = format.ok_or("this is neither a PNG nor a JPEG image")?;
     let damaged = |error| format!("the image is damaged: {error}");
-    let decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(damaged)?;
+    let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(damaged)?;
     let (width, height) = decoder.dimensions();
     if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
         return Err(format!("the image has {width} x {height} pixels, but the limit is {MAX_PIXELS} in all"));
@@ -43,7 +44,32 @@ fn decode(bytes: &[u8]) -> Result<(RgbImage, bool), String> {
     if format == ImageFormat::Jpeg && last(0xd9) < last(0xda) {
         return Err("the image is damaged: it is cut short".into());
     }
-    Ok((DynamicImage::from_decoder(decoder).map_err(damaged)?.into_rgb8(), format == ImageFormat::Jpeg))
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let mut image = match format {
+        ImageFormat::Jpeg => decode_jpeg(bytes)?.into(),
+        _ => DynamicImage::from_decoder(decoder).map_err(damaged)?,
+    };
+    image.apply_orientation(orientation);
+    Ok(image.into_rgb8())
+}
+
+/// JPEG leaves the rounding to each decoder. This one gives the pixels of libjpeg-turbo, which PIL uses.
+fn decode_jpeg(bytes: &[u8]) -> Result<RgbImage, String> {
+    let image = libjpeg_turbo_rs::decompress_to(bytes, PixelFormat::Rgb);
+    let image = image.map_err(|error| format!("the image is damaged, or of a rare kind: {error}"))?;
+    RgbImage::from_raw(image.width as u32, image.height as u32, image.data).ok_or("the image is damaged".into())
+}
+
+/// As in PIL, the rows are scaled first, and are rounded to bytes before the columns are.
+fn resize(image: &RgbImage, width: u32, height: u32, filter: FilterType) -> RgbImage {
+    // In strips, since the library holds a copy of its input in floats.
+    const STRIP: u32 = 64;
+    let mut narrowed = RgbImage::new(width, image.height());
+    for top in (0..image.height()).step_by(STRIP as usize) {
+        let strip = image.view(0, top, image.width(), STRIP.min(image.height() - top));
+        imageops::replace(&mut narrowed, &imageops::resize(&*strip, width, strip.height(), filter), 0, top.into());
+    }
+    imageops::resize(&narrowed, width, height, filter)
 }
 
 fn centre(image: &RgbImage, width: u32, height: u32) -> RgbImage {
@@ -54,15 +80,16 @@ fn centre(image: &RgbImage, width: u32, height: u32) -> RgbImage {
 /// Scales the image to cover the input with its margin, and keeps the centre, as timm does.
 fn fit(image: &RgbImage, [height, width]: [u32; 2], preparation: &Preparation) -> RgbImage {
     // The ends of a very long image are cut first, since scaling it up whole could fill the memory.
+    const MAX_ASPECT: u64 = 32;
     let longest = |own: u32, other: u32, across: u32| {
-        (4 * u64::from(across) * u64::from(own)).div_ceil(other.into()).min(u32::MAX.into()) as u32
+        (MAX_ASPECT * u64::from(across) * u64::from(own)).div_ceil(other.into()).min(u32::MAX.into()) as u32
     };
     let image = centre(image, longest(width, height, image.height()), longest(height, width, image.width()));
     let cover = |side: u32, found: u32| (f64::from(side) / preparation.crop).floor() / f64::from(found);
     let scale = cover(height, image.height()).max(cover(width, image.width()));
     let scaled = |side: u32| (f64::from(side) * scale + 1e-6) as u32;
     let filter = if preparation.bicubic { FilterType::CatmullRom } else { FilterType::Triangle };
-    centre(&imageops::resize(&image, scaled(image.width()), scaled(image.height()), filter), width, height)
+    centre(&resize(&image, scaled(image.width()), scaled(image.height()), filter), width, height)
 }
 
 impl Picture {
@@ -73,7 +100,7 @@ impl Picture {
         if read.map_err(|error| fault(format!("cannot read the image: {error}")))? as u64 > MAX_BYTES {
             return Err(fault(format!("the image is over the limit of {} MiB", MAX_BYTES >> 20)).into());
         }
-        let (mut image, lossy) = decode(&bytes).map_err(fault)?;
+        let mut image = decode(&bytes).map_err(fault)?;
         let Preparation { size, mean, std, .. } = *preparation;
         let sides = size.map(|side| side as u32);
         let resized = [image.height(), image.width()] != sides;
@@ -83,6 +110,6 @@ impl Picture {
         let channel = |c: usize| image.pixels().map(move |pixel| (f32::from(pixel[c]) / 255.0 - mean[c]) / std[c]);
         let data = TensorData::new((0..3).flat_map(channel).collect(), [1, 3, size[0], size[1]]);
         let pixels = Tensor::from_data(data, (device, DType::F32));
-        Ok(Picture { pixels, resized, lossy, input: InputFile::new(path, &bytes) })
+        Ok(Picture { pixels, resized, input: InputFile::new(path, &bytes) })
     }
 }

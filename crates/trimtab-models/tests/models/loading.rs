@@ -164,7 +164,7 @@ fn a_cut_text_keeps_its_special_tokens() {
     let model = load(&folder("bert")).unwrap();
     let whole = model.tokenizer().encode("The river rises in the hills.").unwrap();
     assert_eq!(
-        model.tokenizer().encode_cut("The river rises in the hills.", 4).unwrap().ids,
+        model.tokenizer().encode_parts("The river rises in the hills.", 4).unwrap()[0],
         [&whole[..3], &[3]].concat()
     );
 }

@@ -175,7 +175,7 @@ fn a_huge_text_is_refused_or_cut_without_encoding_all_of_it() {
     let (model, text) = (decoder("gpt2"), "the café ".repeat(100_000));
     assert!(matches!(model.score(&[&text], &mut Silent), Err(Error::Text { fault: TextFault::FarTooLong { .. }, .. })));
     assert_eq!(
-        model.tokenizer().encode_cut(&text, 128).unwrap().ids,
+        model.tokenizer().encode_parts(&text, 128).unwrap()[0],
         model.tokenizer().encode(&text[..1000]).unwrap()[..128]
     );
 }

@@ -11,12 +11,12 @@ use crate::values;
 fn logits_agree_with_timm_on_exact_resized_and_jpeg_images() {
     for name in RESNETS {
         let model = ResNet::load(&folder(name), &device::cpu()).unwrap();
-        // Resizing and JPEG decoding differ from PIL's by a level or so in a pixel.
+        // A few resized pixels are rounded the other way by PIL.
         for (file, key, tolerance) in
-            [("square.png", "logits", 1e-5), ("wide.png", "wide.png", 5e-3), ("square.jpg", "square.jpg", 5e-3)]
+            [("square.png", "logits", 1e-5), ("wide.png", "wide.png", 1e-4), ("square.jpg", "square.jpg", 1e-5)]
         {
             let picture = model.read_image(image(file).as_ref()).unwrap();
-            assert_eq!([picture.resized, picture.lossy], [file == "wide.png", file == "square.jpg"]);
+            assert_eq!(picture.resized, file == "wide.png");
             assert_close(
                 values(model.logits(model.features(picture.pixels))),
                 numbers(&expected(name)[key]),
@@ -24,6 +24,17 @@ fn logits_agree_with_timm_on_exact_resized_and_jpeg_images() {
             );
         }
     }
+}
+
+#[test]
+fn a_photo_is_turned_as_its_exif_orientation_says() {
+    let (scratch, model) = (Scratch::new(RESNETS[0]), ResNet::load(&folder(RESNETS[0]), &device::cpu()).unwrap());
+    let jpeg = std::fs::read(image("square.jpg")).unwrap();
+    // An APP1 segment whose one tag is orientation 6: a quarter turn clockwise.
+    let exif = b"\xff\xe1\0\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+    let turned = model.read_image(&scratch.write("photo.jpg", [&jpeg[..2], exif, &jpeg[2..]].concat())).unwrap();
+    let plain = model.read_image(image("square.jpg").as_ref()).unwrap();
+    assert_eq!(turned.pixels.into_data(), plain.pixels.swap_dims(2, 3).flip([3]).into_data());
 }
 
 #[test]
