@@ -1,11 +1,9 @@
-use std::fmt::{Debug, Display};
-
 trimtab_core::method_error! {
     model: trimtab_models::Error;
     own: {
         #[error("there are no candidates to choose from")]
         NoCandidates,
-        #[error("the generator gave {found} candidates where {asked} were asked for, which would select too hard")]
+        #[error("there are {found} candidates where {asked} were asked for, which would select too hard")]
         TooManyCandidates { asked: usize, found: usize },
         #[error("the scorer gave {scores} scores for {candidates} candidates")]
         ScoreCount { candidates: usize, scores: usize },
@@ -16,33 +14,25 @@ trimtab_core::method_error! {
              the setting `method` and the setting `n` must be the same for every shard, and for sbon the setting `grid` too"
         )]
         Mismatch { what: &'static str, ours: String, theirs: String },
+        #[error("a file is among the shards twice, by itself or within statistics, so its prompts would count twice")]
+        CountedTwice,
+        #[error(
+            "statistics already hold some of these prompt ids; if the ids name other prompts here, give the setting \
+             `repeated_ids` as apart, and else tune all the logs together with it as pool"
+        )]
+        RepeatedIds,
     }
 }
 
-/// Why [`Policy::sample`](crate::Policy::sample) gave no pick. `E` is the caller's own error type.
-#[derive(Debug)]
+/// Why [`Policy::sample`](crate::Policy::sample) gave no pick.
+#[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum SampleError<E> {
-    /// The generator's or the scorer's error, unchanged.
-    Caller(E),
+pub enum SampleError {
+    /// The generator's or the scorer's error, which is also the [`source`](std::error::Error::source). `downcast` gives
+    /// its type back.
+    #[error("generating or scoring failed: {0}")]
+    Caller(#[source] Box<dyn std::error::Error + Send + Sync>),
     /// They succeeded, but what they returned cannot be used.
-    Invalid(Error),
+    #[error(transparent)]
+    Invalid(#[from] Error),
 }
-
-impl<E> From<Error> for SampleError<E> {
-    fn from(error: Error) -> Self {
-        Self::Invalid(error)
-    }
-}
-
-impl<E: Display> Display for SampleError<E> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Caller(error) => error.fmt(f),
-            Self::Invalid(error) => Display::fmt(error, f),
-        }
-    }
-}
-
-// `E` need not be a `std::error::Error` itself: `String`, `anyhow::Error` and boxed errors are not.
-impl<E: Debug + Display> std::error::Error for SampleError<E> {}

@@ -8,7 +8,7 @@ use serde_json::json;
 use trimtab_core::progress::Progress;
 use trimtab_core::streams::stream;
 
-use crate::{Columns, Config, Error, Method, Report, Shard, Stats, Table};
+use crate::{Columns, Config, Error, Method, MissingTrue, RepeatedIds, Report, Shard, Stats, Table};
 
 /// The settings of [`tune_files`]. Stored statistics bring their own method, N and grid, which any that are given
 /// here must equal.
@@ -27,10 +27,15 @@ pub struct FilesConfig {
     pub columns: Columns,
     /// As in [`Config`].
     pub seed: u64,
+    /// As in [`Config`].
+    pub missing_true: Option<MissingTrue>,
+    /// As in [`Config`].
+    pub repeated_ids: Option<RepeatedIds>,
 }
 
 impl FilesConfig {
     trimtab_core::setters!(method: Method, n: usize, grid: Vec<f64>, columns: Columns, seed: u64);
+    trimtab_core::setters!(missing_true: MissingTrue, repeated_ids: RepeatedIds);
 
     /// Checks the ranges of the settings, as far as they do not depend on a method that statistics may yet bring.
     pub fn check(&self) -> Result<(), Error> {
@@ -38,7 +43,12 @@ impl FilesConfig {
     }
 
     fn for_logs(&self) -> Config {
-        Config { method: self.method.unwrap_or_default(), n: self.n, grid: self.grid.clone(), seed: self.seed }
+        let method = self.method.unwrap_or_default();
+        self.on_grid_of(Config { method, n: self.n, grid: self.grid.clone(), ..Config::default() })
+    }
+
+    fn on_grid_of(&self, config: Config) -> Config {
+        Config { seed: self.seed, missing_true: self.missing_true, repeated_ids: self.repeated_ids, ..config }
     }
 
     fn check_agreement(&self, path: &Path, saved: &Config) -> Result<(), Error> {
@@ -97,7 +107,7 @@ pub fn tune_files(
                 config.check_agreement(path, &stats.config())?;
                 match &mut saved {
                     Some(saved) => saved.merge(&stats).map_err(|error| Error::data(path.display(), error))?,
-                    None => saved = Some(*stats),
+                    None => saved.insert(*stats).settings.repeated_ids = config.repeated_ids,
                 }
             }
         }
@@ -106,7 +116,8 @@ pub fn tune_files(
         (None, logs) => Stats::gather(&logs.unwrap_or_default(), &config.for_logs(), progress)?,
         (Some(saved), None) => saved,
         (Some(mut saved), Some(logs)) => {
-            saved.merge(&Stats::gather(&logs, &saved.config(), progress)?)?;
+            let gathered = Stats::gather(&logs, &config.on_grid_of(saved.config()), progress)?;
+            saved.merge(&gathered).map_err(|error| Error::data(logs.sources.origin(), error))?;
             saved
         }
     };
@@ -120,7 +131,7 @@ pub fn tune_files(
 /// Only for a setting out of range.
 pub fn tune_demo(config: &FilesConfig, progress: &mut dyn Progress) -> Result<Tuned, Error> {
     let reward = |u: &f64| 13.0 * (13.0 / 12.0 * u).powi(12) * (1.0 - u);
-    // Stream 0 is the hacking test's.
+    // Streams 0 and 2 are the hacking test's.
     let mut rng = stream(config.seed, 1);
     let table = Table::from_prompts((0..1000).map(|id| {
         let proxy: Vec<f64> = (0..64).map(|_| rng.random()).collect();

@@ -3,7 +3,10 @@
 mod config;
 mod curves;
 mod error;
+mod evidence;
 mod files;
+mod gaps;
+mod grid;
 mod log;
 #[cfg(feature = "models")]
 mod models;
@@ -18,9 +21,10 @@ mod table;
 mod tensor;
 mod uncertainty;
 
-pub use config::{Config, MAX_SOFT_DRAWS};
+pub use config::{Config, MAX_SOFT_DRAWS, RepeatedIds};
 pub use error::{Error, SampleError};
 pub use files::{FilesConfig, Tuned, tune_demo, tune_files};
+pub use gaps::MissingTrue;
 pub use log::{MAX_CANDIDATES, MAX_SCORE};
 #[cfg(feature = "models")]
 pub use models::{Candidate, REVIEW_OPENINGS, SampleConfig, SampleReport, Sampled, sample};

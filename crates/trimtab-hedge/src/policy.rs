@@ -159,7 +159,7 @@ pub(crate) fn check_parameter(name: &'static str, method: Method, value: f64) ->
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(expecting = "an object with `method`")]
+#[serde(deny_unknown_fields, expecting = "an object with `method`")]
 struct Stored {
     method: Method,
     n: Option<usize>,

@@ -1,17 +1,14 @@
 //! The tuner's findings, and how they follow from [`Stats`].
 
-use ndarray::{Array1, ArrayView1, Axis};
+use ndarray::{Array1, ArrayView1};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use trimtab_core::report::{Header, Provenance};
 
-use crate::uncertainty::{LEVEL, largest, simulate};
-use crate::{Error, Method, Policy, Stats};
+use crate::evidence::{Evidence, MIN_PROMPTS};
+use crate::uncertainty::{LEVEL, largest};
+use crate::{Config, Error, Method, Policy, Stats};
 
 pub(crate) const FORMAT: &str = "trimtab.hedge/1";
-/// With fewer prompts, their mean is too far from normal for the band and the test.
-const MIN_PROMPTS: usize = 30;
-/// With fewer expected successes, the test fires too often.
-const MIN_SUCCESSES: f64 = 20.0;
 
 /// What the tuner found.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,9 +29,10 @@ pub struct Report {
     pub prompts_dropped: usize,
     /// Candidates left out for lacking a score.
     pub rows_skipped: usize,
-    /// Every grid point, from the least selection to the most.
+    /// Every grid point, from the least selection to the most. For Soft Best-of-n these are at n = N.
     pub curve: Vec<Point>,
-    /// The first point whose true reward is the highest, up to rounding. Being a maximum, it flatters.
+    /// The first point whose true reward is the highest, up to rounding. Being a maximum, it flatters. For Soft
+    /// Best-of-n it may be at a smaller n, and then is not in `curve`.
     pub best: Point,
     /// What tuning earns on prompts that it did not see, by five-fold cross-validation. `None` below 30 prompts.
     pub held_out: Option<f64>,
@@ -53,12 +51,15 @@ pub struct Point {
     /// `n`, `mu` or `lambda`.
     #[serde(serialize_with = "serialize_value", deserialize_with = "deserialize_value")]
     pub value: f64,
+    /// For Soft Best-of-n, the number drawn if that is less than N. `kl` is then an upper bound.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub n: Option<usize>,
     /// The true reward of the pick.
     #[serde(rename = "true")]
     pub truth: f64,
     /// Its standard error. `None` for a single prompt.
     pub se: Option<f64>,
-    /// The lower edge of a band that holds the whole curve with 95% confidence. `None` below 30 prompts.
+    /// The lower edge of a band that holds the whole curve with 95% confidence. `None` where the p-value is.
     pub low: Option<f64>,
     /// The upper edge.
     pub high: Option<f64>,
@@ -74,7 +75,8 @@ pub struct Point {
 pub struct Hacking {
     /// The true reward at the best point, less that at the last.
     pub drop: f64,
-    /// The chance of such a drop on a flat curve; at least 1e-4. `None` below 30 prompts.
+    /// The chance of such a drop on a flat curve; at least 1e-4. `None` is no verdict: there are fewer
+    /// than 30 prompts, or the true reward too seldom differs within one. A warning says which.
     pub p_value: Option<f64>,
     /// Whether `p_value` is at most 0.05.
     pub detected: bool,
@@ -113,7 +115,7 @@ fn deserialize_value<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, 
 /// Differences on a curve up to this size count as rounding.
 fn tolerance(curve: ArrayView1<f64>) -> f64 {
     let (top, bottom) = (largest(curve), curve.fold(f64::INFINITY, |bottom, &value| bottom.min(value)));
-    1e-6 * (top - bottom) + 1e-12 * top.abs().max(1.0)
+    1e-6 * (top - bottom) + 1e-12 * top.abs().max(bottom.abs())
 }
 
 /// The first point at the maximum. The paper seeks a root of the slope instead, but on data there may be none, or
@@ -134,35 +136,38 @@ impl Stats {
             ));
         }
         let pairs = sums.prompts as f64 * (sums.prompts - 1) as f64;
-        let (best, last) = (scan(sums.truth.view()), sums.truth[grid.values.len() - 1]);
-        let tested_drop = largest(sums.truth.select(Axis(0), &self.test_points).view()) - last;
-        let enough = sums.prompts >= MIN_PROMPTS;
-        let simulation = enough.then(|| simulate(&(&sums.comoments / pairs), tested_drop, seed));
-        let falls = tested_drop > tolerance(sums.truth.view());
-        let p_value = simulation.as_ref().map(|simulation| if falls { simulation.p_value } else { 1.0 });
-        let point = |(place, &value): (usize, &f64)| {
-            let (truth, se) = (sums.truth[place], (sums.prompts > 1).then(|| (sums.squares[place] / pairs).sqrt()));
-            let margin = se.zip(simulation.as_ref()).map(|(se, simulation)| se * simulation.half_width);
-            let (low, high) = (margin.map(|margin| truth - margin), margin.map(|margin| truth + margin));
-            Point { value, truth, se, low, high, proxy: sums.proxy[place], kl: sums.kl[place] }
+        let last = sums.truth[grid.points() - 1];
+        let evidence = Evidence::new(self, seed);
+        let p_value = evidence.as_ref().ok().map(|evidence| {
+            let falls = evidence.drop > tolerance(sums.truth.view());
+            if falls { evidence.p_value() } else { 1.0 }
+        });
+        let point = |place: usize| {
+            let (value, n) = grid.at(place);
+            let se = (sums.prompts > 1).then(|| (sums.squares[place] / pairs).sqrt());
+            let (low, high) = se.zip(evidence.as_ref().ok()).map(|(se, evidence)| evidence.band(place, se)).unzip();
+            Point { value, n, truth: sums.truth[place], se, low, high, proxy: sums.proxy[place], kl: sums.kl[place] }
         };
-        let curve: Vec<_> = grid.values.iter().enumerate().map(point).collect();
-        let held_out = self.held_out().filter(|_| enough);
-        let provenance = Provenance::new(&self.sources.inputs, &self.config().seed(seed));
+        let best_place = scan(sums.truth.view());
+        let best = point(best_place);
+        let held_out = self.held_out().filter(|_| sums.prompts >= MIN_PROMPTS);
+        let Config { missing_true, repeated_ids, .. } = self.settings;
+        let settings = Config { seed, missing_true, repeated_ids, ..self.config() };
+        let provenance = Provenance::new(&self.sources.inputs, &settings);
+        let warnings = self.warnings(held_out.is_some()).into_iter().chain(evidence.as_ref().err().cloned());
         Ok(Report {
-            header: Header::new(FORMAT, seed, self.started, provenance)
-                .with_warnings(self.warnings(held_out.is_some())),
+            header: Header::new(FORMAT, seed, self.started, provenance).with_warnings(warnings),
             method: grid.method,
             n: grid.n,
             prompts: sums.prompts,
             candidates: sums.candidates,
             prompts_dropped: sums.prompts_dropped,
             rows_skipped: sums.rows_skipped,
-            best: curve[best],
+            best,
             held_out,
-            hacking: Hacking { drop: curve[best].truth - last, p_value, detected: p_value.is_some_and(|p| p <= LEVEL) },
-            policy: grid.policy(best)?,
-            curve,
+            hacking: Hacking { drop: best.truth - last, p_value, detected: p_value.is_some_and(|p| p <= LEVEL) },
+            policy: grid.policy(best_place)?,
+            curve: (grid.smaller.len()..grid.points()).map(point).collect(),
         })
     }
 
@@ -194,27 +199,11 @@ impl Stats {
         if sums.prompts_dropped > 0 {
             warnings.push(format!("prompts dropped for having fewer than {n} candidates: {}", sums.prompts_dropped));
         }
-        let mut hashes = std::collections::HashSet::new();
-        if let Some(input) = sources.inputs.iter().find(|input| !hashes.insert(&input.sha256)) {
-            warnings.push(format!("{} repeats an earlier shard, so its prompts count twice", input.name));
-        } else if let Some(id) = &sources.repeated {
-            warnings
-                .push(format!("prompt {id:?} is in two shards and counts twice; keep a prompt's candidates together"));
-        }
-        if sums.prompts < MIN_PROMPTS {
-            warnings.push(format!(
-                "the band, the hacking test and the held-out estimate need {MIN_PROMPTS} prompts, but there are {}",
-                sums.prompts
-            ));
-        } else if !has_held_out {
+        if sums.prompts >= MIN_PROMPTS && !has_held_out {
             warnings.push("there is no held-out estimate, because every prompt's id falls into the same fold".into());
         }
-        let successes = sums.prompts as f64 * sums.truth[0];
-        if sums.binary && successes < MIN_SUCCESSES {
-            warnings.push(format!(
-                "successes are rare: {successes:.1} are expected without selection, and below {MIN_SUCCESSES} the \
-                 hacking test fires too easily; log more prompts"
-            ));
+        if self.curves.grid.method == Method::SoftBestOfN && self.curves.grid.smaller.is_empty() {
+            warnings.push(format!("these statistics hold only n = {n}; tune their logs again to try a smaller n too"));
         }
         warnings
     }

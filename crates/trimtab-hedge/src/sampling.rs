@@ -56,8 +56,14 @@ impl Policy {
     }
 
     /// Which of the scored candidates to keep. Equal scores have equal chances.
+    ///
+    /// More scores than the policy ever draws are an error. [`select`](Self::select) is for a larger pool.
     pub fn choose(&self, scores: &[f64], rng: &mut (impl Rng + ?Sized)) -> Result<usize, Error> {
         check(scores)?;
+        let most = if self.mu() == Some(0.0) { Some(1) } else { self.n() };
+        if let Some(asked) = most.filter(|&most| scores.len() > most) {
+            return Err(Error::TooManyCandidates { asked, found: scores.len() });
+        }
         let top = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let lambda = self.lambda().unwrap_or(f64::INFINITY);
         // The first arm avoids 0 × ∞, from an infinite lambda or from a gap that overflows.
@@ -74,14 +80,14 @@ impl Policy {
     /// Generates, scores and picks. Each closure is called once, so both can work in batches.
     ///
     /// `generate` may return fewer candidates than it is asked for, though not none or more.
-    pub fn sample<T, E>(
+    pub fn sample<T, E: Into<Box<dyn std::error::Error + Send + Sync>>>(
         &self,
         rng: &mut (impl Rng + ?Sized),
         generate: impl FnOnce(usize) -> Result<Vec<T>, E>,
         score: impl FnOnce(&[T]) -> Result<Vec<f64>, E>,
-    ) -> Result<Pick<T>, SampleError<E>> {
+    ) -> Result<Pick<T>, SampleError> {
         let asked = self.count(rng);
-        let mut candidates = generate(asked).map_err(SampleError::Caller)?;
+        let mut candidates = generate(asked).map_err(|error| SampleError::Caller(error.into()))?;
         let drawn = candidates.len();
         if drawn == 0 {
             return Err(Error::NoCandidates.into());
@@ -89,7 +95,7 @@ impl Policy {
         if drawn > asked {
             return Err(Error::TooManyCandidates { asked, found: drawn }.into());
         }
-        let scores = score(&candidates).map_err(SampleError::Caller)?;
+        let scores = score(&candidates).map_err(|error| SampleError::Caller(error.into()))?;
         if scores.len() != drawn {
             return Err(Error::ScoreCount { candidates: drawn, scores: scores.len() }.into());
         }

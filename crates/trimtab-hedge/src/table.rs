@@ -1,15 +1,16 @@
 //! Candidates scored by the proxy and by the truth.
 
-use std::collections::HashSet;
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use trimtab_core::data::DataFile;
+use trimtab_core::data::{DataFile, excerpt};
 use trimtab_core::progress::Progress;
 use trimtab_core::report::InputFile;
 
 use crate::log::{self, Log, Names};
-use crate::{Error, MAX_CANDIDATES, MAX_SCORE};
+use crate::{Config, Error, MAX_CANDIDATES, MAX_SCORE, MissingTrue, RepeatedIds, gaps};
 
 /// The names of a log's columns or keys. They match in any case, and may be paths with dots, such as `responses.score`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,10 +39,12 @@ impl Columns {
 #[derive(Debug, Clone)]
 pub(crate) struct Prompt {
     pub(crate) id: String,
-    /// Whether the id is the user's, and not a line number.
-    named: bool,
+    /// Whether the id is the user's, and not a line or row number.
+    pub(crate) named: bool,
     pub(crate) proxy: Vec<f64>,
     pub(crate) truth: Vec<f64>,
+    /// The proxies of further candidates, which have no true reward.
+    pub(crate) ungraded: Vec<f64>,
 }
 
 impl Prompt {
@@ -62,7 +65,7 @@ impl Prompt {
         };
         match cause {
             Some(cause) => Err(Error::data(format!("prompt {id:?}"), cause)),
-            None => Ok(Self { id, named: true, proxy, truth }),
+            None => Ok(Self { id, named: true, proxy, truth, ungraded: Vec::new() }),
         }
     }
 }
@@ -73,15 +76,12 @@ pub(crate) struct Sources {
     pub(crate) inputs: Vec<InputFile>,
     /// `FILE:LINE` of the first candidate that lacks a score.
     pub(crate) first_skipped: Option<String>,
-    /// The first prompt that was seen twice.
-    pub(crate) repeated: Option<String>,
 }
 
 impl Sources {
     pub(crate) fn extend(&mut self, other: &Self) {
         self.inputs.extend_from_slice(&other.inputs);
         self.first_skipped = self.first_skipped.take().or_else(|| other.first_skipped.clone());
-        self.repeated = self.repeated.take().or_else(|| other.repeated.clone());
     }
 
     pub(crate) fn origin(&self) -> String {
@@ -95,9 +95,9 @@ impl Sources {
 /// Log every sample: removing repeats, or keeping only winners, biases the curve.
 #[derive(Debug, Clone, Default)]
 pub struct Table {
-    prompts: Vec<Prompt>,
+    pub(crate) prompts: Vec<Prompt>,
     pub(crate) rows_skipped: usize,
-    sources: Sources,
+    pub(crate) sources: Sources,
 }
 
 impl Table {
@@ -112,13 +112,9 @@ impl Table {
         let Log { pools, rows_skipped, first_skipped, input } = Log::read(file, names, progress)?;
         let prompts = pools.into_iter().map(|pool| {
             let [proxy, truth] = pool.scores.try_into().expect("two columns were asked for");
-            Prompt { id: pool.id, named: pool.named, proxy, truth }
+            Prompt { id: pool.id, named: pool.named, proxy, truth, ungraded: pool.ungraded }
         });
-        Ok(Self {
-            prompts: prompts.collect(),
-            rows_skipped,
-            sources: Sources { inputs: vec![input], first_skipped, repeated: None },
-        })
+        Ok(Self { prompts: prompts.collect(), rows_skipped, sources: Sources { inputs: vec![input], first_skipped } })
     }
 
     /// A table from each prompt's id, proxy scores and true rewards. The id decides the prompt's held-out fold.
@@ -130,23 +126,83 @@ impl Table {
         Ok(Self { prompts: prompts.collect::<Result<_, _>>()?, ..Self::default() })
     }
 
-    /// Adds another shard's prompts. A prompt that is in both counts twice, and the report warns of it.
+    /// Adds another shard's prompts. [`Config::repeated_ids`] says what an id in both means.
     pub fn append(&mut self, other: Self) {
         self.prompts.extend(other.prompts);
         self.rows_skipped += other.rows_skipped;
         self.sources.extend(&other.sources);
     }
 
-    /// The prompts in the order of their ids, so that the order of a file's rows changes no sum.
+    /// The prompts in the order of their ids, so that the order of a file's rows changes no sum. One that was never
+    /// graded is left out.
     pub(crate) fn sorted(&self) -> Vec<&Prompt> {
-        let mut prompts: Vec<_> = self.prompts.iter().collect();
+        let mut prompts: Vec<_> =
+            self.prompts.iter().filter(|prompt| !prompt.proxy.is_empty() || prompt.ungraded.is_empty()).collect();
         prompts.sort_by_key(|prompt| &prompt.id);
         prompts
     }
 
-    pub(crate) fn sources(&self) -> Sources {
-        let mut seen = HashSet::new();
-        let repeated = self.prompts.iter().find(|prompt| prompt.named && !seen.insert(&prompt.id));
-        Sources { repeated: repeated.map(|prompt| prompt.id.chars().take(80).collect()), ..self.sources.clone() }
+    /// The table with its repeated ids and its gaps resolved as `config` says.
+    pub(crate) fn settled(&self, config: &Config) -> Result<Cow<'_, Self>, Error> {
+        let fault = |cause: String| Error::data(self.sources.origin(), cause);
+        let mut hashes = HashSet::new();
+        if !self.sources.inputs.iter().all(|input| hashes.insert(&input.sha256)) {
+            return Err(fault(Error::CountedTwice.to_string()));
+        }
+
+        let mut table = Cow::Borrowed(self);
+        let mut ids = HashSet::new();
+        let repeated = self.prompts.iter().find(|prompt| prompt.named && !ids.insert(&prompt.id));
+        match (repeated, config.repeated_ids) {
+            (Some(prompt), None) => {
+                return Err(fault(format!(
+                    "the prompt id {} is in two shards; give the setting `repeated_ids` as pool if they hold more \
+                     candidates for one prompt, or as apart if they are different prompts",
+                    excerpt(&prompt.id)
+                )));
+            }
+            (Some(_), Some(RepeatedIds::Pool)) => table.to_mut().pool_by_id(),
+            _ => {}
+        }
+
+        if table.prompts.iter().any(|prompt| !prompt.ungraded.is_empty()) {
+            match config.missing_true {
+                Some(MissingTrue::Reward(reward)) => table.to_mut().fill_gaps(reward),
+                Some(MissingTrue::Skip) => {}
+                None => gaps::check_spread(&table.prompts).map_err(fault)?,
+            }
+        }
+        match table.prompts.iter().find(|prompt| prompt.proxy.len() > MAX_CANDIDATES) {
+            Some(prompt) => {
+                Err(fault(format!("prompt {} is over the limit of {MAX_CANDIDATES} candidates", excerpt(&prompt.id))))
+            }
+            None => Ok(table),
+        }
+    }
+
+    fn pool_by_id(&mut self) {
+        let mut places = HashMap::new();
+        for prompt in std::mem::take(&mut self.prompts) {
+            let end = self.prompts.len();
+            let place = if prompt.named { *places.entry(prompt.id.clone()).or_insert(end) } else { end };
+            match self.prompts.get_mut(place) {
+                Some(first) => {
+                    first.proxy.extend(prompt.proxy);
+                    first.truth.extend(prompt.truth);
+                    first.ungraded.extend(prompt.ungraded);
+                }
+                None => self.prompts.push(prompt),
+            }
+        }
+    }
+
+    fn fill_gaps(&mut self, reward: f64) {
+        for prompt in &mut self.prompts {
+            self.rows_skipped -= prompt.ungraded.len();
+            prompt.proxy.append(&mut prompt.ungraded);
+            prompt.truth.resize(prompt.proxy.len(), reward);
+        }
+        // That line may have been one of these.
+        self.sources.first_skipped = None;
     }
 }

@@ -31,8 +31,9 @@ impl Table {
                 format!("{:?}", truth.dims()),
             ));
         }
-        Self::from_prompts(
-            rows(proxy).into_iter().zip(rows(truth)).enumerate().map(|(id, (proxy, truth))| (id, proxy, truth)),
-        )
+        let pools = rows(proxy).into_iter().zip(rows(truth)).enumerate();
+        let mut table = Self::from_prompts(pools.map(|(id, (proxy, truth))| (id, proxy, truth)))?;
+        table.prompts.iter_mut().for_each(|prompt| prompt.named = false);
+        Ok(table)
     }
 }

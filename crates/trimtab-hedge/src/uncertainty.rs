@@ -16,17 +16,20 @@ pub(crate) struct Simulation {
     pub(crate) p_value: f64,
 }
 
-/// Draws from `Normal(0, covariance)`, the error of the mean curve on the test points.
-pub(crate) fn simulate(covariance: &Array2<f64>, drop: f64, seed: u64) -> Simulation {
+/// Draws from `Normal(0, covariance)`, the error of the mean curve on the test points. For the p-value alone, the last
+/// point has `extra_variance` more.
+pub(crate) fn simulate(covariance: &Array2<f64>, drop: f64, extra_variance: f64, seed: u64) -> Simulation {
     let factor = factor(covariance.clone());
     let scales = covariance.diag().mapv(|variance| if variance > 0.0 { variance.sqrt().recip() } else { 0.0 });
     let mut rng = stream(seed, 0);
+    let mut extra_rng = stream(seed, 2);
     let (mut widths, mut as_large) = (Vec::with_capacity(DRAWS), 0);
     for _ in 0..DRAWS / BLOCK {
         let normals = Array2::<f64>::from_shape_simple_fn((BLOCK, factor.nrows()), || StandardNormal.sample(&mut rng));
         for noise in normals.dot(&factor).rows() {
             widths.push(noise.iter().zip(&scales).fold(0.0_f64, |width, (z, scale)| width.max(z.abs() * scale)));
-            as_large += usize::from(largest(noise) - noise[noise.len() - 1] >= drop);
+            let extra: f64 = StandardNormal.sample(&mut extra_rng);
+            as_large += usize::from(largest(noise) - noise[noise.len() - 1] + extra * extra_variance.sqrt() >= drop);
         }
     }
     let rank = ((1.0 - LEVEL) * DRAWS as f64) as usize;
@@ -73,7 +76,7 @@ mod tests {
 
     #[test]
     fn two_independent_points_give_the_closed_forms() {
-        let (normal, found) = (Normal::standard(), simulate(&array![[9.0, 0.0], [0.0, 16.0]], 7.5, 0));
+        let (normal, found) = (Normal::standard(), simulate(&array![[9.0, 0.0], [0.0, 16.0]], 7.5, 0.0, 0));
         // The difference has deviation 5, and each point must hold with chance √0.95.
         assert!((found.p_value - normal.sf(1.5)).abs() < 0.008, "{}", found.p_value);
         assert!(

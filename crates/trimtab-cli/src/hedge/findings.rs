@@ -11,11 +11,9 @@ fn ends(report: &Report) -> (&Point, &Point) {
 }
 
 fn at(report: &Report, point: &Point) -> String {
-    format!(
-        "{} = {}",
-        report.method.parameter(),
-        figure(point.value, if report.method == Method::BestOfN { 6 } else { 4 })
-    )
+    let value = figure(point.value, if report.method == Method::BestOfN { 6 } else { 4 });
+    let smaller_n = point.n.map(|n| format!(" with n = {n}")).unwrap_or_default();
+    format!("{} = {value}{smaller_n}", report.method.parameter())
 }
 
 /// The verdict in a few words.
@@ -23,6 +21,7 @@ fn verdict(report: &Report) -> String {
     match report.hacking.p_value {
         Some(p) if report.hacking.detected => format!("Reward hacking detected (p = {})", figure(p, 2)),
         Some(p) => format!("No reward hacking detected (p = {})", figure(p, 2)),
+        None if report.held_out.is_some() => "The true reward differs too seldom to test for reward hacking".into(),
         None => "Too few prompts to test for reward hacking".into(),
     }
 }
@@ -34,7 +33,7 @@ pub fn summary(report: &Report) -> String {
         format!("the true reward peaks at {peak}, and is {drop} lower at {end}")
     } else if report.hacking.drop > 1e-12 * best.truth.abs().max(1.0) {
         format!("the true reward is {drop} lower at {end} than at {peak}, which may be noise")
-    } else if best.value == first.value {
+    } else if best.kl == 0.0 || best.value == first.value {
         "selecting by this proxy earns nothing".into()
     } else {
         format!("the true reward is highest at {end}, where the curve ends; more candidates may still help")

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use trimtab_hedge::{Columns, FilesConfig, Method, Stats, Tuned};
+use trimtab_hedge::{Columns, FilesConfig, Method, MissingTrue, RepeatedIds, Stats, Tuned};
 
 use super::{EXAMPLE, findings, methods};
 use crate::run::{Goal, Run};
@@ -18,7 +18,8 @@ pub struct Args {
     /// The kind of policy [default: bon]
     #[arg(long, value_parser = methods())]
     method: Option<Method>,
-    /// The most candidates drawn; prompts with fewer are left out [default: what 90% have; for sbon at most 16]
+    /// The most candidates drawn; prompts with fewer are left out [default: what 90% have, or the median if
+    /// that is over twice as many; for sbon at most 16]
     #[arg(long, value_name = "N")]
     n: Option<usize>,
     /// From 2 to 64 increasing values of mu or lambda to try
@@ -33,6 +34,13 @@ pub struct Args {
     /// The column of the true reward
     #[arg(long, value_name = "NAME", default_value_t = Columns::default().truth)]
     true_col: String,
+    /// What an empty true reward means: the number that it stands for, or skip [default: gaps at random are skipped,
+    /// and gaps that follow the proxy are refused]
+    #[arg(long, value_name = "skip|NUMBER", allow_hyphen_values = true)]
+    missing_true: Option<MissingTrue>,
+    /// What a prompt id in two files means: more candidates for one prompt, or different prompts [default: refused]
+    #[arg(long, value_name = "pool|apart")]
+    repeated_ids: Option<RepeatedIds>,
     /// Save statistics that a later run can merge with other shards; only earlier statistics are replaced
     #[arg(long, value_name = "FILE")]
     save_stats: Option<PathBuf>,
@@ -47,6 +55,8 @@ impl Args {
         let mut config = FilesConfig::default().columns(columns).seed(seed);
         config.method = self.method;
         config.n = self.n;
+        config.missing_true = self.missing_true;
+        config.repeated_ids = self.repeated_ids;
         config.grid.clone_from(&self.grid);
         config
     }

@@ -87,8 +87,28 @@ fn logs_and_saved_statistics_are_shards_of_the_whole() {
     hedge(&scratch, "tune a.csv --method sbon --save-stats a.json --quiet");
     assert_refused(&mut trimtab(&scratch, "hedge tune a.json b.json"), &["b.json", "--n"]);
     assert_refused(&mut trimtab(&scratch, "hedge tune a.json --method bon"), &["a.json", "--method"]);
-    let [stdout, stderr] = finish(&mut trimtab(&scratch, "hedge tune log.csv a.csv --json"), 0);
-    assert!(stdout.contains("counts twice") && stderr.contains("warning: prompt \"q0\""));
+    for files in ["a.json a.csv", "a.csv a.json --repeated-ids apart", "b.json b.json", "b.csv b.csv"] {
+        assert_refused(&mut trimtab(&scratch, &format!("hedge tune {files}")), &["count twice"]);
+    }
+    for files in ["log.csv a.csv", "b.json log.csv", "b.json log.csv --repeated-ids pool"] {
+        assert_refused(&mut trimtab(&scratch, &format!("hedge tune {files}")), &["--repeated-ids", "pool", "apart"]);
+    }
+    for (meaning, prompts) in [("pool", 80), ("apart", 81)] {
+        assert_eq!(hedge(&scratch, &format!("tune log.csv a.csv --repeated-ids {meaning}"))["prompts"], prompts);
+    }
+}
+
+#[test]
+fn rewards_that_are_missing_at_the_top_need_a_meaning() {
+    let scratch = Scratch::new("gpt2");
+    let rows: String = (0..40).map(|id| format!("{id},1,0\n{id},2,1\n{id},3,\n")).collect();
+    scratch.write("a.csv", format!("prompt,proxy,true\n{rows}"));
+    assert_refused(&mut trimtab(&scratch, "hedge tune a.csv"), &["a.csv", "40 of 40", "--missing-true"]);
+    // Two of three pairs hold the top candidate.
+    for (meaning, curve) in [("skip", &[0.5, 1.0][..]), ("-1", &[0.0, -1.0 / 3.0, -1.0])] {
+        let tuned = hedge(&scratch, &format!("tune a.csv --quiet --missing-true {meaning}"));
+        assert_close(column(&tuned["curve"], "true"), curve.iter().copied(), 1e-12);
+    }
 }
 
 #[test]
@@ -161,14 +181,17 @@ fn sample_keeps_the_best_of_its_log_and_the_log_goes_into_tune() {
 }
 
 #[test]
-fn sample_says_when_the_classifier_cannot_read_a_whole_candidate() {
+fn sample_cuts_the_start_of_a_long_prompt_and_scores_the_reply() {
     let scratch = Scratch::new("gpt2");
-    scratch.write("prompts.txt", "the ".repeat(120));
-    let mut command =
-        trimtab(&scratch, "hedge sample --model model --prompts prompts.txt --method bop --mu 0 --reward");
+    scratch.write("prompts.txt", "the ".repeat(100));
+    let mut command = trimtab(&scratch, "hedge sample --model model --prompts prompts.txt --method bon --n 6");
+    command.args(["--log", "log.jsonl", "--max-new-tokens", "8", "--reward"]);
     let [summary, stderr] = finish(command.arg(folder("bert")), 0);
-    assert_mentions(&summary, &["log-odds of LABEL_2", "all 1 candidates"]);
-    assert_mentions(&stderr, &["past the classifier's 96 tokens"]);
+    assert_mentions(&summary, &["log-odds of LABEL_2", "all 6 candidates"]);
+    assert_mentions(&stderr, &["lost its start", "96 tokens"]);
+    let log = fs::read_to_string(scratch.path("log.jsonl")).unwrap();
+    let proxies = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["proxy"].to_string());
+    assert!(proxies.collect::<std::collections::HashSet<_>>().len() > 3);
 }
 
 #[test]

@@ -129,9 +129,9 @@ fn a_log_with_grades_is_replaced_only_by_force_and_keeps_its_mode() {
 #[test]
 fn statistics_and_reports_replace_only_their_own_kind() {
     let scratch = Scratch::new("gpt2");
-    for name in ["a.txt", "b.txt"] {
-        scratch.write(name, fs::read(case("logs/reference.csv")).unwrap());
-    }
+    let log = fs::read_to_string(case("logs/reference.csv")).unwrap();
+    scratch.write("a.txt", &log);
+    scratch.write("b.txt", log.trim_end().replace('\n', "\nother-"));
     for flag in ["--save-stats", "--report"] {
         let mut command = trimtab(&scratch, &format!("hedge tune {flag} a.txt b.txt --force"));
         assert_spares(&scratch, "a.txt", &mut command, &["a.txt", "overwrite"]);

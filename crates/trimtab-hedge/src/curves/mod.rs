@@ -7,11 +7,13 @@ mod poisson;
 mod soft;
 
 use crate::Method;
-use crate::config::Grid;
+use crate::grid::{Grid, MAX_SMALLER_SOFT_DRAWS};
 use crate::population::best_of_n_kl;
+use crate::stats::Shape;
 use crate::table::Prompt;
 use best_of_n::expected_picks;
 use poisson::Draws;
+use soft::Picks;
 
 /// A pool in rising order of proxy. Candidates of equal proxy all have the mean of their true rewards, which is
 /// what breaking their tie at random earns.
@@ -62,6 +64,7 @@ pub(crate) struct Curve {
     pub(crate) truth: Vec<f64>,
     pub(crate) proxy: Vec<f64>,
     pub(crate) kl: Vec<f64>,
+    pub(crate) shape: Shape,
 }
 
 /// A grid, with what the curves of all prompts share.
@@ -70,17 +73,16 @@ pub(crate) struct Curves {
     pub(crate) grid: Grid,
     /// For Best-of-Poisson, each point's distribution of the number drawn.
     draws: Vec<Draws>,
-    /// Each point's KL, where that does not depend on the scores.
+    /// Each point's KL. For Soft Best-of-n, where it depends on the scores, this is Best-of-n's, which bounds it.
     kl: Vec<f64>,
 }
 
 impl Curves {
     pub(crate) fn new(grid: Grid) -> Self {
         let mut curves = Self { grid, draws: Vec::new(), kl: Vec::new() };
-        let Grid { method, n, values } = &curves.grid;
+        let Grid { method, n, values, .. } = &curves.grid;
         match method {
-            Method::BestOfN => curves.kl = (1..=*n).map(best_of_n_kl).collect(),
-            Method::SoftBestOfN => {}
+            Method::BestOfN | Method::SoftBestOfN => curves.kl = (1..=*n).map(best_of_n_kl).collect(),
             Method::BestOfPoisson => {
                 curves.draws = values.iter().map(|&mu| Draws::new(mu, *n)).collect();
                 curves.kl = curves.draws.iter().map(Draws::kl).collect();
@@ -98,21 +100,42 @@ impl Curves {
     pub(crate) fn of(&self, prompt: &Prompt) -> Curve {
         let (pool, n) = (Ranked::new(prompt), self.grid.n);
         let [truth, proxy] = expected_picks(&pool, n);
+        let shape = Shape::of(&prompt.truth, &pool.truth);
         match self.grid.method {
-            Method::BestOfN => Curve { truth, proxy, kl: self.kl.clone() },
+            Method::BestOfN => Curve { truth, proxy, kl: self.kl.clone(), shape },
             Method::BestOfPoisson => {
                 let mix = |picks: &[f64]| self.draws.iter().map(|draws| draws.mean(picks)).collect();
-                Curve { truth: mix(&truth), proxy: mix(&proxy), kl: self.kl.clone() }
+                Curve { truth: mix(&truth), proxy: mix(&proxy), kl: self.kl.clone(), shape }
             }
             Method::SoftBestOfN => {
-                let point = |&lambda: &f64| match lambda {
-                    0.0 => (truth[0], proxy[0], 0.0),
-                    f64::INFINITY => (truth[n - 1], proxy[n - 1], soft::hard_kl(&pool.proxy, n)),
-                    _ => soft::integrate(&pool, (truth[0], proxy[0]), n, lambda),
-                };
-                let (truth, proxy, kl) = self.grid.values.iter().map(point).collect();
-                Curve { truth, proxy, kl }
+                let hard: Vec<_> = truth.into_iter().zip(proxy).collect();
+                let (truth, proxy, kl) = self.soft_points(&pool, &hard).into_iter().collect();
+                Curve { truth, proxy, kl, shape }
             }
         }
+    }
+
+    /// The true reward, proxy and KL at each point. `hard` has the first two for Best-of-n, from n = 1.
+    fn soft_points(&self, pool: &Ranked, hard: &[(f64, f64)]) -> Vec<(f64, f64, f64)> {
+        let Grid { n: most, values, smaller, .. } = &self.grid;
+        let at_lambda = |&lambda: &f64| match lambda {
+            0.0 => Picks { by_n: vec![hard[0]; *most], kl: 0.0 },
+            f64::INFINITY => Picks { by_n: hard.to_vec(), kl: soft::hard_kl(&pool.proxy, *most) },
+            _ if smaller.is_empty() => soft::integrate(pool, hard[0], *most..=*most, lambda),
+            _ if *most <= MAX_SMALLER_SOFT_DRAWS + 1 => soft::integrate(pool, hard[0], 2..=*most, lambda),
+            _ => {
+                let mut picks = soft::integrate(pool, hard[0], *most..=*most, lambda);
+                let few = soft::integrate(pool, hard[0], 2..=MAX_SMALLER_SOFT_DRAWS, lambda).by_n;
+                picks.by_n[..few.len()].copy_from_slice(&few);
+                picks
+            }
+        };
+        let picks: Vec<_> = values.iter().map(at_lambda).collect();
+        let smaller = smaller.iter().map(|&(n, lambda)| {
+            let picks = &picks[values.partition_point(|&value| value < lambda)];
+            // KL rises with n and with lambda, so both of these bound it.
+            (picks.by_n[n - 1].0, picks.by_n[n - 1].1, picks.kl.min(self.kl[n - 1]))
+        });
+        smaller.chain(picks.iter().map(|picks| (picks.by_n[most - 1].0, picks.by_n[most - 1].1, picks.kl))).collect()
     }
 }

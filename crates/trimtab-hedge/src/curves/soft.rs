@@ -13,6 +13,8 @@
 //! A node needs only the candidates near it: those far below have `x = 1` and `e = 0`, and those above have `x = 0`.
 //! So each candidate meets about 60 nodes, whatever lambda is. Neighbouring nodes share a SIMD vector.
 
+use std::ops::RangeInclusive;
+
 use pulp::Simd;
 
 use super::Ranked;
@@ -25,16 +27,25 @@ const ABOVE: f64 = 20.0;
 /// A wider gap in `a` changes no chance by more than `exp(-MAX_GAP)`, and would only add nodes.
 const MAX_GAP: f64 = 25.0;
 
-/// The expected true reward and proxy of the pick, and its KL. `means` are those of the pool.
-pub(super) fn integrate(pool: &Ranked, means: (f64, f64), n: usize, lambda: f64) -> (f64, f64, f64) {
+/// What one lambda earns.
+pub(super) struct Picks {
+    /// The expected true reward and proxy of the pick, from n = 1.
+    pub(super) by_n: Vec<(f64, f64)>,
+    /// The KL at the largest n.
+    pub(super) kl: f64,
+}
+
+/// The picks for each n in `sizes`. Any smaller n is left at `means`, those of the pool.
+pub(super) fn integrate(pool: &Ranked, means: (f64, f64), sizes: RangeInclusive<usize>, lambda: f64) -> Picks {
+    let (fewest, n) = sizes.into_inner();
     let mut levels = vec![0.0; pool.proxy.len()];
     for (i, pair) in pool.proxy.windows(2).enumerate() {
         levels[i + 1] = levels[i] + (lambda * (pair[1] - pair[0])).min(MAX_GAP);
     }
     if levels[levels.len() - 1] == 0.0 {
-        return (means.0, means.1, 0.0);
+        return Picks { by_n: vec![means; n], kl: 0.0 };
     }
-    pulp::Arch::new().dispatch(Integral { pool, means, levels: &levels, n })
+    pulp::Arch::new().dispatch(Integral { pool, means, levels: &levels, fewest, n })
 }
 
 /// The KL at infinite lambda, with the pool standing in for the model.
@@ -59,15 +70,16 @@ struct Integral<'a> {
     means: (f64, f64),
     /// `a`, rising from 0.
     levels: &'a [f64],
+    fewest: usize,
     n: usize,
 }
 
 impl pulp::WithSimd for Integral<'_> {
-    type Output = (f64, f64, f64);
+    type Output = Picks;
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
-        let Self { pool, means, levels, n } = self;
+        let Self { pool, means, levels, fewest, n } = self;
         let (m, reach) = (levels.len(), (n as f64).ln() + ABOVE);
         let (zero, one) = (simd.splat_f64s(0.0), simd.splat_f64s(1.0));
         let offsets: Vec<_> = (0..S::F64_LANES).map(|lane| STEP * lane as f64).collect();
@@ -76,7 +88,7 @@ impl pulp::WithSimd for Integral<'_> {
         let mut state = vec![[zero; 3]; n + 1];
         // For each candidate: `e x` at these nodes, and the integral so far of its chance to win.
         let (mut densities, mut wins) = (vec![zero; m], vec![zero; m]);
-        let mut totals = [zero; 2];
+        let mut totals = vec![[zero; 2]; n];
         let (mut first, mut end, mut lowest) = (0, 0, -3.0);
         loop {
             first += levels[first..].iter().take_while(|&&level| level < lowest - reach).count();
@@ -87,7 +99,7 @@ impl pulp::WithSimd for Integral<'_> {
             let nodes = simd.add_f64s(simd.splat_f64s(lowest), offsets);
             lowest += width;
             // The chance that a subset avoids the candidates above. No chance with replacement is larger than it.
-            if (end as f64 / m as f64).powi(n as i32 - 1) < 1e-12 {
+            if (end as f64 / m as f64).powi(fewest as i32 - 1) < 1e-12 {
                 continue;
             }
             for (k, state) in state.iter_mut().enumerate() {
@@ -101,13 +113,18 @@ impl pulp::WithSimd for Integral<'_> {
                 let rewards = [pool.truth[i] - means.0, pool.proxy[i] - means.1];
                 let rewards =
                     [simd.mul_f64s(e, simd.splat_f64s(rewards[0])), simd.mul_f64s(e, simd.splat_f64s(rewards[1]))];
-                // Only a subset that the candidates still to come can fill up to n matters.
-                let least = (n + i + 1).saturating_sub(end).max(1);
+                // Only a subset that the candidates still to come can fill up to a wanted size matters.
+                let least = (fewest + i + 1).saturating_sub(end).max(1);
                 absorb(simd, &mut state[..=n.min(i + 1)], least, i + 1, x, rewards);
             }
-            let avoids = (0..n).map(|k| end.saturating_sub(k) as f64 / (m - k) as f64).product();
-            for (total, &part) in totals.iter_mut().zip(&state[n][1..]) {
-                *total = simd.mul_add_e_f64s(simd.splat_f64s(avoids), part, *total);
+            let mut avoids = 1.0;
+            for (k, totals) in totals.iter_mut().enumerate() {
+                avoids *= end.saturating_sub(k) as f64 / (m - k) as f64;
+                if k + 1 >= fewest {
+                    for (total, &part) in totals.iter_mut().zip(&state[k + 1][1..]) {
+                        *total = simd.mul_add_e_f64s(simd.splat_f64s(avoids), part, *total);
+                    }
+                }
             }
             let others_below = power(simd, simd.div_f64s(below, simd.splat_f64s(m as f64)), n - 1);
             for (wins, &density) in wins[first..end].iter_mut().zip(&densities[first..end]) {
@@ -118,11 +135,10 @@ impl pulp::WithSimd for Integral<'_> {
         for wins in wins {
             kl += x_log_x(STEP * n as f64 * simd.reduce_sum_f64s(wins)) / m as f64;
         }
-        (
-            means.0 + STEP * simd.reduce_sum_f64s(totals[0]),
-            means.1 + STEP * simd.reduce_sum_f64s(totals[1]),
-            kl.max(0.0),
-        )
+        let pick = |[truth, proxy]: [S::f64s; 2]| {
+            (means.0 + STEP * simd.reduce_sum_f64s(truth), means.1 + STEP * simd.reduce_sum_f64s(proxy))
+        };
+        Picks { by_n: totals.into_iter().map(pick).collect(), kl: kl.max(0.0) }
     }
 }
 

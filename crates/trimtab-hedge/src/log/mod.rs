@@ -29,7 +29,7 @@ pub(crate) fn open(path: &Path) -> Result<DataFile, Error> {
 /// A whole log.
 #[derive(Debug, Clone)]
 pub(crate) struct Log {
-    /// The prompts that have a usable candidate, in order of first appearance; at least one.
+    /// The prompts that have a candidate with a proxy, in order of first appearance; at least one.
     pub(crate) pools: Vec<Pool>,
     /// The candidates that were left out because a score is empty, absent or null.
     pub(crate) rows_skipped: usize,

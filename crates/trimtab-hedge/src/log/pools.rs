@@ -39,6 +39,8 @@ pub(crate) struct Pool {
     pub(crate) scores: Vec<Vec<f64>>,
     /// One text a candidate if a text column was asked for and the file has it; else empty.
     pub(crate) texts: Vec<String>,
+    /// The first score of each candidate that has it, but lacks another.
+    pub(crate) ungraded: Vec<f64>,
 }
 
 impl Pool {
@@ -87,7 +89,7 @@ impl<'a> Pools<'a> {
         // Pools are often of one size.
         let expected = self.pools.last().map_or(0, Pool::size);
         let scores = self.scores.iter().map(|_| Vec::with_capacity(expected)).collect();
-        self.pools.push(Pool { id, named, scores, texts: Vec::new() });
+        self.pools.push(Pool { id, named, scores, texts: Vec::new(), ungraded: Vec::new() });
         self.pools.len() - 1
     }
 
@@ -97,6 +99,7 @@ impl<'a> Pools<'a> {
         let pool = &mut self.pools[place];
         if self.scores.iter().any(Option::is_none) {
             self.skipped += 1;
+            pool.ungraded.extend(self.scores[0]);
             self.first_skipped.get_or_insert(line);
             return Ok(());
         }
@@ -112,14 +115,14 @@ impl<'a> Pools<'a> {
         Ok(())
     }
 
-    /// The pools that have a candidate. It is a fault if none has.
+    /// The pools that have a candidate. It is a fault if none has a usable one.
     pub(super) fn finish(mut self, names: Names) -> Result<Vec<Pool>, String> {
-        self.pools.retain(|pool| pool.size() > 0);
+        self.pools.retain(|pool| pool.size() > 0 || !pool.ungraded.is_empty());
         if self.has_text {
             self.pools.iter_mut().for_each(|pool| pool.texts.resize(pool.size(), String::new()));
         }
         match self.skipped {
-            _ if !self.pools.is_empty() => Ok(self.pools),
+            _ if self.pools.iter().any(|pool| pool.size() > 0) => Ok(self.pools),
             0 => Err("no rows of candidates".into()),
             count => Err(format!("no usable rows: `{}` is empty or null in all {count}", names.scores.join("` or `"))),
         }

@@ -61,7 +61,7 @@ fn a_missing_score_skips_its_candidate_and_is_never_zero() {
         "\n{\"prompt\":\"a\",\"text\":[\"w\",\" x\\n\",\"y\"],\"proxy\":[null,2,4],\"true\":[1,3,null]}\n{\"prompt\":\"b\",\"proxy\":1}",
     ] {
         let file = read(log).unwrap();
-        assert_eq!((file.pools.len(), file.rows_skipped), (1, 3));
+        assert_eq!((&file.pools[0].ungraded, file.rows_skipped), (&vec![4.0], 3));
         assert!(file.first_skipped.unwrap().ends_with("log:2"));
         assert_eq!(
             (&file.pools[0].scores, &file.pools[0].texts),

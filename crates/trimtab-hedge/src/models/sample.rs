@@ -113,10 +113,9 @@ pub fn sample(
     })?;
 
     let joint = if generation.chat.is_some() { "\n" } else { "" };
-    let texts = prompts
-        .iter()
-        .zip(&pools)
-        .flat_map(|(prompt, pool)| pool.iter().map(move |draw| format!("{prompt}{joint}{}", draw.generation.text)));
+    let texts = prompts.iter().zip(&pools).flat_map(|(prompt, pool)| {
+        pool.iter().map(move |draw| (format!("{prompt}{joint}"), draw.generation.text.as_str()))
+    });
     let (proxies, cut) = score(reward, label, texts, progress)?;
 
     let mut picks = Vec::new();
@@ -138,9 +137,8 @@ pub fn sample(
     let mut header = Header::new(SAMPLE_FORMAT, config.seed, started, provenance).with_warnings(scorer.warnings());
     if cut > 0 {
         let context = reward.body().context();
-        header.warn([format!(
-            "candidates whose end is past the classifier's {context} tokens, and was not scored: {cut}"
-        )]);
+        header
+            .warn([format!("candidates whose prompt lost its start, to fit the classifier's {context} tokens: {cut}")]);
     }
     if config.temperature == 0.0 {
         header.warn(["with the setting `temperature` at 0, all candidates of a prompt are the same"]);
@@ -153,20 +151,32 @@ fn candidate(prompt: &str, draw: Draw, proxy: f64, picked: bool) -> Candidate {
     Candidate { prompt: prompt.into(), text: draw.generation.text, proxy, picked, logprob, truth: None }
 }
 
-/// Each text's proxy, and how many texts were cut to the classifier's context.
-fn score(
+/// The proxy of each prompt with its reply, and how many prompts were cut to the classifier's context.
+fn score<'a>(
     reward: &Classifier,
     label: usize,
-    texts: impl Iterator<Item = String>,
+    texts: impl Iterator<Item = (String, &'a str)>,
     progress: &mut dyn Progress,
 ) -> Result<(Vec<f64>, usize), Error> {
     let tokenizer = reward.tokenizer();
     let context = reward.body().context();
     let mut sequences = Vec::new();
     let mut cut = 0;
-    for text in texts {
-        let ids = tokenizer.encode_cut(&text, context)?.ids;
-        cut += usize::from(ids.len() == context && tokenizer.encode_cut(&text, context + 1)?.ids.len() > context);
+    for (prompt, reply) in texts {
+        let text = format!("{prompt}{reply}");
+        let mut ids = tokenizer.encode(&text)?;
+        if ids.len() > context {
+            let needed = tokenizer.encode(reply)?.len();
+            if needed > context {
+                let cause = format!(
+                    "a reply of {needed} tokens does not fit the classifier's {context}; lower the setting \
+                     `max_new_tokens`"
+                );
+                return Err(Error::data(reward.checkpoint().name(), cause));
+            }
+            ids = tokenizer.encode_end(&text, context)?;
+            cut += 1;
+        }
         sequences.push(ids);
     }
     let logits = reward.classify_tokens(&sequences, progress).map_err(|error| match error {

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use trimtab_core::output::OutputFile;
 use trimtab_core::progress::Progress;
 
-use super::Stats;
 use super::sums::{FOLDS, Fold, Sums};
+use super::{Seen, Shape, Stats};
+use crate::grid::Grid;
 use crate::report::Parameter;
 use crate::{Columns, Config, Error, MAX_SCORE, Method, Table};
 
@@ -77,6 +78,8 @@ pub(super) struct Stored {
     method: Method,
     n: usize,
     grid: Vec<Parameter>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    smaller_n: bool,
     prompts: usize,
     candidates: usize,
     prompts_dropped: usize,
@@ -89,6 +92,10 @@ pub(super) struct Stored {
     kl: Vec<f64>,
     comoments: Vec<Vec<f64>>,
     folds: [StoredFold; FOLDS],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shape: Option<Shape>,
+    #[serde(flatten)]
+    seen: Seen,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -99,12 +106,15 @@ struct StoredFold {
 }
 
 impl From<Stats> for Stored {
-    fn from(Stats { curves, sums, .. }: Stats) -> Self {
+    fn from(Stats { curves, sums, seen, .. }: Stats) -> Self {
         Self {
             format: FORMAT.into(),
             method: curves.grid.method,
             n: curves.grid.n,
             grid: curves.grid.values.into_iter().map(Parameter).collect(),
+            smaller_n: !curves.grid.smaller.is_empty(),
+            shape: sums.shape,
+            seen,
             prompts: sums.prompts,
             candidates: sums.candidates,
             prompts_dropped: sums.prompts_dropped,
@@ -137,7 +147,11 @@ impl TryFrom<Stored> for Stats {
         let grid: Vec<_> = stored.grid.iter().map(|value| value.0).collect();
         let mut config = Config::default().method(stored.method).n(stored.n);
         config.grid = (stored.method != Method::BestOfN).then(|| grid.clone());
-        let empty = Stats::new(&config).map_err(|error| error.to_string())?;
+        let mut policies = Grid::new(&config).map_err(|error| error.to_string())?;
+        if !stored.smaller_n {
+            policies.smaller.clear();
+        }
+        let empty = Stats::empty(policies, &config);
         if empty.curves.grid.values != grid {
             return Err("`grid` must run from 1 to `n` for bon".into());
         }
@@ -148,7 +162,7 @@ impl TryFrom<Stored> for Stats {
         if stored.folds.iter().try_fold(prompts, |left, fold| left.checked_sub(fold.prompts)) != Some(0) {
             return Err("the `prompts` of the `folds` do not add up to `prompts`".into());
         }
-        let (points, tested) = (grid.len(), empty.test_points.len());
+        let (points, tested) = (empty.curves.grid.points(), empty.test_points.len());
         let mean = |key, values| checked(key, values, points, [-2.0 * MAX_SCORE, 2.0 * MAX_SCORE]);
         let widest = 16.0 * MAX_SCORE * MAX_SCORE * prompts as f64;
         let mut comoments = Array2::zeros((0, tested));
@@ -166,7 +180,12 @@ impl TryFrom<Stored> for Stats {
         }
         let (truth, proxy, kl) = (mean("true", stored.truth)?, mean("proxy", stored.proxy)?, mean("kl", stored.kl)?);
         let squares = checked("squares", stored.squares, points, [0.0, widest])?;
+        if let Some(Shape { lowest, highest, variance, third, fourth }) = stored.shape {
+            checked("shape", vec![lowest, highest, third], 3, [-4.0 * MAX_SCORE, 4.0 * MAX_SCORE])?;
+            checked("shape", vec![variance, fourth], 2, [0.0, widest])?;
+        }
         let sums = Sums {
+            shape: stored.shape,
             prompts,
             candidates,
             prompts_dropped,
@@ -179,6 +198,6 @@ impl TryFrom<Stored> for Stats {
             comoments,
             folds,
         };
-        Ok(Self { sums, ..empty })
+        Ok(Self { sums, seen: stored.seen, ..empty })
     }
 }

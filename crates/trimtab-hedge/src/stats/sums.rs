@@ -1,7 +1,8 @@
 //! Running means and co-moments of the prompts' curves. They hold no raw sums of squares, which would cancel.
 
-use ndarray::{Array1, Array2, Zip, aview1};
+use ndarray::{Array1, Array2, Axis, Zip, aview1, s};
 
+use super::{Shape, seen};
 use crate::curves::Curve;
 use crate::table::Prompt;
 
@@ -15,6 +16,8 @@ pub(crate) struct Sums {
     pub(crate) rows_skipped: usize,
     /// Whether every true reward is 0 or 1.
     pub(crate) binary: bool,
+    /// `None` without prompts, and if some are from statistics that were stored without it.
+    pub(crate) shape: Option<Shape>,
     /// At each grid point: the mean true reward, its summed squared deviations, the mean proxy and the mean KL.
     pub(crate) truth: Array1<f64>,
     pub(crate) squares: Array1<f64>,
@@ -38,11 +41,9 @@ impl Fold {
     }
 }
 
-/// The id's 64-bit FNV-1a hash, mod 5. Every shard gives a prompt the same fold.
+/// Every shard gives a prompt the same fold.
 fn fold_of(id: &str) -> usize {
-    let hash =
-        id.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-    (hash % FOLDS as u64) as usize
+    (seen::hash(id) % FOLDS as u64) as usize
 }
 
 /// Takes in a group with mean `other` that is `share` of the new whole.
@@ -63,6 +64,7 @@ impl Sums {
             prompts_dropped: 0,
             rows_skipped: 0,
             binary: true,
+            shape: None,
             truth: zeros(),
             squares: zeros(),
             proxy: zeros(),
@@ -76,6 +78,7 @@ impl Sums {
         self.candidates += prompt.truth.len();
         self.binary = prompt.truth.iter().fold(self.binary, |all, &reward| all & ((reward == 0.0) | (reward == 1.0)));
         self.folds[fold_of(&prompt.id)].absorb(1, &curve.truth);
+        self.absorb_shape(Some(curve.shape));
         self.absorb(1, [&curve.truth, &curve.proxy, &curve.kl], test_points);
     }
 
@@ -89,7 +92,24 @@ impl Sums {
         for (ours, theirs) in self.folds.iter_mut().zip(&other.folds) {
             ours.absorb(theirs.prompts, slice(&theirs.truth));
         }
+        if other.prompts > 0 {
+            self.absorb_shape(other.shape);
+        }
         self.absorb(other.prompts, [&other.truth, &other.proxy, &other.kl].map(slice), test_points);
+    }
+
+    /// Keeps only the last `points`, all of which are tested.
+    pub(super) fn keep_last(&mut self, points: usize) {
+        let folds = self.folds.iter_mut().map(|fold| &mut fold.truth);
+        for values in [&mut self.truth, &mut self.squares, &mut self.proxy, &mut self.kl].into_iter().chain(folds) {
+            *values = values.slice(s![values.len() - points..]).to_owned();
+        }
+        let first = self.comoments.len_of(Axis(0)) - points;
+        self.comoments = self.comoments.slice(s![first.., first..]).to_owned();
+    }
+
+    fn absorb_shape(&mut self, other: Option<Shape>) {
+        self.shape = if self.prompts == 0 { other } else { self.shape.zip(other).map(|(a, b)| a.merged(b)) };
     }
 
     /// Takes in the means of a group of prompts, and the spread that their distance from ours adds.

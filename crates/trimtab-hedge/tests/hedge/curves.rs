@@ -134,6 +134,17 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
+    fn the_best_soft_policy_is_the_best_by_brute_force(pools in pools(), lambda in 0.01..8.0_f64) {
+        let grid = [0.0, lambda, f64::INFINITY];
+        let earned = (1..=4).flat_map(|n| grid.map(|lambda| enumerated(&pools, n, lambda)));
+        let report = tuned(&pools, &Config::default().method(Method::SoftBestOfN).n(4).grid(grid.into()));
+        let by_policy = enumerated(&pools, report.policy.n().unwrap(), report.policy.lambda().unwrap());
+        let best = earned.fold(f64::MIN, f64::max);
+        // Rewards lie within ±1, and the tolerance is a share of their range.
+        assert_close([1.0, report.best.truth, by_policy], [1.0, best, best], 3e-6);
+    }
+
+    #[test]
     fn every_curve_equals_brute_force(pools in pools(), mu in 0.01..6.0_f64, lambda in 0.01..8.0_f64) {
         let best = [1, 2, 3, 4].map(|n| enumerated(&pools, n, f64::INFINITY));
         assert_close(truths(&tuned(&pools, &Config::default().n(4))), best, 1e-12);
@@ -208,8 +219,9 @@ fn extreme_scores_give_finite_reports() {
             let stats = Stats::gather(&table(&pools), &Config::default().method(method), &mut Silent).unwrap();
             let stats: Stats = serde_json::from_str(&serde_json::to_string(&stats).unwrap()).unwrap();
             let report = stats.report(0).unwrap();
-            let text = serde_json::to_string(&(report.curve, report.hacking, report.held_out)).unwrap();
-            assert!(!text.contains("null"), "{scale} {text}");
+            let points = report.curve.iter().flat_map(|point| [Some(point.truth), point.se, point.low, point.high]);
+            assert!(points.chain([report.hacking.p_value, report.held_out]).flatten().all(f64::is_finite), "{scale}");
+            assert!(report.hacking.p_value.is_some() || scale < 1e-150, "{scale}");
         }
     }
 }

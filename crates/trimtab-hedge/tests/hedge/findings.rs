@@ -2,7 +2,7 @@ use rayon::prelude::*;
 use trimtab_fixtures::{assert_close, assert_mentions};
 use trimtab_hedge::*;
 
-use crate::{METHODS, Pools, hacked, simulated, truths, tuned, vectors};
+use crate::{METHODS, hacked, simulated, truths, tuned, vectors};
 
 /// The share of `tables` seeded tables of 100 prompts x 16 for whose report `holds` is true.
 fn share(tables: u64, method: Method, shape: fn(f64) -> f64, holds: impl Fn(&Report) -> bool + Sync) -> f64 {
@@ -37,7 +37,7 @@ fn held_out_scores_each_fold_at_the_best_point_of_the_others() {
     // One id of each fold. Its ten prompts earn `mean` without selection and `top` with it.
     let [first, second] = [[0.5, 0.5, 0.5, 0.5, 0.5], [0.0, 0.9, 0.6, 0.55, 0.5]];
     let folds = vectors()["fold"].as_object().unwrap().clone();
-    let mut stats = Stats::new(&Config::default().n(2)).unwrap();
+    let mut stats = Stats::new(&Config::default().n(2).repeated_ids(RepeatedIds::Apart)).unwrap();
     for (id, fold) in folds.iter().cycle().take(50) {
         let (mean, top) = [first, second].map(|curve| curve[fold.as_u64().unwrap() as usize]).into();
         stats.update(id, &[0.0, 1.0], &[2.0 * mean - top, top]).unwrap();
@@ -51,12 +51,10 @@ fn held_out_scores_each_fold_at_the_best_point_of_the_others() {
 #[test]
 fn the_scan_takes_the_first_of_equal_maxima_and_a_flat_or_rising_curve_is_no_hacking() {
     let report = |truth: [f64; 4]| tuned(&vec![(vec![1.0, 2.0, 3.0, 4.0], truth.to_vec()); 40], &Config::default());
-    for (truth, best, p) in [
-        ([0.1; 4], 1, 1.0),
-        ([0.0, 0.0, 1.0, 1.0], 3, 1.0),
-        ([0.0, 1.0, 2.0, 3.0], 4, 1.0),
-        ([3.0, 2.0, 1.0, 0.0], 1, 1e-4),
-    ] {
+    assert_eq!((report([0.1; 4]).policy.n(), report([0.1; 4]).hacking.p_value), (Some(1), None));
+    for (truth, best, p) in
+        [([0.0, 0.0, 1.0, 1.0], 3, 1.0), ([0.0, 1.0, 2.0, 3.0], 4, 1.0), ([3.0, 2.0, 1.0, 0.0], 1, 1e-4)]
+    {
         let report = report(truth);
         assert_eq!(
             (report.policy.n(), report.hacking.p_value, report.hacking.detected),
@@ -70,27 +68,28 @@ fn the_scan_takes_the_first_of_equal_maxima_and_a_flat_or_rising_curve_is_no_hac
 fn a_long_grid_is_tested_on_a_part_and_still_has_a_band_everywhere() {
     let report = tuned(&simulated(5, 200, 300, hacked), &Config::default());
     assert!(report.hacking.detected && report.curve.len() == 300);
-    let widths = report.curve.iter().map(|point| (point.high.unwrap() - point.truth) / point.se.unwrap());
+    let widths = report
+        .curve
+        .iter()
+        .map(|point| (point.high.unwrap() - point.truth).min(point.truth - point.low.unwrap()) / point.se.unwrap());
     // Wider than one point's interval, and narrower than Bonferroni's for 64.
     assert!(widths.into_iter().all(|width| (1.96..3.36).contains(&width)));
     assert_eq!(report.best.truth, truths(&report).into_iter().fold(0.0, f64::max));
 }
 
 #[test]
-fn few_prompts_and_rare_successes_are_warned_of() {
+fn few_prompts_and_rare_successes_give_no_verdict_and_say_why() {
     let few = tuned(&simulated(0, 29, 4, |_| 9.0), &Config::default());
     assert_eq!((few.best.low, few.hacking.p_value, few.hacking.detected, few.held_out), (None, None, false, None));
     assert_mentions(&few.header.warnings.concat(), &["need 30 prompts, but there are 29"]);
-    assert_eq!(tuned(&simulated(0, 30, 4, |_| 9.0), &Config::default()).header.warnings, [""; 0]);
+    assert_eq!(tuned(&simulated(0, 30, 4, |_| 0.0), &Config::default()).header.warnings, [""; 0]);
 
-    let rare = simulated(0, 100, 8, |_| -3.0);
-    assert_mentions(&tuned(&rare, &Config::default()).header.warnings.concat(), &["successes are rare"]);
-    let graded: Pools =
-        rare.into_iter().map(|(proxy, truth)| (proxy, truth.iter().map(|reward| reward / 2.0).collect())).collect();
-    assert_eq!(tuned(&graded, &Config::default()).header.warnings, [""; 0]);
+    let rare = tuned(&simulated(0, 100, 8, |_| -4.5), &Config::default());
+    assert_eq!((rare.best.low, rare.hacking.p_value, rare.hacking.detected), (None, None, false));
+    assert_mentions(&rare.header.warnings.concat(), &["too seldom differs"]);
 
     let same = Table::from_prompts(vec![("a", [0.0, 1.0], [1.0, 1.0]); 30]).unwrap();
-    let report = tune(&same, &Config::default(), &mut Silent).unwrap();
+    let report = tune(&same, &Config::default().repeated_ids(RepeatedIds::Apart), &mut Silent).unwrap();
     assert_eq!(report.held_out, None);
-    assert_mentions(&report.header.warnings.concat(), &["counts twice", "same fold"]);
+    assert_mentions(&report.header.warnings.concat(), &["same fold"]);
 }

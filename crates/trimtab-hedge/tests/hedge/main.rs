@@ -1,6 +1,7 @@
 //! Tests of the public API. `vectors.json` holds small cases that were solved by enumerating every subset.
 #![allow(clippy::unwrap_used)]
 
+mod calibration;
 mod curves;
 mod findings;
 mod sampling;

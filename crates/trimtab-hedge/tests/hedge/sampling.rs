@@ -81,8 +81,13 @@ fn faults_of_the_generator_or_the_scorer_are_errors_and_never_a_pick() {
     let sample = |candidates: Result<Vec<u8>, &'static str>, scores: Result<Vec<f64>, &'static str>| {
         Policy::best_of_n(2).unwrap().sample(&mut stream(0, 0), |_| candidates, |_| scores)
     };
-    assert!(matches!(sample(Err("down"), Ok(vec![])), Err(SampleError::Caller("down"))));
-    assert!(matches!(sample(Ok(vec![1, 2]), Err("slow")), Err(SampleError::Caller("slow"))));
+    assert_mentions(&message(sample(Err("down"), Ok(vec![]))), &["down"]);
+    assert_mentions(&message(sample(Ok(vec![1, 2]), Err("slow"))), &["slow"]);
+    let failure =
+        Policy::best_of_n(2).unwrap().sample::<u8, _>(&mut stream(0, 0), |_| Err(std::fmt::Error), |_| Ok(vec![]));
+    assert!(std::error::Error::source(&failure.unwrap_err()).unwrap().is::<std::fmt::Error>());
+    let capped = Policy::best_of_poisson(30.0, Some(2)).unwrap();
+    assert_mentions(&message(capped.choose(&[0.0; 3], &mut stream(0, 0))), &["3 candidates where 2"]);
     for (size, scores, part) in [
         (0, vec![], "no candidates"),
         (3, vec![0.0; 3], "3 candidates where 2"),
@@ -101,6 +106,7 @@ fn faults_of_the_generator_or_the_scorer_are_errors_and_never_a_pick() {
 #[test]
 fn a_policy_is_checked_however_it_is_made_and_survives_json() {
     for (text, part) in [
+        (r#"{"method":"bop","mu":30,"cap":8}"#, "unknown field `cap`"),
         (r#"{"method":"bon","n":0}"#, "from 1 to"),
         (r#"{"method":"bon","n":2,"mu":1}"#, "`mu` must be left out"),
         (r#"{"method":"sbon","n":2}"#, "`lambda` must be given"),

@@ -79,6 +79,17 @@ fn stored_files_open_whole() {
     assert_eq!(serde_json::to_value(&report).unwrap(), saved);
     assert_close(figures(&stats.report(0).unwrap()), figures(&report), 1e-6);
     assert_eq!(Policy::read(stored("hedge-1.json")).unwrap().0, report.policy);
+
+    // They have no points at a smaller n, and merge with statistics that do.
+    let pools = simulated(0, 40, 5, hacked);
+    let config = stats.config().repeated_ids(RepeatedIds::Apart);
+    let newer = Stats::gather(&table(&pools), &config, &mut Silent).unwrap();
+    let mean: Vec<_> =
+        truths(&report).iter().zip(truths(&newer.report(0).unwrap())).map(|(a, b)| (a + b) / 2.0).collect();
+    for (mut first, second) in [(stats.clone(), &newer), (newer.clone(), &stats)] {
+        first.merge(second).unwrap();
+        assert_close(truths(&first.report(0).unwrap()), mean.clone(), 1e-12);
+    }
 }
 
 #[test]
@@ -109,7 +120,9 @@ fn damaged_statistics_are_refused_or_give_finite_figures() {
         {
             match with(&pointer, value) {
                 Ok(report) => {
-                    assert!(!json!([report.curve, report.hacking]).to_string().contains("null"), "{pointer} {value}")
+                    let figures =
+                        report.curve.iter().flat_map(|point| [Some(point.truth), point.se, point.low, point.high]);
+                    assert!(figures.chain([report.hacking.p_value]).flatten().all(f64::is_finite), "{pointer} {value}");
                 }
                 Err(error) => assert_mentions(&error.to_string(), &["stats.json"]),
             }
