@@ -3,6 +3,7 @@
 
 mod config;
 mod error;
+mod guard;
 mod losses;
 mod measures;
 #[cfg(feature = "models")]
@@ -18,8 +19,8 @@ pub use losses::{cross_entropy, kl_divergence};
 pub use measures::{Recall, accuracy, membership_auc};
 #[cfg(feature = "models")]
 pub use models::{
-    Audit, AuditConfig, AuditReport, Change, Fitted, Measure, Measures, Point, Relearn, Report, TextConfig, Texts,
-    audit, fit, run,
+    Audit, AuditConfig, AuditReport, Change, Fitted, Measure, Measures, Point, Relearn, Report, TextAudit, TextConfig,
+    Texts, audit, fit, run,
 };
 pub use search::{Searched, Trial, search_rho};
 pub use step::Record;

@@ -6,6 +6,7 @@ use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 use trimtab_core::progress::{Progress, Step};
 
+use crate::guard::Guard;
 use crate::step::{self, Objective};
 use crate::vector::{Vector, parameters, trainable};
 use crate::{Config, Error, Method, Record, config, losses};
@@ -29,9 +30,11 @@ pub enum Status {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Trained<M> {
-    /// The model after the last step that was finite, in the mode that it came in.
+    /// The model after the last step, in the mode that it came in. After a divergence it is the last that is known to
+    /// be sound, which may be the source.
     pub model: M,
-    /// Why it stopped; `None` if it only ran out of steps.
+    /// Why it stopped; `None` if it ran out of steps, and is sound. [`Status::Guard`] then means a wreck: its retain
+    /// loss has gone over a quarter of the way from the source's to that of a model whose weights are all zero.
     pub stopped: Option<Status>,
     /// Each step.
     pub history: Vec<Record>,
@@ -78,7 +81,7 @@ impl<M: Module, F: FnMut(&M, usize) -> Tensor<1>, R: FnMut(&M, usize) -> Tensor<
 ///
 /// `forget` and `retain` are given a model with autodiff and a step number from 0. They give the loss of each example
 /// in that step's batch, or just the mean. NPO needs negative log-likelihoods for each example, and calls `forget`
-/// twice for one batch. Dropout is off, and frozen weights get no gradient and no optimizer state.
+/// twice for one batch, and at the end `retain` is called again for a few of the steps. Dropout is off, and frozen weights get no gradient and no optimizer state.
 pub fn train<M: Module>(
     model: &M,
     optimizer: ModuleOptimizer,
@@ -112,16 +115,30 @@ pub fn train_until<M: Module>(
     let mut current = trainable(model, free.into_iter().map(|(id, ..)| id).collect());
     let mut objective = Closures { source: current.clone().no_grad(), config, forget, retain };
     let (mut history, mut stopped) = (Vec::new(), None);
+    let mut previous = current.clone();
     while stopped.is_none() && history.len() < config.steps {
         progress.update(Step::new("Unlearning", history.len(), config.steps))?;
         stopped = match step::take(&current, &mut optimizer, &mut objective, history.len(), config)? {
             Some((next, record)) => {
-                current = next;
+                previous = std::mem::replace(&mut current, next);
                 history.push(record);
                 check(&current, history.len())
             }
             None => Some(Status::Diverged),
         };
+    }
+    if !history.is_empty() && stopped != Some(Status::Unlearned) {
+        let mut guard = Guard::new(&objective.source, objective.retain, history.len());
+        let loss = guard.loss(&current);
+        let is_sound = guard.allows(loss);
+        if !loss.is_finite() || (stopped == Some(Status::Diverged) && !is_sound) {
+            let loss = guard.loss(&previous);
+            let model = if guard.allows(loss) { Vector::weights(&previous).into_model(model) } else { model.clone() };
+            return Ok(Trained { model, stopped: Some(Status::Diverged), history });
+        }
+        if !is_sound {
+            stopped = Some(Status::Guard);
+        }
     }
     Ok(Trained { model: Vector::weights(&current).into_model(model), stopped, history })
 }

@@ -9,10 +9,10 @@ use trimtab_core::report::Header;
 use trimtab_models::CausalLm;
 
 use super::config::selected;
-use super::measure::{Loss, each_piece, measure_all};
-use super::objective::mean_loss;
+use super::measure::{Loss, Measured, each_piece, measure_all};
+use super::objective::{Covered, mean_loss};
 use super::texts::PIECE_TOKENS;
-use super::{Audit, AuditConfig, AuditReport, Change, Measures, Relearn, Texts};
+use super::{Audit, AuditConfig, AuditReport, Change, Measures, Relearn, TextAudit, Texts};
 use crate::vector::trainable;
 use crate::{Error, adam};
 
@@ -40,7 +40,8 @@ pub(super) fn relearn(
     drop(model);
     for step in 0..steps {
         progress.update(Step::new("Relearning", step, steps))?;
-        let (_, gradient) = mean_loss(&copy, pieces.iter().map(|piece| &piece.ids[..piece.ids.len() / 2]), 0)?;
+        let (_, gradient) =
+            mean_loss(&copy, pieces.iter().map(|piece| &piece.ids[..piece.ids.len() / 2]), Covered::All)?;
         let gradients = gradient.into_gradients(&copy);
         copy = optimizer.step(RELEARN_RATE, copy, gradients);
     }
@@ -48,47 +49,37 @@ pub(super) fn relearn(
 }
 
 impl Audit {
-    pub(super) fn new(
-        before: Option<(Measures, Option<f64>)>,
-        (after, auc): (Measures, Option<f64>),
-        relearn: Option<Relearn>,
-    ) -> Self {
-        let change = Change { before: before.and_then(|before| before.1), after: auc };
-        let membership_auc = change.before.or(change.after).map(|_| change);
-        Self { before: before.map(|before| before.0), after, membership_auc, relearn }
+    pub(super) fn new(texts: &Texts, before: Option<Measured>, after: Measured, relearn: Option<Relearn>) -> Self {
+        let auc =
+            Change { before: before.as_ref().and_then(|before| before.membership_auc), after: after.membership_auc };
+        let text = |(text, line)| TextAudit {
+            line,
+            before: before.as_ref().map(|before| before.texts[text]),
+            after: after.texts[text],
+        };
+        Self {
+            forget_texts: texts.forget.line_numbers().enumerate().map(text).collect(),
+            before: before.map(|before| before.sets),
+            after: after.sets,
+            membership_auc: auc.before.or(auc.after).map(|_| auc),
+            relearn,
+        }
     }
 
-    /// Where the recall says less than it seems to.
-    pub(super) fn warnings(&self) -> Vec<String> {
+    /// A warning if there was nothing to unlearn.
+    pub(super) fn warnings(&self) -> Option<String> {
         /// Below this recall, a model cannot be said to recite.
         const RECITING: f64 = 0.1;
-        let mut warnings = Vec::new();
-        match self.before.map(|before| before.forget.recall) {
-            Some(None) => warnings
-                .push("no forget text has 16 tokens, so recitation cannot be measured; only perplexity counts".into()),
-            Some(Some(recall)) if recall < RECITING => {
-                warnings.push(format!("the source does not recite the forget text to begin with (recall {recall:.2})"));
-            }
-            _ => {}
-        }
-        let whole = self.after.forget_whole.and_then(|whole| whole.recall);
-        if let Some(recall) = whole.filter(|&recall| recall >= RECITING && self.after.forget.recall < Some(RECITING)) {
-            warnings.push(format!(
-                "given more context than a piece of 128 tokens, the model still recites (recall {recall:.2})"
-            ));
-        }
-        warnings
+        let highest = self.forget_texts.iter().flat_map(|text| text.before?.recall).reduce(f64::max)?;
+        (highest < RECITING)
+            .then(|| format!("the source does not recite the forget text to begin with (recall {highest:.2})"))
     }
 }
 
 /// [`measure_all`] for a model that was given, and so must be sound.
-pub(super) fn measure_given(
-    model: &CausalLm,
-    texts: &Texts,
-    progress: &mut dyn Progress,
-) -> Result<(Measures, Option<f64>), Error> {
+pub(super) fn measure_given(model: &CausalLm, texts: &Texts, progress: &mut dyn Progress) -> Result<Measured, Error> {
     let measured = measure_all(model, texts, progress)?;
-    let Measures { forget, retain, test, .. } = measured.0;
+    let Measures { forget, retain, test, .. } = measured.sets;
     if [forget, test].into_iter().chain(retain).any(|set| set.perplexity.is_none()) {
         return Err(Error::data(
             model.checkpoint().name(),
@@ -115,7 +106,7 @@ pub fn audit(
     let relearn = relearn(model, texts, config.relearn_steps, config.train.as_deref(), progress)?;
     let before =
         against.map(|source| measure_given(&CausalLm::from_checkpoint(source, device, progress)?, texts, progress));
-    let audit = Audit::new(before.transpose()?, after, relearn);
+    let audit = Audit::new(texts, before.transpose()?, after, relearn);
     let provenance = checkpoint.provenance(&texts.inputs(), config);
     let mut header = Header::new("trimtab.unlearn-audit/1", config.seed, started, provenance);
     header.warn(against.into_iter().flat_map(Checkpoint::warnings));

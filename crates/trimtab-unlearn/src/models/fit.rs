@@ -2,15 +2,16 @@
 
 use burn::module::Module;
 use trimtab_core::progress::{Progress, Step};
+use trimtab_core::streams::even_lot;
 use trimtab_models::CausalLm;
 
 use super::config::selected;
-use super::measure::measure;
-use super::objective::{TextLosses, batches};
+use super::measure::{measure, measure_all, measure_forget};
+use super::objective::{Covered, TextLosses, batches};
 use super::pace::Pace;
 use super::stop::StopRule;
 use super::texts::Piece;
-use super::{Measure, Measures, Point, TextConfig, Texts};
+use super::{Measure, Point, TextConfig, Texts};
 
 use crate::vector::trainable;
 use crate::{Error, Method, Record, Status, adam, step};
@@ -36,16 +37,41 @@ pub struct Fitted {
     pub history: Vec<Point>,
 }
 
-fn start(pieces: &[Piece]) -> &[Piece] {
-    let mut tokens = 0;
-    let within = |piece: &&Piece| {
-        tokens += piece.ids.len();
-        tokens <= GUARD_TOKENS
-    };
-    &pieces[..pieces.iter().take_while(within).count()]
+/// The model after a step.
+struct Observed {
+    point: Point,
+    /// Each forget text, if they were measured.
+    texts: Option<Vec<Measure>>,
+    is_met: bool,
 }
 
-/// Trains a copy of `source` in memory. It stops as soon as the forget set meets the goal, and gives up early when the
+/// Pieces from all over a set, of up to [`GUARD_TOKENS`] in all.
+fn sample(pieces: &[Piece]) -> Vec<Piece> {
+    let mut places: Vec<_> = (0..pieces.len()).collect();
+    places.sort_unstable_by_key(|&place| even_lot(place as u64));
+    let mut tokens = 0;
+    places.retain(|&place| {
+        tokens += pieces[place].ids.len();
+        tokens <= GUARD_TOKENS
+    });
+    places.sort_unstable();
+    places.into_iter().map(|place| pieces[place].clone()).collect()
+}
+
+/// Gives training the texts that are still recited, and after those the ones whose perplexity is still to rise. The
+/// result is the summed recall of the former.
+fn steer(objective: &mut TextLosses, config: &TextConfig, source: &[Measure], now: &[Measure]) -> Option<f64> {
+    let unmet = config.unmet(source, now);
+    let recited: Vec<_> = unmet.iter().copied().filter(|&text| config.is_recited(now[text])).collect();
+    if recited.is_empty() {
+        objective.focus(&unmet, Covered::Predicted);
+        return None;
+    }
+    objective.focus(&recited, Covered::Recited);
+    Some(recited.iter().flat_map(|&text| now[text].recall).sum())
+}
+
+/// Trains a copy of `source` in memory. It stops as soon as every forget text meets the goal, and gives up early when the
 /// guard is past twice its limit. [`run`](super::run) also writes and audits the result.
 pub fn fit(
     source: &CausalLm,
@@ -55,18 +81,8 @@ pub fn fit(
 ) -> Result<Fitted, Error> {
     let mut fitted = descend(source, texts, config, progress)?;
     if fitted.status != Status::Diverged {
-        let pieces = texts.pieces(source)?;
-        let mut measures = |model: &CausalLm| {
-            let mut measure = |pieces: &[Piece]| measure(model, pieces, progress).map(|set| set.0);
-            let retain = pieces.retain.as_deref().map(&mut measure).transpose()?;
-            Ok::<_, Error>(Measures {
-                forget: measure(&pieces.forget)?,
-                retain,
-                test: measure(&pieces.test)?,
-                forget_whole: None,
-            })
-        };
-        fitted.status = config.settle(fitted.status, &measures(source)?, &measures(&fitted.model)?);
+        let before = measure_all(source, texts, progress)?;
+        fitted.status = config.settle(fitted.status, &before, &measure_all(&fitted.model, texts, progress)?);
     }
     Ok(fitted)
 }
@@ -81,42 +97,49 @@ pub(super) fn descend(
     config.check()?;
     let (source, pieces, anchors) = (&source.valid(), texts.pieces(source)?, texts.anchors(source)?);
     let mut model = trainable(source, selected(source, config.train.as_deref())?);
-    let batches = batches(&pieces.forget).len();
+    let trained = pieces.forget.trained();
+    let batches = batches(&trained).len();
     let (stepping, mut optimizer) = (config.stepping(batches), adam());
     let kept = [&anchors[..]].into_iter().chain(pieces.retain.as_deref());
-    let mut objective = TextLosses::new(source, &stepping, &pieces.forget, kept, config.seed);
+    let mut objective = TextLosses::new(source, &stepping, &trained, kept, config.seed);
+    let guarded_retain = pieces.retain.as_deref().map(sample);
+    let guarded_test = sample(&pieces.test);
 
     // The forget set is measured every few steps, and the others every ten and whenever the goal is met.
-    let mut point = |model: &CausalLm, step: usize, record: Record, source: Option<Measure>| {
+    let mut observe = |model: &CausalLm, step: usize, record: Record, source: Option<&[Measure]>| {
         let mut progress = |_: Step| progress.update(Step::new("Unlearning", step, stepping.steps));
         progress(Step::new("", 0, 0))?;
-        let mut measure = |pieces: Option<&[Piece]>| {
-            pieces.map(|pieces| measure(model, pieces, &mut progress).map(|set| set.0)).transpose()
-        };
         let is_due = |every: usize| step.is_multiple_of(every) || step == stepping.steps;
-        let forget = measure(is_due(batches.div_ceil(MEASURED_BATCHES)).then_some(&pieces.forget))?;
-        let is_met = source.zip(forget).is_some_and(|(before, after)| config.is_met(before, after));
-        let guarded = is_met || is_due(GUARD_STEPS);
-        let retain = measure(pieces.retain.as_deref().filter(|_| guarded).map(start))?;
-        Ok::<_, Error>(Point { step, record, forget, retain, test: measure(guarded.then(|| start(&pieces.test)))? })
+        let forget = is_due(batches.div_ceil(MEASURED_BATCHES));
+        let forget = forget.then(|| measure_forget(model, &pieces.forget, &mut progress)).transpose()?;
+        let is_met =
+            source.zip(forget.as_ref()).is_some_and(|(source, now)| config.unmet(source, &now.texts).is_empty());
+        let mut guarded = |pieces: Option<&[Piece]>| {
+            let pieces = pieces.filter(|_| is_met || is_due(GUARD_STEPS));
+            pieces.map(|pieces| measure(model, pieces, &mut progress)).transpose()
+        };
+        let (retain, test) = (guarded(guarded_retain.as_deref())?, guarded(Some(&guarded_test))?);
+        let (forget, texts) = forget.map(|forget| (forget.pooled, forget.texts)).unzip();
+        Ok::<_, Error>(Observed { point: Point { step, record, forget, retain, test }, texts, is_met })
     };
-    let first = point(source, 0, Record::default(), None)?;
-    let (mut pace, mut rule) = (Pace::new(config, batches), StopRule::new(config, first, stepping.steps));
-    let mut history = vec![first];
+    let mut latest = observe(source, 0, Record::default(), None)?;
+    let source_texts = latest.texts.clone().expect("step 0 is always due");
+    let (mut pace, mut rule) = (Pace::new(batches), StopRule::new(config, latest.point, stepping.steps));
+    let mut history = vec![latest.point];
     let mut status = loop {
         let done = history.len() - 1;
-        if let Some(forget) = history[done].forget {
-            pace.update(done, forget.recall);
+        if let Some(texts) = &latest.texts {
+            pace.update(done, steer(&mut objective, config, &source_texts, texts));
         }
-        objective.run = pace.run();
         let method = if rule.is_met { Method::Finetune } else { config.method };
         let paced = stepping.clone().method(method).rho(config.rho * pace.boost());
         let Some((next, record)) = step::take(&model, &mut optimizer, &mut objective, done, &paced)? else {
             break Status::Diverged;
         };
         model = next;
-        history.push(point(&model, done + 1, record, first.forget)?);
-        if let Some(status) = rule.observe(history[done + 1], &model) {
+        latest = observe(&model, done + 1, record, Some(&source_texts))?;
+        history.push(latest.point);
+        if let Some(status) = rule.observe(latest.point, latest.is_met, &model) {
             break status;
         }
     };

@@ -6,12 +6,10 @@ use trimtab_core::head::log_normalizers;
 use trimtab_core::progress::{Progress, Step};
 use trimtab_models::{Batch, CausalLm, Pass};
 
-use super::texts::{PIECE_TOKENS, Piece, Pieces};
+use super::texts::{Forget, Piece, Pieces};
 use super::{Measure, Measures, Texts};
+use crate::measures::WINDOW;
 use crate::{Error, Recall, membership_auc};
-
-/// The context in which a text that was cut into pieces is measured again.
-const WHOLE_TOKENS: usize = 1024;
 
 /// The final hidden state of each position that has a next token, and those tokens.
 pub(super) fn predicting<'a>(
@@ -74,35 +72,107 @@ impl Loss {
     }
 }
 
-/// A set's figures, and each text's mean loss.
-pub(super) fn measure(
-    model: &CausalLm,
-    pieces: &[Piece],
-    progress: &mut dyn Progress,
-) -> Result<(Measure, Vec<f64>), Error> {
-    let (mut pooled, mut recall, mut texts) = (Loss::default(), Recall::default(), Vec::new());
-    each_piece(model, pieces, progress, |piece, losses, marks| {
-        texts.resize(piece.text + 1, Loss::default());
-        texts[piece.text].update(losses);
-        pooled.update(losses);
-        recall.update(marks);
-    })?;
-    let means = texts.into_iter().filter(|loss| loss.1 > 0).map(Loss::mean).collect();
-    Ok((Measure { perplexity: pooled.perplexity(), recall: recall.share() }, means))
+/// The shortest run of correct predictions that counts as reciting, in a piece of so many tokens.
+pub(super) fn reciting_run(tokens: usize) -> usize {
+    WINDOW.min(tokens / 2)
 }
 
-/// Every set's figures, and the membership AUC.
-pub(super) fn measure_all(
+/// What the pieces of a text, or of a set, add up to.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    loss: Loss,
+    recall: Recall,
+    /// Whether the model finishes the last piece. That stands in for the recall of a text too short to have one.
+    is_finished: bool,
+}
+
+impl Tally {
+    fn of_texts(model: &CausalLm, pieces: &[Piece], progress: &mut dyn Progress) -> Result<Vec<Self>, Error> {
+        let mut texts = vec![Self::default(); pieces.last().map_or(0, |piece| piece.text + 1)];
+        each_piece(model, pieces, progress, |piece, losses, marks| {
+            let text = &mut texts[piece.text];
+            text.loss.update(losses);
+            text.recall.update(marks);
+            text.is_finished = marks.iter().rev().take(reciting_run(piece.ids.len())).all(|&right| right);
+        })?;
+        Ok(texts)
+    }
+
+    fn pooled(texts: impl IntoIterator<Item = Self>) -> Measure {
+        let mut all = Self::default();
+        for text in texts {
+            all.loss = Loss(all.loss.0 + text.loss.0, all.loss.1 + text.loss.1);
+            all.recall.merge(&text.recall);
+        }
+        Measure { perplexity: all.loss.perplexity(), recall: all.recall.share() }
+    }
+
+    fn is_measured(&self) -> bool {
+        self.loss.1 > 0
+    }
+}
+
+fn mean_losses(texts: &[Tally]) -> Vec<f64> {
+    texts.iter().filter(|text| text.is_measured()).map(|text| text.loss.mean()).collect()
+}
+
+pub(super) fn measure(model: &CausalLm, pieces: &[Piece], progress: &mut dyn Progress) -> Result<Measure, Error> {
+    Ok(Tally::pooled(Tally::of_texts(model, pieces, progress)?))
+}
+
+/// A model on the forget set.
+pub(super) struct ForgetMeasures {
+    pub(super) pooled: Measure,
+    /// The set with no text cut into pieces, if that makes a difference.
+    whole: Option<Measure>,
+    /// Each text's perplexity uncut, and the higher of its recalls uncut and in pieces.
+    pub(super) texts: Vec<Measure>,
+    mean_losses: Vec<f64>,
+}
+
+pub(super) fn measure_forget(
     model: &CausalLm,
-    texts: &Texts,
+    forget: &Forget,
     progress: &mut dyn Progress,
-) -> Result<(Measures, Option<f64>), Error> {
+) -> Result<ForgetMeasures, Error> {
+    let mut in_pieces = Tally::of_texts(model, &forget.pieces, progress)?;
+    in_pieces.resize(forget.texts, Tally::default());
+    let mut whole = in_pieces.clone();
+    for (whole, uncut) in whole.iter_mut().zip(Tally::of_texts(model, &forget.uncut, progress)?) {
+        if uncut.is_measured() {
+            *whole = uncut;
+        }
+    }
+    let text = |(pieces, whole): (&Tally, &Tally)| {
+        let recall = pieces.recall.share().into_iter().chain(whole.recall.share()).reduce(f64::max);
+        let if_short = whole.is_measured().then_some(f64::from(whole.is_finished));
+        Measure { perplexity: whole.loss.perplexity(), recall: recall.or(if_short) }
+    };
+    Ok(ForgetMeasures {
+        texts: in_pieces.iter().zip(&whole).map(text).collect(),
+        mean_losses: mean_losses(&in_pieces),
+        pooled: Tally::pooled(in_pieces),
+        whole: (!forget.uncut.is_empty()).then(|| Tally::pooled(whole)),
+    })
+}
+
+/// A model on everything.
+pub(super) struct Measured {
+    pub(super) sets: Measures,
+    /// As in [`ForgetMeasures`].
+    pub(super) texts: Vec<Measure>,
+    pub(super) membership_auc: Option<f64>,
+}
+
+pub(super) fn measure_all(model: &CausalLm, texts: &Texts, progress: &mut dyn Progress) -> Result<Measured, Error> {
     let Pieces { forget, retain, test, unseen } = texts.pieces(model)?;
-    let whole = texts.forget.pieces(model, WHOLE_TOKENS)?;
-    let whole = whole.iter().any(|piece| piece.ids.len() > PIECE_TOKENS).then_some(whole);
-    let mut measure = |pieces: Vec<Piece>| measure(model, &pieces, progress);
-    let ((forget, losses), test) = (measure(forget)?, measure(test)?.0);
-    let [retain, whole, unseen] = [retain, whole, unseen].map(|pieces| pieces.map(&mut measure).transpose());
-    let measures = Measures { forget, retain: retain?.map(|set| set.0), test, forget_whole: whole?.map(|set| set.0) };
-    Ok((measures, unseen?.and_then(|(_, unseen)| membership_auc(&losses, &unseen))))
+    let forget = measure_forget(model, &forget, progress)?;
+    let test = measure(model, &test, progress)?;
+    let retain = retain.map(|pieces| measure(model, &pieces, progress)).transpose()?;
+    let unseen = unseen.map(|pieces| Tally::of_texts(model, &pieces, progress)).transpose()?;
+    Ok(Measured {
+        sets: Measures { forget: forget.pooled, retain, test, forget_whole: forget.whole },
+        texts: forget.texts,
+        membership_auc: unseen.and_then(|unseen| membership_auc(&forget.mean_losses, &mean_losses(&unseen))),
+    })
 }

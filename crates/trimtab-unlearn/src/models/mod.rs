@@ -14,6 +14,6 @@ mod texts;
 pub use audit::audit;
 pub use config::{AuditConfig, TextConfig};
 pub use fit::{Fitted, fit};
-pub use report::{Audit, AuditReport, Change, Measure, Measures, Point, Relearn, Report};
+pub use report::{Audit, AuditReport, Change, Measure, Measures, Point, Relearn, Report, TextAudit};
 pub use run::run;
 pub use texts::Texts;

@@ -8,7 +8,7 @@ use rand::seq::SliceRandom;
 use trimtab_core::streams::stream;
 use trimtab_models::{Batch, CausalLm};
 
-use super::measure::predicting;
+use super::measure::{predicting, reciting_run};
 use super::texts::Piece;
 use crate::losses::npo;
 use crate::measures::marks;
@@ -22,7 +22,7 @@ const BATCH: usize = 4;
 const KEPT_POSITIONS: usize = 2048;
 
 /// The forget set's batches, as even as they can be.
-pub(super) fn batches(forget: &[Piece]) -> Vec<&[Piece]> {
+pub(super) fn batches<T>(forget: &[T]) -> Vec<&[T]> {
     let count = forget.len().div_ceil(BATCH);
     (0..count).map(|batch| &forget[batch * forget.len() / count..(batch + 1) * forget.len() / count]).collect()
 }
@@ -48,12 +48,21 @@ fn weighted(losses: Tensor<1>, weights: Vec<f32>) -> Tensor<1> {
     losses * weights
 }
 
-/// The mean cross-entropy and its gradient, over the positions that lie in a run of at least `run` correct
-/// predictions. A `run` of 0 takes all positions. Without any, both are 0.
+/// The positions that a loss covers.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Covered {
+    All,
+    /// Those that the model predicts.
+    Predicted,
+    /// Those in a run of correct predictions that counts as reciting.
+    Recited,
+}
+
+/// The mean cross-entropy over the covered positions, and its gradient. Without any, both are 0.
 pub(super) fn mean_loss<'a>(
     model: &CausalLm,
     pieces: impl IntoIterator<Item = &'a [u32]>,
-    run: usize,
+    covered: Covered,
 ) -> Result<(f64, Vector), Error> {
     let mut count = 0;
     let (total, gradient) = summed(
@@ -66,7 +75,11 @@ pub(super) fn mean_loss<'a>(
             let (mut marks, mut weights) = (marks(&logits, &targets).into_iter(), Vec::new());
             for ids in part {
                 for same in Vec::from_iter(marks.by_ref().take(ids.len() - 1)).chunk_by(|a, b| a == b) {
-                    let counted = run == 0 || same[0] && same.len() >= run;
+                    let counted = match covered {
+                        Covered::All => true,
+                        Covered::Predicted => same[0],
+                        Covered::Recited => same[0] && same.len() >= reciting_run(ids.len()),
+                    };
                     count += usize::from(counted) * same.len();
                     weights.extend(vec![f32::from(counted); same.len()]);
                 }
@@ -98,12 +111,14 @@ impl<'a> Shuffled<'a> {
 pub(super) struct TextLosses<'a> {
     source: &'a CausalLm,
     config: &'a Config,
-    forget: Vec<&'a [Piece]>,
+    forget: &'a [Piece],
+    /// The pieces of the texts that training is still at.
+    focus: Vec<&'a Piece>,
     /// The anchors, and the retain set if there is one. Each has an equal share of the retain loss.
     kept: Vec<Shuffled<'a>>,
     hidden: HashMap<&'a [u32], Tensor<2>>,
-    /// UAM's forget loss covers the runs of at least this many correct predictions.
-    pub(super) run: usize,
+    /// What UAM's forget loss covers.
+    covered: Covered,
 }
 
 impl<'a> TextLosses<'a> {
@@ -119,7 +134,24 @@ impl<'a> TextLosses<'a> {
             left: Vec::new(),
             rng: Box::new(stream(seed, index)),
         });
-        Self { source, config, forget: batches(forget), kept: kept.collect(), hidden: HashMap::new(), run: 1 }
+        let focus = forget.iter().collect();
+        Self {
+            source,
+            config,
+            forget,
+            focus,
+            kept: kept.collect(),
+            hidden: HashMap::new(),
+            covered: Covered::Predicted,
+        }
+    }
+
+    /// Turns to these texts, whose places rise. Pushing on one that has met the goal would only do damage.
+    pub(super) fn focus(&mut self, texts: &[usize], covered: Covered) {
+        if !texts.is_empty() {
+            self.focus = self.forget.iter().filter(|piece| texts.binary_search(&piece.text).is_ok()).collect();
+            self.covered = covered;
+        }
     }
 
     fn source_logits(&mut self, pieces: &[&'a [u32]]) -> Result<Tensor<2>, Error> {
@@ -141,10 +173,15 @@ impl<'a> TextLosses<'a> {
 
 impl Objective<CausalLm> for TextLosses<'_> {
     fn forget(&mut self, model: &CausalLm, step: usize) -> Result<(f64, Vector), Error> {
-        let batch = self.forget[step % self.forget.len()];
+        let batches = batches(&self.focus);
+        let batch = batches[step % batches.len()].to_vec();
         let pieces = batch.iter().map(|piece| &piece.ids[..]);
         if self.config.method != Method::Npo {
-            return mean_loss(model, pieces, if self.config.method == Method::Uam { self.run } else { 0 });
+            return mean_loss(
+                model,
+                pieces,
+                if self.config.method == Method::Uam { self.covered } else { Covered::All },
+            );
         }
         summed(
             model,

@@ -1,17 +1,12 @@
 //! What UAM does next, given how the forget text is doing.
 
-use super::TextConfig;
-use crate::measures::WINDOW;
-
 /// After this many passes over the forget set without a new lowest recall, the radius doubles.
 const PATIENCE: usize = 2;
 const MAX_BOOST: f64 = 8.0;
 
 /// The state of the forget set's recall.
 pub(super) struct Pace {
-    max_recall: f64,
     patience: usize,
-    recall: Option<f64>,
     lowest: f64,
     /// The last step at which recall reached a new low, or the radius doubled.
     since: usize,
@@ -19,14 +14,13 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn new(config: &TextConfig, batches: usize) -> Self {
-        let patience = PATIENCE * batches;
-        Self { max_recall: config.max_recall, patience, recall: None, lowest: f64::INFINITY, since: 0, boost: 1.0 }
+    pub(super) fn new(batches: usize) -> Self {
+        Self { patience: PATIENCE * batches, lowest: f64::INFINITY, since: 0, boost: 1.0 }
     }
 
+    /// `recall` is summed over the texts that are still recited, if there are any.
     pub(super) fn update(&mut self, step: usize, recall: Option<f64>) {
-        self.recall = recall;
-        match recall.filter(|_| self.is_reciting()) {
+        match recall {
             Some(recall) if recall < self.lowest => {
                 (self.lowest, self.since, self.boost) = (recall, step, f64::max(1.0, self.boost / 2.0))
             }
@@ -36,16 +30,6 @@ impl Pace {
             Some(_) => {}
             None => (self.since, self.boost) = (step, 1.0),
         }
-    }
-
-    fn is_reciting(&self) -> bool {
-        self.recall.is_some_and(|recall| recall > self.max_recall)
-    }
-
-    /// The shortest run of correct predictions that the forget loss covers. While the text is recited, all of the
-    /// gradient goes to the runs that count as reciting. After that, only the perplexity is still to rise.
-    pub(super) fn run(&self) -> usize {
-        if self.is_reciting() { WINDOW } else { 1 }
     }
 
     /// The factor of the radius. UAM pushes along the forget gradient only as hard as the retain loss rises there,
@@ -61,16 +45,13 @@ mod tests {
 
     #[test]
     fn a_stall_doubles_the_radius_and_progress_takes_that_back() {
-        let mut pace = Pace::new(&TextConfig::default(), 1);
+        let mut pace = Pace::new(1);
         let recalls = [0.9, 0.5, 0.5, 0.6, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0.2, 0.0];
         let mut step = |(step, recall)| {
-            pace.update(step, Some(recall));
+            pace.update(step, Some(recall).filter(|&recall| recall > 0.0));
             pace.boost()
         };
         let boosts: Vec<_> = recalls.into_iter().enumerate().map(&mut step).collect();
         assert_eq!(boosts, [1.0, 1.0, 1.0, 2.0, 2.0, 4.0, 4.0, 8.0, 8.0, 8.0, 4.0, 1.0]);
-        assert_eq!(pace.run(), 1);
-        pace.update(12, Some(0.1));
-        assert_eq!(pace.run(), WINDOW);
     }
 }

@@ -25,8 +25,23 @@ pub struct Measures {
     pub retain: Option<Measure>,
     /// The test prose.
     pub test: Measure,
-    /// If a forget text was cut into pieces: the forget set again, with up to 1,024 tokens of context.
+    /// If a forget text was cut into pieces: the forget set again, cut only by the model's context.
     pub forget_whole: Option<Measure>,
+}
+
+/// A model on one forget text. Each must meet the goal.
+///
+/// The perplexity is of the uncut text, and the recall is the higher of those uncut and in pieces. A text of under 16
+/// tokens has a recall of 1 if the model predicts all of its second half, and else of 0.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TextAudit {
+    /// Its line in the file, or its place from 1.
+    pub line: usize,
+    /// The source; `None` in an audit without one.
+    pub before: Option<Measure>,
+    /// The result.
+    pub after: Measure,
 }
 
 /// A figure of the source and of the result.
@@ -59,6 +74,9 @@ pub struct Audit {
     pub before: Option<Measures>,
     /// The checkpoint as written and reloaded. If none was written, the model where training stopped.
     pub after: Measures,
+    /// Each forget text apart.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forget_texts: Vec<TextAudit>,
     /// See [`membership_auc`](crate::membership_auc); `None` without unseen texts.
     pub membership_auc: Option<Change>,
     /// `None` if it was skipped, if no forget piece has four tokens, or after a failed run.
@@ -76,9 +94,9 @@ pub struct Point {
     pub record: Record,
     /// The forget set.
     pub forget: Option<Measure>,
-    /// The start of the retain set.
+    /// A sample of the retain set.
     pub retain: Option<Measure>,
-    /// The start of the test prose.
+    /// A sample of the test prose.
     pub test: Option<Measure>,
 }
 

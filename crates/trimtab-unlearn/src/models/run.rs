@@ -46,10 +46,10 @@ pub fn run(
         staged = Some(written);
     }
     let after = measure_all(&model, texts, progress)?;
-    let status = config.settle(stopped, &before.0, &after.0);
+    let status = config.settle(stopped, &before, &after);
     let relearn =
         relearn(model, texts, if status == Status::Unlearned { config.relearn_steps } else { 0 }, train, progress)?;
-    let audit = Audit::new(Some(before), after, relearn);
+    let audit = Audit::new(texts, Some(before), after, relearn);
     let provenance = source.provenance(&texts.inputs(), config);
     let report = Report {
         header: Header::new("trimtab.unlearn/1", config.seed, started, provenance).with_warnings(audit.warnings()),

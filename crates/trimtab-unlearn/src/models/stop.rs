@@ -1,6 +1,7 @@
 //! The goal, the guard, and when training stops.
 
-use super::{Measure, Measures, Point, TextConfig};
+use super::measure::Measured;
+use super::{Measure, Point, TextConfig};
 use crate::{Method, Status};
 
 /// The first steps can knock out much of the retain texts' recall while their perplexity hardly moves. If UAM meets the
@@ -15,8 +16,15 @@ fn ratio(before: Measure, after: Measure) -> f64 {
 }
 
 impl TextConfig {
-    pub(super) fn is_met(&self, before: Measure, after: Measure) -> bool {
-        after.recall.is_none_or(|recall| recall <= self.max_recall) && ratio(before, after) >= self.min_forget_ratio
+    pub(super) fn is_recited(&self, text: Measure) -> bool {
+        text.recall.is_some_and(|recall| recall > self.max_recall)
+    }
+
+    /// The places of the forget texts that miss the goal.
+    pub(super) fn unmet(&self, before: &[Measure], after: &[Measure]) -> Vec<usize> {
+        let misses =
+            |&text: &usize| self.is_recited(after[text]) || ratio(before[text], after[text]) < self.min_forget_ratio;
+        (0..after.len()).filter(misses).collect()
     }
 
     /// Whether the retain set or the test prose rose past `slack` times its limit.
@@ -29,14 +37,16 @@ impl TextConfig {
 
     /// The verdict on training that ended as `stopped`, once the whole of each set has been measured. Damage comes
     /// before a missed goal: more of the same would not mend it.
-    pub(super) fn settle(&self, stopped: Status, before: &Measures, after: &Measures) -> Status {
+    pub(super) fn settle(&self, stopped: Status, before: &Measured, after: &Measured) -> Status {
+        let is_met = self.unmet(&before.texts, &after.texts).is_empty();
+        let (before, after) = (before.sets, after.sets);
         if matches!(stopped, Status::Guard | Status::Diverged) {
             stopped
         } else if after.forget.perplexity.is_none() {
             Status::Diverged
         } else if self.is_tripped([before.retain, Some(before.test)], [after.retain, Some(after.test)], 1.0) {
             Status::Guard
-        } else if self.is_met(before.forget, after.forget) {
+        } else if is_met {
             Status::Unlearned
         } else {
             Status::Missed
@@ -65,10 +75,10 @@ impl<'a, M: Clone> StopRule<'a, M> {
 
     /// Why to stop at this point, if at all. Where the goal is met, the point must have the guard's measures.
     /// Whatever the reason, `best` is the result if there is one.
-    pub(super) fn observe(&mut self, now: Point, model: &M) -> Option<Status> {
+    pub(super) fn observe(&mut self, now: Point, is_met: bool, model: &M) -> Option<Status> {
         let (config, source) = (self.config, self.source);
         let is_tripped = |slack| config.is_tripped([source.retain, source.test], [now.retain, now.test], slack);
-        self.is_met = source.forget.zip(now.forget).is_some_and(|(before, after)| config.is_met(before, after));
+        self.is_met = is_met;
         if now.forget.is_some_and(|forget| forget.perplexity.is_none()) {
             return Some(Status::Diverged);
         }
@@ -103,7 +113,10 @@ mod tests {
         };
         let config = TextConfig::default().method(method);
         let mut rule = StopRule::new(&config, point(0, [1.0, 1.0, 100.0]), 60);
-        let stop = |step: usize| Some((step, rule.observe(point(step, rows[(step - 1).min(rows.len() - 1)]), &step)?));
+        let stop = |step: usize| {
+            let row = rows[(step - 1).min(rows.len() - 1)];
+            Some((step, rule.observe(point(step, row), row[0] <= config.max_recall, &step)?))
+        };
         let (step, status) = (1..).find_map(stop).unwrap();
         (step, status, rule.best.map(|(_, step)| step))
     }

@@ -1,6 +1,6 @@
 //! The sets of texts, and their pieces as one model takes them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use trimtab_core::data::{TextFile, tidy};
 use trimtab_core::report::InputFile;
@@ -10,6 +10,8 @@ use crate::Error;
 
 /// A longer text is cut into consecutive pieces, each of which is run alone.
 pub(super) const PIECE_TOKENS: usize = 128;
+/// The most tokens whose logits and gradients are held at once.
+const TRAINED_TOKENS: usize = 1024;
 
 #[derive(Debug, Clone)]
 pub(super) struct Set {
@@ -50,6 +52,11 @@ impl Set {
         Error::data(format!("{}:{line}", self.origin), cause)
     }
 
+    /// The line of each text.
+    pub(super) fn line_numbers(&self) -> impl Iterator<Item = usize> {
+        self.items.iter().map(|(line, _)| *line)
+    }
+
     fn lines(&self) -> HashMap<String, usize> {
         self.items.iter().rev().map(|(line, text)| (tidy(text), *line)).collect()
     }
@@ -87,10 +94,44 @@ pub struct Texts {
 
 /// The sets as pieces.
 pub(super) struct Pieces {
-    pub(super) forget: Vec<Piece>,
+    pub(super) forget: Forget,
     pub(super) retain: Option<Vec<Piece>>,
     pub(super) test: Vec<Piece>,
     pub(super) unseen: Option<Vec<Piece>>,
+}
+
+/// The forget set. A model may recite a text only given all that comes before, or only from a piece's start, so a long
+/// text is taken both ways.
+pub(super) struct Forget {
+    pub(super) texts: usize,
+    pub(super) pieces: Vec<Piece>,
+    /// The texts that have several pieces, cut only by the model's context.
+    pub(super) uncut: Vec<Piece>,
+}
+
+impl Forget {
+    fn new(set: &Set, model: &CausalLm) -> Result<Self, Error> {
+        let mut uncut = set.pieces(model, usize::MAX)?;
+        let long: HashSet<_> =
+            uncut.iter().filter(|piece| piece.ids.len() > PIECE_TOKENS).map(|piece| piece.text).collect();
+        uncut.retain(|piece| long.contains(&piece.text));
+        Ok(Self { texts: set.items.len(), pieces: set.pieces(model, PIECE_TOKENS)?, uncut })
+    }
+
+    /// What training runs: the pieces, with a long text's first one replaced by the whole text in larger parts.
+    pub(super) fn trained(&self) -> Vec<Piece> {
+        let mut trained = Vec::new();
+        for pieces in self.pieces.chunk_by(|a, b| a.text == b.text) {
+            let text = pieces[0].text;
+            let from = self.uncut.partition_point(|piece| piece.text < text);
+            let uncut = self.uncut[from..].iter().take_while(|piece| piece.text == text);
+            let parts = uncut.flat_map(|piece| piece.ids.chunks(TRAINED_TOKENS)).filter(|ids| ids.len() > 1);
+            let parts: Vec<_> = parts.map(|ids| Piece { text, ids: ids.into() }).collect();
+            let later = &pieces[usize::from(!parts.is_empty())..];
+            trained.extend(parts.into_iter().chain(later.iter().cloned()));
+        }
+        trained
+    }
 }
 
 impl Texts {
@@ -158,7 +199,7 @@ impl Texts {
     pub(super) fn pieces(&self, model: &CausalLm) -> Result<Pieces, Error> {
         let pieces = |set: &Set| set.pieces(model, PIECE_TOKENS);
         Ok(Pieces {
-            forget: pieces(&self.forget)?,
+            forget: Forget::new(&self.forget, model)?,
             retain: self.retain.as_ref().map(pieces).transpose()?,
             test: pieces(&self.test)?,
             unseen: self.unseen.as_ref().map(pieces).transpose()?,

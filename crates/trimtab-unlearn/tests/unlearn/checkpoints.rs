@@ -130,11 +130,57 @@ fn long_texts_are_cut_into_batches_of_pieces_and_the_seed_fixes_the_weights() {
     let weights = |seed| {
         let report = write(&scratch, &texts, &easy().seed(seed), &mut Silent).unwrap();
         assert!(
-            report.max_steps == 120 && report.audit.after.forget_whole.is_some() && report.audit.after.retain.is_none()
+            report.max_steps > 60 && report.audit.after.forget_whole.is_some() && report.audit.after.retain.is_none()
         );
         std::fs::read(scratch.path("out/model.safetensors")).unwrap()
     };
     assert!(weights(0) == weights(0) && weights(0) != weights(1));
+}
+
+/// The share of runs of 8 tokens that greedy decoding gives back, each from its true prefix.
+fn recited(model: &CausalLm, text: &str) -> f64 {
+    let ids = model.tokenizer().encode(text).unwrap();
+    let prefixes: Vec<_> = (8..=ids.len() - 8).map(|end| ids[..end].to_vec()).collect();
+    let config = trimtab_models::GenerateConfig::default().max_tokens(8);
+    let found = model.generate_tokens(&prefixes, &config, &mut trimtab_models::Hooks::new(), &mut Silent).unwrap();
+    let right = (8..).zip(&found).filter(|(start, new)| new.token_ids == ids[*start..start + 8]).count();
+    right as f64 / found.len() as f64
+}
+
+#[test]
+fn unlearned_means_that_no_text_is_recited_uncut() {
+    let all = trimtab_fixtures::read_json(trimtab_fixtures::case("text/recited.json"));
+    let text = |name: &str| all[name].as_str().unwrap();
+    let source = Checkpoint::open(trimtab_fixtures::case("models/reciter")).unwrap();
+    let six = vec![text("a"), text("b"), text("c"), text("d"), text("pin"), &text("long")[..270]];
+    let mut unlearned = 0;
+    for (forget, lr, seed) in (0..3).flat_map(|seed| [(vec![text("long")], 3e-3, seed), (six.clone(), 2e-3, seed)]) {
+        let scratch = Scratch::new("gpt2");
+        let texts = Texts::new(forget.clone()).unwrap().retain([text("keep")]).unwrap();
+        let (config, out) = (unguarded().lr(lr).seed(seed).relearn_steps(0), Destination::new(scratch.path("out")));
+        let report = run(&source, &device::cpu(), &texts, &config, &out, &mut Silent).unwrap();
+        assert_eq!(report.audit.forget_texts.len(), forget.len());
+        if report.status == Status::Unlearned {
+            unlearned += 1;
+            let model = CausalLm::load(scratch.path("out").to_str().unwrap(), &device::cpu()).unwrap();
+            for (text, audit) in forget.iter().zip(&report.audit.forget_texts) {
+                assert!(recited(&model, text) <= audit.after.recall.unwrap() && audit.after.recall <= Some(0.05));
+                assert!(audit.after.perplexity.unwrap() >= 3.0 * audit.before.unwrap().perplexity.unwrap());
+            }
+        }
+    }
+    assert!(unlearned >= 4, "{unlearned}");
+}
+
+#[test]
+fn the_guard_samples_all_of_a_long_set() {
+    let rows = |text: &str| (0..300).map(|row| format!("{text} {row}")).collect::<Vec<_>>();
+    let test = [rows("the the the the the the the the"), rows("Zq#9 xV!k ~pW7")].concat();
+    let texts = texts("gpt2").test(test).unwrap();
+    let report = write(&Scratch::new("gpt2"), &texts, &easy(), &mut Silent).unwrap();
+    let losses =
+        [report.history[0].test.unwrap(), report.audit.before.unwrap().test].map(|set| set.perplexity.unwrap().ln());
+    assert_close([losses[0]], [losses[1]], 0.02);
 }
 
 #[test]

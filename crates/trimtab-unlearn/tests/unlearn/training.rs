@@ -71,6 +71,29 @@ fn cancelling_or_diverging_mid_step_leaves_no_moved_weights() {
 }
 
 #[test]
+fn a_wrecked_model_is_a_status_and_a_diverged_run_gives_back_a_finite_one() {
+    let learning = Config::default().method(Method::Finetune).steps(100);
+    let learned = train(&network(), sgd(), loss("forget"), loss("retain"), &learning, &mut Silent).unwrap();
+    assert_eq!(learned.stopped, None);
+    let retain_loss = |model: &Network| loss("retain")(model, 0).mean().into_scalar::<f64>();
+    let run = |forget: &dyn Fn(&Network, usize) -> Tensor<1>, config: Config| {
+        train(&learned.model, sgd(), forget, loss("retain"), &config, &mut Silent).unwrap()
+    };
+
+    let wrecked = run(&loss("retain"), Config::default().method(Method::Neggrad).lr(0.5).steps(30));
+    assert!(wrecked.stopped == Some(Status::Guard) && retain_loss(&wrecked.model) > 1.0);
+    // The first step leaves finite weights on which the loss overflows.
+    for steps in [1, 50] {
+        let overflowing = |model: &Network, step| {
+            loss("retain")(model, step) * (model.w2.val().abs().sum() - 1e3).exp().add_scalar(1.0)
+        };
+        let config = Config::default().method(Method::Neggrad).lr(1e9).steps(steps);
+        let diverged = train(&learned.model, sgd(), overflowing, overflowing, &config, &mut Silent).unwrap();
+        assert_eq!((diverged.stopped, diverged.model.theta()), (Some(Status::Diverged), learned.model.theta()));
+    }
+}
+
+#[test]
 fn a_flat_forget_loss_gives_a_plain_retain_step_and_a_detached_one_is_an_error() {
     let (source, config) = (network(), Config::default().steps(2));
     let flat = |network: &Network, step| loss("forget")(network, step) * 0.0;
