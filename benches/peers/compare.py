@@ -174,8 +174,8 @@ def prograd_jobs(threads: int) -> Iterator[Job]:
     ours: Command = [BIN / "trimtab", "prograd", "--json", "--quiet", "--threads", str(threads)]
     relu = "edit --out out --model relu.safetensors --activation relu --layer 2 --constraints"
     tanh = "edit --out out --model tanh.safetensors --activation tanh --constraints"
-    gradcam = f"gradcam --out out --model {RESNET} --data"
-    ig = "ig --out out --data sentence.jsonl --model"
+    gradcam = f"gradcam --free-predictions --out out --model {RESNET} --data"
+    ig = "ig --steps 25 --out out --data sentence.jsonl --model"
     for name, args, tolerance in [
         ("MLP, 193 rows x 3,450 columns", f"{relu} relu.json", 1e-5),
         ("tanh, 2,048 points", f"{tanh} tanh-2048.json", 1e-4),

@@ -34,7 +34,7 @@ def word_tokens(tokenizer: Any, words: list[str]) -> list[int]:
 
 
 def encode(tokenizer: Any, texts: list[str]) -> list[list[int]]:
-    return list(tokenizer(texts, truncation=True, max_length=128).input_ids)
+    return list(tokenizer(texts, truncation=True, max_length=1024).input_ids)
 
 
 def final_states(model: Any, sequences: list[list[int]]) -> Iterator[Tensor]:

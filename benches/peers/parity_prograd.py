@@ -100,21 +100,19 @@ def check_gradcam(name: str, data: Path, flags: list[str]) -> None:
             abs(net(image)[0, label].item() - item[f"logit_{when}"])
             for net, when in zip(nets, ("before", "after"), strict=True)
         ]
-        missed += nets[1](image).argmax().item() != label
+        missed += nets[1](image).argmax().item() != (label if "--predict" in flags else nets[0](image).argmax().item())
     before, after = np.max(errors, axis=0)
     check(f"Captum's largest error, from {before:.3f}", after, 0.01)
     check("largest gap between the report's logits and timm's", max(gaps), 1e-3)
-    if "--predict" in flags:
-        check("images that are not given their class", missed, 0)
+    check("images that are not given their class, or without --predict lose their top one", missed, 0)
 
 
 @torch.enable_grad()
-def integrated_gradients(model: Any, ids: list[int], answer: int, steps: int = 25) -> Any:
+def integrated_gradients(model: Any, ids: list[int], answer: int, steps: int | None = None) -> Any:
     table = model.get_input_embeddings().weight.detach()
     method = IntegratedGradients(lambda embeddings: model(inputs_embeds=embeddings).logits[:, -1])
-    found = method.attribute(
-        table[ids][None], table[[0] * len(ids)][None], answer, n_steps=steps, method="gausslegendre"
-    )
+    options = {"n_steps": steps} if steps else {}
+    found = method.attribute(table[ids][None], table[[0] * len(ids)][None], answer, internal_batch_size=50, **options)
     return found[0].sum(-1).detach().double().numpy()
 
 
@@ -135,14 +133,21 @@ def check_ig(name: str, folder: Path, lines: list[Any], teacher: str | None = No
     for line, item in zip(lines, report["items"], strict=True):
         texts = [line.get(key, "") for key in ("prefix", "text", "suffix", "answer")]
         prefix, text, suffix, (answer,) = tokenizer(texts, add_special_tokens=False).input_ids
-        maps = [
-            unit(integrated_gradients(model, prefix + text + suffix, answer)[len(prefix) :][: len(text)])
-            for model in [source, written, *([eigenshift.load(teacher)[0]] if teacher else [])]
-        ]
-        target = maps[2] if teacher else unit(np.array(line["target"]))
-        before, after = (abs(found - target).max() for found in maps[:2])
-        check(f"Captum's error, from {before:.3f}", after, 0.05)
-        check("gap between the report's original map and Captum's", abs(maps[0] - item["map_before"]).max(), 1e-3)
+        ids, own = prefix + text + suffix, slice(len(prefix), len(prefix) + len(text))
+        if teacher:
+            target = unit(integrated_gradients(eigenshift.load(teacher)[0], ids, answer)[own])
+        else:
+            target = unit(np.array(line["target"]))
+        steps = report["certificate"]["steps"]
+        original = unit(integrated_gradients(source, ids, answer, steps)[own])
+        check(
+            f"gap between the report's original map and Captum's at {steps} steps",
+            abs(original - item["map_before"]).max(),
+            1e-3,
+        )
+        for count, words in [(None, "its default"), (300, "300")]:
+            error = abs(unit(integrated_gradients(written, ids, answer, count)[own]) - target).max()
+            check(f"Captum's error at {words} steps, from {abs(original - target).max():.3f}", error, 0.05)
     rise = 100 * (perplexity(written, tokenizer) / perplexity(source, tokenizer) - 1)
     check(f"rise in perplexity on unseen prose (%), at objective {report['objective']:.3f}", rise, 2)
 
@@ -157,12 +162,14 @@ def check_all(folder: Path) -> None:
     check_gradcam("timm/resnet18.a1_in1k", folder / "images-1.jsonl", ["--predict"])
     check_gradcam("timm/resnet18.a1_in1k", folder / "images-24.jsonl", [])
     check_gradcam("timm/resnet50.a1_in1k", folder / "images-1.jsonl", [])
+    cases.write_photos(folder)
+    check_gradcam("timm/resnet18.a1_in1k", folder / "photos.jsonl", [])
     # The l1 and l2 optima without drift rows are from a separate implementation, on torch.func.jvp and HiGHS.
     for name, optima in [(DISTILGPT2, {"l1": 2.2495, "l2": 1.0604}), (SMOLLM, {"l1": 1.0792, "l2": 0.3912})]:
         check_ig(name, folder, [cases.SENTENCE])
         for objective, optimum in optima.items():
-            flags = ["--data", str(folder / "sentence.jsonl"), "--max-drift", "inf", "--objective", objective]
-            found = edit(folder, "ig", "--model", name, *flags)["objective"]
+            flags = ["--data", str(folder / "sentence.jsonl"), "--max-drift", "inf", "--steps", "25"]
+            found = edit(folder, "ig", "--model", name, *flags, "--objective", objective)["objective"]
             check(f"gap to the {objective} optimum without drift rows", abs(found - optimum), 2e-4)
     review = {"prefix": "Review:", "text": " a dull plot and flat acting", "suffix": " It was", "answer": " bad"}
     check_ig(DISTILGPT2, folder, [review], "openai-community/gpt2")

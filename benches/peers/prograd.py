@@ -73,11 +73,12 @@ def edit(args: argparse.Namespace) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("verb", choices=["edit", "gradcam", "ig"])
-    for flag, kind in [("model", str), ("activation", str), ("layer", int)]:
+    for flag, kind in [("model", str), ("activation", str), ("layer", int), ("steps", int)]:
         parser.add_argument(f"--{flag}", type=kind)
     for flag in ("constraints", "data", "out"):
         parser.add_argument(f"--{flag}", type=Path)
     parser.add_argument("--objective", choices=["l1", "l2"], default="l1")
+    parser.add_argument("--free-predictions", action="store_true", help="always so here")
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
     if args.verb == "edit":

@@ -51,6 +51,23 @@ def write_images(folder: Path) -> None:
         write_lines(folder / f"images-{count}.jsonl", lines[:count])
 
 
+def write_photos(folder: Path) -> None:
+    """Images of a camera's size: a JPEG that lies on its side, a progressive one and a PNG."""
+    rng, lines = np.random.default_rng(1), []
+    sideways = Image.Exif()
+    sideways[0x0112] = 6
+    forms: list[tuple[str, tuple[int, int], dict[str, Any]]] = [
+        ("sideways.jpg", (4032, 3024), {"exif": sideways}),
+        ("progressive.jpg", (1023, 767), {"progressive": True, "subsampling": "4:2:2"}),
+        ("photo.png", (640, 480), {}),
+    ]
+    for index, (name, size, options) in enumerate(forms):
+        noisy = np.array(drawing(index).resize(size)) + rng.normal(0, 25, (size[1], size[0], 3))
+        Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(folder / name, **options)
+        lines.append({"image": name, "like": f"clean-{index + 3}.png", "class": 207 + 50 * index})
+    write_lines(folder / "photos.jsonl", lines)
+
+
 def write_relu(folder: Path) -> None:
     """Layer 2 has 1,725 unknowns, and 100 units from there on that must stay on their pieces at each point."""
     torch.manual_seed(0)

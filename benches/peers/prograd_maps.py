@@ -20,11 +20,16 @@ def read_lines(path: Path) -> list[Any]:
 
 
 def pixels(net: Any, path: Path) -> torch.Tensor:
-    """An image of the model's input size."""
-    from PIL import Image
+    """The upright image: as it is if it has the model's input size, and else through timm's own preprocessing."""
+    import timm.data
+    from PIL import Image, ImageOps
 
-    mean, std = (torch.tensor(net.pretrained_cfg[key]) for key in ("mean", "std"))
-    return ((torch.tensor(np.array(Image.open(path).convert("RGB"))) / 255 - mean) / std).permute(2, 0, 1)[None]
+    image = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
+    config = timm.data.resolve_model_data_config(net)
+    if (3, image.height, image.width) != tuple(config["input_size"]):
+        return torch.as_tensor(timm.data.create_transform(**config)(image))[None]
+    mean, std = (torch.tensor(config[key]) for key in ("mean", "std"))
+    return ((torch.tensor(np.array(image)) / 255 - mean) / std).permute(2, 0, 1)[None]
 
 
 @torch.no_grad()
@@ -55,7 +60,7 @@ def ig(args: argparse.Namespace) -> float:
     texts = [line["answer"], line["text"], *KEEP.read_text().splitlines()]
     (answer,), *sequences = tokenizer(texts, add_special_tokens=False).input_ids
     table = model.get_input_embeddings().weight
-    direction, (nodes, weights) = table[sequences[0]] - table[0], np.polynomial.legendre.leggauss(25)
+    direction, (nodes, weights) = table[sequences[0]] - table[0], np.polynomial.legendre.leggauss(args.steps)
     path, features = table[0] + torch.tensor((nodes + 1) / 2).float()[:, None, None] * direction, []
     for one_hot in torch.eye(len(direction)):
         step = STEP * one_hot[:, None] * direction

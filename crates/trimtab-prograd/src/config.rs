@@ -26,7 +26,8 @@ pub struct Config {
     pub layer: Option<usize>,
     /// Default [`Objective::L1`].
     pub objective: Objective,
-    /// How far inside each bound and each linear piece the edit aims, so that rounding cannot undo it. Default 1e-5.
+    /// How far inside each bound and each linear piece the edit aims. It aims further where the
+    /// rounding of large values needs that. Default 1e-5.
     pub margin: f64,
     /// The most that any one weight may move. Default `None`.
     pub max_change: Option<f64>,
@@ -67,10 +68,13 @@ pub struct MapConfig {
     pub max_change: Option<f64>,
     /// Whether each input must also be given its class.
     pub predict: bool,
+    /// For Grad-CAM without `predict`: whether an image's top class may change.
+    pub free_predictions: bool,
     /// The most that an edited class's logit may move on the states to keep.
     pub max_drift: Option<f64>,
-    /// The Gauss-Legendre nodes of Integrated Gradients.
-    pub steps: usize,
+    /// The Gauss-Legendre nodes of Integrated Gradients. With `None`, the map must hold at 50, which is Captum's
+    /// default, and at each doubling of that until it is stable.
+    pub steps: Option<usize>,
     /// Only recorded in the report, since nothing is random.
     pub seed: u64,
 }
@@ -82,7 +86,7 @@ impl Default for MapConfig {
 }
 
 impl MapConfig {
-    trimtab_core::setters!(epsilon: f64, objective: Objective, max_change: f64, predict: bool, max_drift: f64, steps: usize, seed: u64);
+    trimtab_core::setters!(epsilon: f64, objective: Objective, max_change: f64, predict: bool, free_predictions: bool, max_drift: f64, steps: usize, seed: u64);
 
     /// `epsilon` 0.01, [`Objective::L1`], `max_change` 3 and `max_drift` 1.
     pub fn gradcam() -> Self {
@@ -91,13 +95,14 @@ impl MapConfig {
             objective: Objective::L1,
             max_change: Some(3.0),
             predict: false,
+            free_predictions: false,
             max_drift: Some(1.0),
-            steps: 25,
+            steps: None,
             seed: 0,
         }
     }
 
-    /// `epsilon` 0.05, [`Objective::L2`], `max_change` 10, `max_drift` 1 and 25 `steps`.
+    /// `epsilon` 0.05, [`Objective::L2`], `max_change` 10 and `max_drift` 1.
     pub fn ig() -> Self {
         Self::gradcam().epsilon(0.05).objective(Objective::L2).max_change(10.0)
     }
@@ -105,7 +110,9 @@ impl MapConfig {
     /// Checks the ranges of the settings.
     pub fn check(&self) -> Result<(), Error> {
         Error::unless(self.epsilon > 0.0 && self.epsilon < 1.0, "epsilon", "above 0 and below 1", self.epsilon)?;
-        Error::unless((1..=1024).contains(&self.steps), "steps", "from 1 to 1024", self.steps)?;
+        if let Some(steps) = self.steps {
+            Error::unless((1..=1024).contains(&steps), "steps", "from 1 to 1024", steps)?;
+        }
         check_positive("max_change", self.max_change)?;
         check_positive("max_drift", self.max_drift)
     }

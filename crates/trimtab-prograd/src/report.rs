@@ -55,7 +55,7 @@ pub struct Certificate {
     pub violated: usize,
     /// The least distance to a bound; negative if one is broken. `None` if nothing was checked.
     pub min_slack: Option<f64>,
-    /// For Integrated Gradients, the number of nodes for which it holds.
+    /// For Integrated Gradients, the number of nodes of the maps in the report.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steps: Option<usize>,
 }
@@ -159,6 +159,12 @@ pub struct Item {
     pub logit_before: f64,
     /// The same after the edit.
     pub logit_after: Option<f64>,
+    /// For an image, the class with the highest logit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub top_before: Option<usize>,
+    /// The same after the edit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub top_after: Option<usize>,
     /// The original map, by rows.
     pub map_before: Vec<f64>,
     /// The target.

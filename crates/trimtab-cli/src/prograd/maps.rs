@@ -60,11 +60,15 @@ pub struct GradcamArgs {
     data: PathBuf,
     #[command(flatten)]
     shared: Shared,
+    /// Let an image's top class change; by default each listed image keeps it
+    #[arg(long, conflicts_with = "predict")]
+    free_predictions: bool,
 }
 
 impl GradcamArgs {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let config = self.shared.prepare(MapConfig::gradcam(), &self.model, run)?;
+        let config =
+            self.shared.prepare(MapConfig::gradcam().free_predictions(self.free_predictions), &self.model, run)?;
         let data = Images::read(&self.data)?;
         run.outputs.add_inputs([&self.data]);
         let source = run.open_with(|console| ResNet::open(&self.model, console))?;
@@ -85,9 +89,10 @@ pub struct IgArgs {
     data: PathBuf,
     #[command(flatten)]
     shared: Shared,
-    /// The nodes of the integral; the promise holds for this number only
-    #[arg(long, value_name = "N", default_value_t = MapConfig::ig().steps)]
-    steps: usize,
+    /// The nodes of the integral; the promise then holds for this number only [default: 50, as in Captum, and twice as
+    /// many until the map is stable]
+    #[arg(long, value_name = "N")]
+    steps: Option<usize>,
     /// A model with the same tokens, whose attributions are the target of each line that has none
     #[arg(long, value_name = "ID_OR_DIR")]
     teacher: Option<String>,
@@ -103,7 +108,8 @@ pub struct IgArgs {
 
 impl IgArgs {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let mut defaults = MapConfig::ig().steps(self.steps);
+        let mut defaults = MapConfig::ig();
+        defaults.steps = self.steps;
         set_limit(&mut defaults.max_drift, self.max_drift);
         let config = self.shared.prepare(defaults, &self.model, run)?;
         let mut data = Sentences::read(&self.data)?;

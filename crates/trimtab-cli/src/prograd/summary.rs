@@ -44,6 +44,27 @@ fn layer_order(report: &Report) -> Option<String> {
     (!names.iter().all(is_numbered)).then(|| format!("The layers were taken in this order: {}.", names.join(", ")))
 }
 
+fn keeps_top_classes(report: &Report) -> bool {
+    let settings = &report.header.provenance.settings;
+    report.items.iter().any(|item| item.top_before.is_some())
+        && settings["predict"] == false
+        && settings["free_predictions"] == false
+}
+
+/// What became of the images' top classes.
+fn top_classes(report: &Report) -> Option<String> {
+    let tops: Vec<_> =
+        report.items.iter().flat_map(|item| Some((item.line, item.top_before?, item.top_after?))).collect();
+    let changed: Vec<_> = tops.iter().filter(|(_, before, after)| before != after).collect();
+    match changed.first() {
+        Some((line, before, after)) => Some(format!(
+            "Images whose top class changed: {}; at line {line}, from {before} to {after}.",
+            changed.len()
+        )),
+        None => (!tops.is_empty()).then(|| "Each listed image keeps its top class.".into()),
+    }
+}
+
 pub fn summary(report: &Report, out: Option<&Path>) -> String {
     let mut lines = vec![verdict(report)];
     lines.extend(listed(&report.violations, |violation| {
@@ -65,6 +86,7 @@ pub fn summary(report: &Report, out: Option<&Path>) -> String {
         }));
     }
     lines.push(String::new());
+    lines.extend(top_classes(report));
     if let Some((change, objective)) = report.change.zip(report.objective).filter(|_| report.status == Status::Edited) {
         let [objective, l1, l2, linf] = [objective, change.l1, change.l2, change.linf].map(|value| figure(value, 5));
         lines.push(format!(
@@ -75,6 +97,9 @@ pub fn summary(report: &Report, out: Option<&Path>) -> String {
     lines.extend(layer_order(report));
     let steps = report.certificate.as_ref().and_then(|certificate| certificate.steps);
     lines.push(match report.status {
+        Status::Infeasible if keeps_top_classes(report) => {
+            "That holds for this cap, with each image keeping its top class; --free-predictions lifts that.".into()
+        }
         Status::Infeasible => {
             "That holds for this layer, activation pattern and cap, and is no proof that no edit exists.".into()
         }

@@ -26,13 +26,15 @@ pub struct Map {
     pub(crate) line: usize,
     pub(crate) columns: usize,
     pub(crate) tokens: Vec<String>,
+    /// For an image, the original model's top class.
+    pub(crate) top: Option<usize>,
 }
 
 impl Map {
     /// `features` `[positions, width]` times the last layer's row for `class` is the map. `hidden` `[width]` is that
     /// layer's input, and `target` has one number of any scale for each position.
     pub fn new(class: usize, features: Array2<f32>, hidden: Array1<f32>, target: Vec<f64>) -> Self {
-        Self { class, columns: target.len(), features, hidden, target, line: 0, tokens: Vec::new() }
+        Self { class, columns: target.len(), features, hidden, target, line: 0, tokens: Vec::new(), top: None }
     }
 
     fn fault(&self, head: &Head) -> Option<String> {
@@ -58,6 +60,11 @@ impl Map {
                 });
             }
         })
+    }
+
+    /// The class that must stay on top, unless the settings say otherwise.
+    pub(crate) fn kept_top(&self, config: &MapConfig) -> Option<usize> {
+        self.top.filter(|_| !config.predict && !config.free_predictions)
     }
 
     /// The map under a row of weights, in f64.
@@ -92,6 +99,16 @@ pub(crate) struct Head<'a> {
 impl<'a> Head<'a> {
     pub(crate) fn of(layer: &'a Layer) -> Self {
         Self { weight: layer.weight.view(), bias: layer.bias.as_ref().map(|bias| bias.view()) }
+    }
+
+    pub(crate) fn logits(&self, hidden: ArrayView1<f32>) -> Vec<f64> {
+        let logit = |(class, row)| dot(row, hidden) + self.bias.map_or(0.0, |bias| f64::from(bias[class]));
+        self.weight.rows().into_iter().enumerate().map(logit).collect()
+    }
+
+    /// The first class with the highest logit.
+    pub(crate) fn top(&self, hidden: ArrayView1<f32>) -> usize {
+        rows::extremes(&self.logits(hidden)).1
     }
 
     /// A class's weights, and then its bias if there is one.

@@ -23,6 +23,7 @@ const DRIFT_AIM: f64 = 0.99;
 pub(super) enum RowId {
     Shape { map: usize, row: usize },
     Predict { map: usize, other: usize },
+    Top { fence: usize },
     Drift { slot: usize, state: usize, upper: bool },
 }
 
@@ -37,17 +38,45 @@ struct Shape<'a> {
     rows: Vec<([(usize, f64); 3], f64)>,
 }
 
+/// A bound on how far one class's logit may move on one input, so that its top class stays.
+struct Fence<'a> {
+    map: &'a Map,
+    slot: usize,
+    /// `sign × move >= bound`.
+    sign: f64,
+    bound: f64,
+}
+
+/// The fences of one input. A level is drawn between its top class and the others, and each stays on its own side, so
+/// that the classes remain separate programs.
+fn fences<'a>(task: &Task, classes: &[usize], map: &'a Map, logits: &[f64], top: usize) -> Vec<Fence<'a>> {
+    let is_edited = |class: usize| task.original.contains_key(&class);
+    let best_rival = |edited: bool| {
+        let rivals = (0..logits.len()).filter(|&class| class != top && is_edited(class) == edited);
+        rivals.map(|class| logits[class]).fold(f64::NEG_INFINITY, f64::max)
+    };
+    let level =
+        if is_edited(top) { best_rival(false).max(logits[top].midpoint(best_rival(true))) } else { logits[top] };
+    let fence = |(slot, &class): (usize, &usize)| {
+        let sign = if class == top { 1.0 } else { -1.0 };
+        let room = sign * (logits[class] - level);
+        Fence { map, slot, sign, bound: LEAD.min(room) - room }
+    };
+    classes.iter().enumerate().map(fence).filter(|fence| fence.bound.is_finite()).collect()
+}
+
 /// The unknowns are, for each class in turn, its weights and with `predict` its bias.
 pub(super) struct Rows<'a> {
     task: &'a Task,
     classes: &'a [usize],
     shapes: Vec<Shape<'a>>,
+    fences: Vec<Fence<'a>>,
     width: usize,
     stride: usize,
 }
 
 /// The first places of the least and of the greatest value.
-fn extremes(values: &[f64]) -> (usize, usize) {
+pub(super) fn extremes(values: &[f64]) -> (usize, usize) {
     let pick = |better: fn(f64, f64) -> bool| {
         (0..values.len()).fold(0, |best, at| if better(values[at], values[best]) { at } else { best })
     };
@@ -76,12 +105,21 @@ impl<'a> Rows<'a> {
             Some(Shape { map, slot, before, logits: task.logits.get(index).map_or(&[], Vec::as_slice), rows })
         };
         let stride = if task.config.predict { task.original[&classes[0]].len() } else { width };
-        Self { task, classes, shapes: task.maps.iter().enumerate().flat_map(shape).collect(), width, stride }
+        let shapes = task.maps.iter().enumerate().flat_map(shape).collect();
+        let fences = task.maps.iter().zip(&task.logits).flat_map(|(map, logits)| {
+            map.kept_top(&task.config).map(|top| fences(task, classes, map, logits, top)).unwrap_or_default()
+        });
+        Self { task, classes, shapes, fences: fences.collect(), width, stride }
     }
 
     pub(super) fn place(&self, id: RowId) -> Option<Place> {
-        let (RowId::Shape { map, .. } | RowId::Predict { map, .. }) = id else { return None };
-        Some(Place::Map { line: self.shapes[map].map.line })
+        match id {
+            RowId::Shape { map, .. } | RowId::Predict { map, .. } => {
+                Some(Place::Map { line: self.shapes[map].map.line })
+            }
+            RowId::Top { fence } => Some(Place::Map { line: self.fences[fence].map.line }),
+            RowId::Drift { .. } => None,
+        }
     }
 
     fn weights<'c>(&self, change: &'c [f64], slot: usize) -> ArrayView1<'c, f64> {
@@ -128,6 +166,9 @@ impl Program for Rows<'_> {
                 }
             }
         }
+        for (fence, &Fence { map, slot, sign, bound }) in self.fences.iter().enumerate() {
+            check(bound - sign * dot(map.hidden.view(), self.weights(change, slot)), RowId::Top { fence });
+        }
         for slot in 0..self.classes.len() {
             for (state, values) in self.task.keep.rows().into_iter().enumerate() {
                 let drift = dot(values, self.weights(change, slot));
@@ -155,6 +196,10 @@ impl Program for Rows<'_> {
                     self.logit_terms(shape, shape.slot, 1.0).chain(rival),
                     shape.logits[other] + LEAD - shape.logits[shape.map.class],
                 )
+            }
+            RowId::Top { fence } => {
+                let Fence { map, slot, sign, bound } = self.fences[fence];
+                Row::new((slot * self.stride..).zip(map.hidden.iter().map(|&value| sign * f64::from(value))), bound)
             }
             RowId::Drift { slot, state, upper } => {
                 let factors =

@@ -6,13 +6,16 @@ use ndarray::Array2;
 use trimtab_core::progress::{Progress, Step};
 
 use super::rows::Rows;
-use super::{Head, Map, NewRows, dot, stacked};
+use super::{Head, Map, NewRows, stacked};
 use crate::solve::{Solved, moved, solve};
 use crate::verify::{Observed, audit_maps};
 use crate::{Error, Fit, Item, MapConfig, Place, Report, Violation};
 
 /// The share of `epsilon` that each try aims for. The rest is its margin.
 const AIMS: [f64; 3] = [0.99, 0.9, 0.5];
+/// The same where the user's own maps will differ a little from ours, as after resizing an image or at other nodes.
+#[cfg(feature = "models")]
+const CAUTIOUS_AIMS: [f64; 3] = [0.9, 0.7, 0.5];
 
 /// All that an edit needs of the original model, so that the model itself can be dropped.
 pub(crate) struct Task {
@@ -21,11 +24,12 @@ pub(crate) struct Task {
     /// The [`Head::row`] of each class that a map names.
     pub(crate) original: BTreeMap<usize, Vec<f32>>,
     pub(super) keep: Array2<f32>,
-    /// With `predict`, every logit of each map's input.
+    /// Every logit of each map's input, if a prediction matters.
     pub(super) logits: Vec<Vec<f64>>,
     /// The original's items, and the lines at which it fails.
     items: Vec<Item>,
     failing: Vec<Place>,
+    aims: [f64; 3],
 }
 
 impl Task {
@@ -49,19 +53,33 @@ impl Task {
                 "there must be a map, and the states to keep must be finite and as wide as the layer",
             ));
         }
-        let logits = |map: &Map| {
-            let logit =
-                |(class, row)| dot(row, map.hidden.view()) + head.bias.map_or(0.0, |bias| f64::from(bias[class]));
-            head.weight.rows().into_iter().enumerate().map(logit).collect()
+        let task = Self {
+            original: maps.iter().map(|map| (map.class, head.row(map.class))).collect(),
+            logits: (maps.iter().filter(|map| config.predict || map.top.is_some()))
+                .map(|map| head.logits(map.hidden.view()))
+                .collect(),
+            maps,
+            config: config.clone(),
+            keep,
+            items: Vec::new(),
+            failing: Vec::new(),
+            aims: AIMS,
         };
-        let (logits, original) = (
-            maps.iter().filter(|_| config.predict).map(logits).collect(),
-            maps.iter().map(|map| (map.class, head.row(map.class))).collect(),
-        );
-        let task =
-            Self { original, logits, maps, config: config.clone(), keep, items: Vec::new(), failing: Vec::new() };
         let Report { items, violations, .. } = task.audit(head);
         Ok(Self { items, failing: violations.iter().map(|violation| violation.place).collect(), ..task })
+    }
+
+    /// Aims further inside `epsilon`.
+    #[cfg(feature = "models")]
+    pub(crate) fn cautious(self) -> Self {
+        Self { aims: CAUTIOUS_AIMS, ..self }
+    }
+
+    /// Whether this task's edit, if it has one, also gives some other maps of the same classes their shapes.
+    #[cfg(feature = "models")]
+    pub(crate) fn carries_over(&self, others: &[Map], progress: &mut dyn Progress) -> Result<bool, Error> {
+        let Ok(NewRows(rows)) = self.solve(self.aims[0], progress)? else { return Ok(true) };
+        Ok(others.iter().all(|map| crate::verify::has_shape(map, &rows[&map.class], self.config.epsilon)))
     }
 
     /// Checks a head on the original's features.
@@ -116,13 +134,14 @@ impl Task {
         progress: &mut dyn Progress,
         mut check: impl FnMut(NewRows, &mut dyn Progress) -> Result<(Report, T), Error>,
     ) -> Result<Fit<T>, Error> {
-        let mut fit = Fit::retrying(|number| match self.solve(AIMS[number], progress)? {
+        let mut fit = Fit::retrying(|number| match self.solve(self.aims[number], progress)? {
             Ok(rows) => check(rows, progress).map(|(report, edited)| Fit { edited: Some(edited), report }),
             Err(clashes) => Ok(Fit { edited: None, report: Report::new(None, clashes) }),
         })?;
         let mut after = std::mem::replace(&mut fit.report.items, self.items.clone()).into_iter();
         for item in &mut fit.report.items {
             let after = after.next();
+            item.top_after = after.as_ref().and_then(|after| after.top_after);
             (item.error_after, item.logit_after, item.map_after) =
                 after.map_or((None, None, None), |after| (after.error_after, after.logit_after, after.map_after));
         }

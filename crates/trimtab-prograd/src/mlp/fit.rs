@@ -10,7 +10,7 @@ use trimtab_core::report::Provenance;
 
 use super::rows::{Linearised, RowId};
 use crate::solve::{Solved, moved, solve};
-use crate::verify::{audit, replay};
+use crate::verify::{audit, doubts};
 use crate::{Activation, Change, Config, Constraints, Error, Fit, Layer, Mlp, Objective, Report, Status, Violation};
 
 /// Finds the smallest change of one layer after which the network meets the constraints, and verifies it.
@@ -89,7 +89,7 @@ fn run<T>(
     let mut fit = Fit::retrying(|number| {
         let mut change = Vec::new();
         if let Some(rows) = &mut rows {
-            rows.margin = config.margin * 10_f64.powi(number as i32);
+            rows.set_margin(config.margin, number);
             change = match solve(rows, config.objective, config.max_change, progress)? {
                 Solved::Change(change) => change,
                 Solved::Infeasible(clashes) => {
@@ -97,21 +97,16 @@ fn run<T>(
                         |(id, shortfall): (RowId, f64)| Some(Violation { place: rows.place(id)?, shortfall });
                     return Ok(Fit {
                         edited: None,
-                        report: Report::new(None, clashes.into_iter().flat_map(violation).collect()),
+                        report: Report::new(None, Violation::worst(clashes.into_iter().flat_map(violation).collect())),
                     });
                 }
             };
         }
         let (kept, edited) = keep(changed(mlp, first, &change, config.max_change)?, progress)?;
         let (mut report, missed) = audit(&kept, constraints, progress)?;
-        if report.status == Status::Verified && !unchanged {
-            let failures = replay(&kept, constraints, progress)?;
-            if !failures.is_empty() {
-                report.header.warnings.push(
-                    "the edit passes its certificate's arithmetic, but not a forward and backward pass in f32".into(),
-                );
-                (report.status, report.violations) = (Status::Violated, failures);
-            }
+        if let Some(rows) = rows.as_mut().filter(|_| report.status == Status::Violated) {
+            // The edit may have made the terms of a sum larger, and its rounding with them.
+            rows.allow_for(&doubts(&kept, constraints));
         }
         let change =
             Change::between(mlp.layers.iter().flat_map(Layer::values).zip(kept.layers.iter().flat_map(Layer::values)));

@@ -17,6 +17,7 @@ use rayon::prelude::*;
 use trimtab_core::progress::{Progress, Step};
 
 use crate::solve::{Program, Row, TOLERANCE};
+use crate::verify::{Doubt, Side, doubts};
 use crate::{Activation, Constraint, Constraints, Error, Mlp, Place};
 
 /// About the lanes that go through the layers together.
@@ -46,8 +47,13 @@ fn unit(activation: Option<Activation>, z: f64) -> (f64, f64, [f64; 2]) {
 }
 
 struct Point {
+    /// Its place among all points.
+    number: usize,
     group: usize,
     index: usize,
+    /// Units before the edited layer that take the wrong side of a kink. No edit moves them, so a point at which
+    /// rounding may do that is listed again for each such case.
+    wrong_sides: Vec<Side>,
     /// Its rows in its block's matrices: the values first.
     lanes: std::ops::Range<usize>,
 }
@@ -80,8 +86,18 @@ pub(super) struct RowId {
     upper: bool,
 }
 
+/// How far rounding may move the values at one point.
+struct Noise {
+    constraints: Vec<f64>,
+    /// For each layer from `k` on.
+    units: Vec<f64>,
+}
+
 pub(super) struct Linearised<'a> {
-    pub(super) margin: f64,
+    margin: f64,
+    /// The margin is at least this many times the noise.
+    noise_factor: f64,
+    noise: Vec<Noise>,
     constraints: &'a Constraints,
     /// From layer `k` on, what follows each.
     activations: Vec<Option<Activation>>,
@@ -112,27 +128,38 @@ impl<'a> Linearised<'a> {
             (weights[index].clone(), start)
         });
         let (layers, used): (_, Vec<Vec<_>>) = (layers.collect(), used.collect());
-        let mut plans: Vec<(usize, Vec<Point>)> = Vec::new();
+        let doubts = doubts(mlp, constraints);
+        let mut plans: Vec<Vec<Point>> = Vec::new();
         for (number, (group, index)) in constraints.points().enumerate() {
-            let filled = plans.last().and_then(|(_, points)| points.last()).map(|point| point.lanes.end);
-            let start = filled.filter(|&lanes| lanes < BLOCK_LANES).unwrap_or_else(|| {
-                plans.push((number, Vec::new()));
-                0
-            });
-            plans.last_mut().expect("a block").1.push(Point {
-                group,
-                index,
-                lanes: start..start + 1 + used[group].len(),
-            });
+            let is_frozen = |sides: &&Vec<Side>| !used[group].is_empty() && sides.iter().all(|side| side.layer < first);
+            for wrong_sides in
+                [Vec::new()].into_iter().chain(doubts[number].wrong_sides.iter().filter(is_frozen).cloned())
+            {
+                let filled = plans.last().and_then(|points| points.last()).map(|point| point.lanes.end);
+                let start = filled.filter(|&lanes| lanes < BLOCK_LANES).unwrap_or_else(|| {
+                    plans.push(Vec::new());
+                    0
+                });
+                let lanes = start..start + 1 + used[group].len();
+                plans.last_mut().expect("a block").push(Point { number, group, index, wrong_sides, lanes });
+            }
         }
-        let activations = (first..weights.len()).map(|index| mlp.activation_after(index)).collect();
-        let mut this = Self { margin: 0.0, constraints, activations, used, layers, unknowns, blocks: Vec::new() };
+        let noise = |doubt: Doubt| Noise { constraints: doubt.noise, units: doubt.unit_noise[first..].into() };
+        let mut this = Self {
+            margin: 0.0,
+            noise_factor: 0.0,
+            noise: doubts.into_iter().map(noise).collect(),
+            constraints,
+            activations: (first..weights.len()).map(|index| mlp.activation_after(index)).collect(),
+            used,
+            layers,
+            unknowns,
+            blocks: Vec::new(),
+        };
         let total = plans.len();
         while !plans.is_empty() {
             progress.update(Step::new("Linearising", this.blocks.len(), total))?;
-            let batch = plans
-                .par_drain(..plans.len().min(64))
-                .map(|(number, points)| this.run(mlp, &weights, first, number, points));
+            let batch = plans.par_drain(..plans.len().min(64)).map(|points| this.run(mlp, &weights, first, points));
             let batch: Vec<_> = batch.collect();
             this.blocks.extend(batch);
         }
@@ -148,10 +175,34 @@ impl<'a> Linearised<'a> {
         Ok(this)
     }
 
-    /// Runs the original network on some points, of which the first is `number` among all.
-    fn run(&self, mlp: &Mlp, weights: &[Array2<f64>], first: usize, number: usize, points: Vec<Point>) -> Block {
+    /// Sets the margin for try number `attempt`, from 0. The noise counts twice, since the new weights are rounded too.
+    pub(super) fn set_margin(&mut self, margin: f64, attempt: usize) {
+        self.margin = margin * 10_f64.powi(attempt as i32);
+        self.noise_factor = 2_f64.powi(1 + attempt as i32);
+    }
+
+    /// Raises the noise at each point to that of another network.
+    pub(super) fn allow_for(&mut self, doubts: &[Doubt]) {
+        for (noise, doubt) in self.noise.iter_mut().zip(doubts) {
+            let units = noise.units.iter_mut().rev().zip(doubt.unit_noise.iter().rev());
+            noise
+                .constraints
+                .iter_mut()
+                .zip(&doubt.noise)
+                .chain(units)
+                .for_each(|(ours, theirs)| *ours = ours.max(*theirs));
+        }
+    }
+
+    fn piece_margin(&self, point: &Point, layer: usize) -> f64 {
+        self.margin.max(self.noise_factor * self.noise[point.number].units[layer])
+    }
+
+    /// Runs the original network on some points.
+    fn run(&self, mlp: &Mlp, weights: &[Array2<f64>], first: usize, points: Vec<Point>) -> Block {
         let mut x = Array2::zeros((points[points.len() - 1].lanes.end, mlp.inputs()));
-        for (number, point) in (number..).zip(&points) {
+        for point in &points {
+            let number = point.number;
             let (features, lanes) =
                 (self.constraints.features.as_ref(), (point.lanes.start + 1..).zip(&self.used[point.group]));
             let own = aview1(&self.constraints.groups[point.group].points[point.index]);
@@ -186,12 +237,17 @@ impl<'a> Linearised<'a> {
                 levels.push(x.select(ndarray::Axis(0), &value_lanes));
             }
             for point in &points {
-                let (values, slopes): (Vec<_>, Vec<_>) = x
+                let (values, mut slopes): (Vec<_>, Vec<_>) = x
                     .row(point.lanes.start)
                     .iter()
                     .map(|&z| unit(mlp.activation_after(index), z))
                     .map(|unit| (unit.0, unit.1))
                     .unzip();
+                point
+                    .wrong_sides
+                    .iter()
+                    .filter(|side| side.layer == index)
+                    .for_each(|side| slopes[side.unit] = side.slope);
                 x.slice_mut(s![point.lanes.clone(), ..]).zip_mut_with(&aview1(&slopes), |value, slope| *value *= slope);
                 x.row_mut(point.lanes.start).assign(&aview1(&values));
             }
@@ -211,9 +267,11 @@ impl<'a> Linearised<'a> {
     }
 
     /// A constraint's bounds, and the margin that fits between them.
-    fn bounds(&self, constraint: &Constraint) -> ([f64; 2], f64) {
+    fn bounds(&self, point: &Point, at: usize) -> ([f64; 2], f64) {
+        let constraint = &self.constraints.groups[point.group].constraints[at];
+        let for_noise = self.noise_factor * self.noise[point.number].constraints[at];
         let bounds = [constraint.min.unwrap_or(f64::NEG_INFINITY), constraint.max.unwrap_or(f64::INFINITY)];
-        (bounds, self.margin.min((bounds[1] - bounds[0]) / 4.0))
+        (bounds, self.margin.max(for_noise).min((bounds[1] - bounds[0]) / 4.0))
     }
 
     fn violated_in(&self, number: usize, weight: ArrayView2<f64>, change: &[f64]) -> Vec<(f64, RowId)> {
@@ -235,14 +293,10 @@ impl<'a> Linearised<'a> {
                     moves.row_mut(point.lanes.start).scaled_add(1.0, &aview1(&change[start..start + weight.nrows()]));
                 }
                 let Some(levels) = block.levels.get(layer) else { continue };
+                let margin = self.piece_margin(point, layer);
                 for (at, &z) in levels.row(index).iter().enumerate() {
                     let (_, slope, piece) = unit(self.activations[layer], z);
-                    check(
-                        index,
-                        Kind::Piece { layer, unit: at },
-                        z + moves[[point.lanes.start, at]],
-                        (piece, self.margin),
-                    );
+                    check(index, Kind::Piece { layer, unit: at }, z + moves[[point.lanes.start, at]], (piece, margin));
                     point.lanes.clone().for_each(|lane| moves[[lane, at]] *= slope);
                 }
             }
@@ -250,7 +304,7 @@ impl<'a> Linearised<'a> {
         let outputs = moves + &block.outputs;
         for (index, point) in block.points.iter().enumerate() {
             for (at, constraint) in self.constraints.groups[point.group].constraints.iter().enumerate() {
-                check(index, Kind::Constraint(at), self.value(point, constraint, &outputs), self.bounds(constraint));
+                check(index, Kind::Constraint(at), self.value(point, constraint, &outputs), self.bounds(point, at));
             }
         }
         found
@@ -325,13 +379,13 @@ impl Program for Linearised<'_> {
         let ((coefficients, value), (bounds, margin)) = match kind {
             Kind::Constraint(at) => {
                 let constraint = &self.constraints.groups[block.points[point].group].constraints[at];
-                (self.affine(block, point, constraint), self.bounds(constraint))
+                (self.affine(block, point, constraint), self.bounds(&block.points[point], at))
             }
             Kind::Piece { layer, unit: at } => {
                 let (z, term) = (block.levels[layer][[point, at]], (block.points[point].lanes.start, at, 1.0));
                 (
                     (self.coefficients(block, point, layer, [term].into_iter()), z),
-                    (unit(self.activations[layer], z).2, self.margin),
+                    (unit(self.activations[layer], z).2, self.piece_margin(&block.points[point], layer)),
                 )
             }
         };
@@ -360,7 +414,10 @@ impl Program for Linearised<'_> {
         };
         self.blocks
             .iter()
-            .flat_map(|block| (0..block.points.len()).flat_map(move |index| of_point(block, index)))
+            .flat_map(|block| {
+                let own = (0..block.points.len()).filter(|&index| block.points[index].wrong_sides.is_empty());
+                own.flat_map(move |index| of_point(block, index))
+            })
             .collect()
     }
 }

@@ -106,7 +106,8 @@ fn collect(
             seen(&picture);
             let features = model.features(picture.pixels);
             let (columns, (features, hidden)) = (features.dims()[3], flattened(features));
-            Ok::<_, Error>(Map { line: *number, columns, ..Map::new(class, features, hidden, Vec::new()) })
+            let top = Some(Head::of(head).top(hidden.view()));
+            Ok::<_, Error>(Map { line: *number, columns, top, ..Map::new(class, features, hidden, Vec::new()) })
         };
         let mut map = map_of(&line.image)?;
         if let Some(name) = &line.like {
@@ -154,7 +155,8 @@ fn audit(task: &Task, model: &ResNet, data: &Images, progress: &mut dyn Progress
 /// Edits the classifier of the ResNet in `source`, so that each image's Grad-CAM map has its target's shape. The
 /// folder at `destination` is kept only if the written model passes.
 ///
-/// An edited class's logit moves on every image, and `config.max_drift` plays no part.
+/// An edited class's logit moves on every image, and `config.max_drift` plays no part. Each listed image keeps its
+/// top class, unless `config.predict` or `config.free_predictions` is set.
 pub fn gradcam(
     source: &Checkpoint,
     device: &Device,
@@ -167,39 +169,46 @@ pub fn gradcam(
     config.check()?;
     destination.check(source.path(), std::slice::from_ref(&data.input))?;
     let model = ResNet::from_checkpoint(source, device, progress)?;
-    let (head, [height, width]) = (head(&model), model.input_size());
-    let (mut inputs, mut resized, mut lossy) = (vec![data.input.clone()], Vec::new(), Vec::new());
+    let head = head(&model);
+    let mut inputs = vec![data.input.clone()];
+    let mut any_resized = false;
     let seen = |picture: &Picture| {
+        any_resized |= picture.resized;
         if !inputs.contains(&picture.input) {
-            resized.extend(picture.resized.then(|| picture.input.name.clone()));
-            lossy.extend((picture.lossy && !picture.resized).then(|| picture.input.name.clone()));
             inputs.push(picture.input.clone());
         }
     };
     let maps = collect(&model, &head, data, seen, progress)?;
     destination.check(source.path(), &inputs)?;
     let task = Task::new(Head::of(&head), maps, Array2::zeros((0, 0)), config, &data.input.name)?;
+    // A few resized pixels in ten thousand are rounded the other way by PIL.
+    let task = if any_resized { task.cautious() } else { task };
     let source = model.checkpoint().clone();
     drop((model, head));
 
-    let mut warnings: Vec<_> =
-        unknown_key(&data.input.name, data.lines.iter().map(|(number, line)| (*number, &line.rest)))
-            .into_iter()
-            .collect();
-    for (names, what) in [
-        (resized, format!("images resized and cropped to {width} x {height}, where the promise is for those pixels")),
-        (lossy, "JPEG images, which other decoders turn into slightly other pixels than the promise is for".into()),
-    ] {
-        warnings.extend(names.first().map(|first| format!("{what}: {}, the first being {first}", names.len())));
-    }
-    let settings = serde_json::json!({ "epsilon": config.epsilon, "objective": config.objective, "max_change": config.max_change, "predict": config.predict });
+    let warnings: Vec<_> = unknown_key(&data.input.name, data.lines.iter().map(|(number, line)| (*number, &line.rest)))
+        .into_iter()
+        .collect();
+    let settings = serde_json::json!({
+        "epsilon": config.epsilon,
+        "objective": config.objective,
+        "max_change": config.max_change,
+        "predict": config.predict,
+        "free_predictions": config.free_predictions,
+    });
     let patch = |rows: NewRows| {
         let biases = rows.clone();
         Ok(ResNet::head_patch(&source, move |weight| rows.set_weights(weight), move |bias| biases.set_biases(bias)))
     };
-    Job { task, destination, started, provenance: source.provenance(&inputs, &settings), warnings }.finish(
-        progress,
-        patch,
-        |task, written, progress| audit(task, &ResNet::from_checkpoint(written, device, progress)?, data, progress),
-    )
+    Job {
+        task,
+        lines: data.lines.len(),
+        destination,
+        started,
+        provenance: source.provenance(&inputs, &settings),
+        warnings,
+    }
+    .finish(progress, patch, |task, written, progress| {
+        audit(task, &ResNet::from_checkpoint(written, device, progress)?, data, progress)
+    })
 }

@@ -24,11 +24,14 @@ use crate::{Error, Map, MapConfig, Report};
 const KEEP: &str = include_str!("../../data/keep.txt");
 /// Attributions that miss the logit's change by more than this share have not converged.
 const CONVERGED: f64 = 0.05;
+/// The nodes that are tried without a setting. The first is Captum's default, and the last only checks the one before.
+const LADDER: [usize; 5] = [50, 100, 200, 400, 800];
 
 struct Work<'a> {
     data: &'a Sentences,
     sentences: Vec<Sentence>,
-    nodes: Vec<(f64, f64)>,
+    /// The nodes and weights of each integral that a map must hold for, from the coarsest.
+    rules: Vec<Vec<(f64, f64)>>,
     config: &'a MapConfig,
 }
 
@@ -73,7 +76,7 @@ impl Work<'_> {
         for (index, sentence) in self.sentences.iter_mut().enumerate().filter(|(_, sentence)| sentence.target.is_none())
         {
             let tick = &mut ticker(progress, "Asking the teacher", index, lines);
-            let all = Path::new(&model, &sentence.ids, &self.nodes)?.attributions(sentence.answer, tick)?;
+            let all = Path::new(&model, &sentence.ids, &self.rules[0])?.attributions(sentence.answer, tick)?;
             sentence.target = Some(all[sentence.text.clone()].into());
         }
         Ok(())
@@ -103,25 +106,68 @@ impl Work<'_> {
         Ok((last, keep))
     }
 
-    fn task(&self, model: &CausalLm, progress: &mut dyn Progress) -> Result<Task, Error> {
-        let ((last, keep), mut maps) = (self.states(model, progress)?, Vec::new());
+    /// Each line's map at some nodes. `last` has the lines' last hidden states.
+    fn maps(
+        &self,
+        model: &CausalLm,
+        nodes: &[(f64, f64)],
+        last: &[Array1<f32>],
+        progress: &mut dyn Progress,
+    ) -> Result<Vec<Map>, Error> {
+        let mut maps = Vec::new();
         for (index, (sentence, hidden)) in self.sentences.iter().zip(last).enumerate() {
             let tick = &mut ticker(progress, "Integrating", index, self.sentences.len());
-            let features = Path::new(model, &sentence.ids, &self.nodes)?.features(sentence.text.clone(), tick)?;
-            let map = Map::new(sentence.answer as usize, features, hidden, sentence.target.clone().unwrap_or_default());
+            let features = Path::new(model, &sentence.ids, nodes)?.features(sentence.text.clone(), tick)?;
+            if !features.iter().all(|value| value.is_finite()) {
+                return Err(self.data.fault(sentence.line, "the model's features are not finite"));
+            }
+            let target = sentence.target.clone().unwrap_or_default();
+            let map = Map::new(sentence.answer as usize, features, hidden.clone(), target);
             maps.push(Map { line: sentence.line, tokens: sentence.tokens.clone(), ..map });
         }
+        Ok(maps)
+    }
+
+    /// Without a setting of the steps, this adds finer rules until the edit holds at one that it was not fitted to. An
+    /// edit can lean on the error of its own nodes, so it is the edited map that must be stable.
+    fn task(&mut self, model: &CausalLm, progress: &mut dyn Progress) -> Result<Task, Error> {
+        let (last, keep) = self.states(model, progress)?;
         let head = Matrix::new(&model.head());
-        Task::new(Head { weight: head.view(), bias: None }, maps, keep, self.config, &self.data.input.name)
+        let (config, origin) = (self.config, &self.data.input.name);
+        let task = |maps: &[Map]| {
+            Task::new(Head { weight: head.view(), bias: None }, maps.into(), keep.clone(), config, origin)
+        };
+        let mut maps = self.maps(model, &self.rules[0], &last, progress)?;
+        if config.steps.is_some() {
+            return task(&maps);
+        }
+        for &steps in &LADDER[1..] {
+            let (fitted, nodes) = (task(&maps)?.cautious(), gauss_legendre(steps)?);
+            let finer = self.maps(model, &nodes, &last, progress)?;
+            if fitted.carries_over(&finer, progress)? {
+                return Ok(fitted);
+            }
+            maps.extend(finer);
+            self.rules.push(nodes);
+        }
+        let cause = format!(
+            "the edited maps are not stable within `epsilon` at {} steps; raise the setting `epsilon`, or fix the \
+             setting `steps` for a promise at that number alone",
+            LADDER[LADDER.len() - 1]
+        );
+        Err(Error::data(origin, cause))
     }
 
     /// Checks the written model, with each map also taken from ordinary backward passes.
     fn audit(&self, task: &Task, model: &CausalLm, progress: &mut dyn Progress) -> Result<Report, Error> {
         let ((last, keep), head) = (self.states(model, progress)?, Matrix::new(&model.head()));
         let (mut replayed, mut unsettled) = (Vec::new(), Vec::new());
-        for (index, sentence) in self.sentences.iter().enumerate() {
-            let tick = &mut ticker(progress, "Verifying", index, self.sentences.len());
-            let all = Path::new(model, &sentence.ids, &self.nodes)?.attributions(sentence.answer, tick)?;
+        let lines = self.sentences.len();
+        for place in 0..task.maps.len() {
+            let (nodes, index) = (&self.rules[place / lines], place % lines);
+            let sentence = &self.sentences[index];
+            let tick = &mut ticker(progress, "Verifying", place, task.maps.len());
+            let all = Path::new(model, &sentence.ids, nodes)?.attributions(sentence.answer, tick)?;
             let (sum, baseline): (f64, _) = (all.iter().sum(), final_states(model, &vec![0; all.len()])?);
             if !sum.is_finite() {
                 return Err(self.data.fault(sentence.line, "the edited model's attributions are not finite"));
@@ -131,15 +177,16 @@ impl Work<'_> {
             unsettled.extend(((sum - rise).abs() > CONVERGED * rise.abs()).then_some((sentence.line, sum, rise)));
             replayed.push(all[sentence.text.clone()].to_vec());
         }
-        let (hidden, head) = (stacked(&last), Head { weight: head.view(), bias: None });
+        let (hidden, head) =
+            (stacked(last.iter().cycle().take(task.maps.len())), Head { weight: head.view(), bias: None });
         let mut report =
             audit_maps(task, &Observed { head, hidden: hidden.view(), keep: keep.view(), replayed: Some(&replayed) });
-        report.certificate.iter_mut().for_each(|certificate| certificate.steps = Some(self.nodes.len()));
-        report.header.warnings.extend(unsettled.first().map(|(line, sum, rise)| {
+        let steps = self.rules[self.rules.len() - 1].len();
+        report.certificate.iter_mut().for_each(|certificate| certificate.steps = Some(steps));
+        report.header.warnings.extend(unsettled.first().filter(|_| self.config.steps.is_some()).map(|(line, sum, rise)| {
             format!(
-                "lines whose integral has not converged at {} steps, so that other steps give another map: {}; at {}:{line} \
+                "lines whose integral has not converged at {steps} steps, so that other steps give another map: {}; at {}:{line} \
                  the attributions sum to {sum:.3}, but the logit is {rise:.3} above the baseline's",
-                self.nodes.len(),
                 unsettled.len(),
                 self.data.input.name
             )
@@ -151,7 +198,7 @@ impl Work<'_> {
 /// Edits the head of the decoder in `source`, so that each text's Integrated Gradients have their target's shape.
 /// The folder at `destination` is kept only if the written model passes. Only one model is in memory at a time.
 ///
-/// The promise holds for `config.steps` nodes and the baseline of token 0, and for no others.
+/// The promise is for the baseline of token 0. If `config.steps` is set, it is for that number of nodes alone.
 pub fn ig(
     source: &Checkpoint,
     device: &Device,
@@ -169,7 +216,7 @@ pub fn ig(
     let mut work = Work {
         data,
         sentences: data.encode(&Tokenizer::from_checkpoint(source)?)?,
-        nodes: gauss_legendre(config.steps)?,
+        rules: vec![gauss_legendre(config.steps.unwrap_or(LADDER[0]))?],
         config,
     };
     if let Some(teacher) =
@@ -177,7 +224,9 @@ pub fn ig(
     {
         work.teach(teacher, device, progress)?;
     }
-    let task = work.task(&work.load(source, device, progress)?, progress)?;
+    let model = work.load(source, device, progress)?;
+    let task = work.task(&model, progress)?;
+    drop(model);
 
     let mut settings = json!(config);
     settings["teacher"] =
@@ -185,8 +234,15 @@ pub fn ig(
     let patch = |rows: NewRows| {
         Ok(CausalLm::head_patch(source, move |head| rows.set_weights(head))?.config("dtype", "float32"))
     };
-    Job { task, destination, started, provenance: source.provenance(&inputs, &settings), warnings: data.warnings() }
-        .finish(progress, patch, |task, written, progress| {
-            work.audit(task, &CausalLm::from_checkpoint(written, device, progress)?, progress)
-        })
+    Job {
+        task,
+        lines: work.sentences.len(),
+        destination,
+        started,
+        provenance: source.provenance(&inputs, &settings),
+        warnings: data.warnings(),
+    }
+    .finish(progress, patch, |task, written, progress| {
+        work.audit(task, &CausalLm::from_checkpoint(written, device, progress)?, progress)
+    })
 }

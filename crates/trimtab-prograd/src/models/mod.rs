@@ -29,6 +29,8 @@ fn unknown_key<'a>(file: &str, mut lines: impl Iterator<Item = (usize, &'a Map<S
 /// An edit whose original model has been measured and dropped.
 struct Job<'a> {
     task: Task,
+    /// The lines of the data file.
+    lines: usize,
     destination: &'a Destination,
     started: Instant,
     provenance: Provenance,
@@ -50,6 +52,8 @@ impl Job<'_> {
             report.name_model(written.sha256()?);
             Ok((report, staged))
         })?;
+        // Integrated Gradients may list a line once for each number of nodes. The last is the finest.
+        report.items.drain(..report.items.len() - self.lines);
         report.header.warnings.splice(..0, self.warnings);
         report.stamp(self.task.config.seed, self.started, self.provenance);
         edited.map(|staged| staged.commit(&report)).transpose()?;

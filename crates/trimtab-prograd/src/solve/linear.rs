@@ -33,7 +33,7 @@ impl<'a> Priced<'a> {
         self.prices[1] == f64::INFINITY
     }
 
-    fn largest(&self) -> f64 {
+    pub(super) fn largest(&self) -> f64 {
         self.row.terms.iter().fold(0.0, |largest, term| largest.max(term.1.abs()))
     }
 

@@ -68,6 +68,38 @@ pub(crate) enum Solved<Id> {
     Infeasible(Vec<(Id, f64)>),
 }
 
+/// Whether a change is so large that rounding it to f32 moves some row by more than any row asks for. Rows that
+/// contradict one another seem to meet far away, through the rounding of their coefficients alone.
+fn is_lost_in_rounding<Id>(rows: &[(Id, Row)], targets: &[(Row, f64)], change: &[f64]) -> bool {
+    let rows = rows.iter().map(|(_, row)| row);
+    let asked =
+        rows.clone().chain(targets.iter().map(|(row, _)| row)).fold(0.0_f64, |most, row| most.max(row.bound.abs()));
+    let size = |row: &Row| row.terms.iter().map(|&(unknown, factor)| (factor * change[unknown]).abs()).sum::<f64>();
+    rows.map(size).any(|size| size * f64::from(f32::EPSILON) / 2.0 > asked)
+}
+
+/// The change that leaves the stated rows least short in all, or `None` if the others clash.
+fn least_shortfall<P: Program>(
+    program: &P,
+    rows: &[(P::Id, Row)],
+    cap: Option<f64>,
+) -> Result<Option<Vec<f64>>, String> {
+    /// How many times the step that one row needs a change may be, if an unbounded one is lost in rounding.
+    const REACH: f64 = 1e5;
+    let priced = rows
+        .iter()
+        .map(|(id, row)| if program.is_stated(*id) { Priced { row, prices: [0.0, 1.0] } } else { Priced::hard(row) });
+    let priced: Vec<_> = priced.collect();
+    match linear::solve(&priced, program.unknowns(), None, cap) {
+        Ok(change) if !change.as_ref().is_some_and(|change| is_lost_in_rounding(rows, &[], change)) => Ok(change),
+        _ => {
+            let steps = priced.iter().map(|priced| priced.row.bound.abs() / priced.largest());
+            let reach = REACH * steps.filter(|step| step.is_finite()).fold(0.0, f64::max);
+            linear::solve(&priced, program.unknowns(), None, Some(cap.map_or(reach, |cap| cap.min(reach))))
+        }
+    }
+}
+
 /// The rows that are in, and all that have been looked at.
 struct Lazy<'a, P: Program> {
     program: &'a P,
@@ -124,10 +156,14 @@ pub(crate) fn solve<P: Program>(
         .collect::<Result<Vec<_>, Error>>()?;
     lazy.grow(&vec![0.0; unknowns])?;
     let mut nearest = Nearest::new(unknowns, cap);
-    let found = lazy.run(progress, |rows| match objective {
-        _ if rows.iter().any(|(_, row)| row.terms.is_empty()) => Ok(None),
-        Objective::L2 => nearest.meet(&rows.iter().map(|(_, row)| row).collect::<Vec<_>>()),
-        _ => targets::solve(&rows.iter().map(|(_, row)| row).collect::<Vec<_>>(), &targets, unknowns, objective, cap),
+    let found = lazy.run(progress, |rows| {
+        let bare: Vec<_> = rows.iter().map(|(_, row)| row).collect();
+        let change = match objective {
+            _ if bare.iter().any(|row| row.terms.is_empty()) => None,
+            Objective::L2 => nearest.meet(&bare)?,
+            _ => targets::solve(&bare, &targets, unknowns, objective, cap)?,
+        };
+        Ok(change.filter(|change| !is_lost_in_rounding(rows, &targets, change)))
     });
     let failure = match found {
         Ok(Some(change)) => return Ok(Solved::Change(change)),
@@ -137,12 +173,7 @@ pub(crate) fn solve<P: Program>(
     };
 
     // Only a second program, which finds the least total shortfall, shows that there is no edit.
-    let least = lazy.run(progress, |rows| {
-        let rows = rows.iter().map(|(id, row)| {
-            if program.is_stated(*id) { Priced { row, prices: [0.0, 1.0] } } else { Priced::hard(row) }
-        });
-        linear::solve(&rows.collect::<Vec<_>>(), unknowns, None, cap)
-    })?;
+    let least = lazy.run(progress, |rows| least_shortfall(program, rows, cap))?;
     let Some(change) = least else { return Ok(Solved::Infeasible(Vec::new())) };
     let stated = lazy.rows.iter().filter(|(id, _)| program.is_stated(*id));
     let mut clashes: Vec<_> =

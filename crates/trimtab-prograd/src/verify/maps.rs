@@ -40,6 +40,14 @@ fn compare(map: Vec<Exact>, target: &[f64], epsilon: f64) -> (Vec<f64>, Vec<f64>
     map.iter().zip(&target).map(position).unzip()
 }
 
+/// Whether a map has its target's shape under a row of weights.
+#[cfg(feature = "models")]
+pub(crate) fn has_shape(map: &crate::Map, row: &[f32], epsilon: f64) -> bool {
+    let values =
+        map.features.rows().into_iter().map(|features| Exact::dot(features.iter().copied(), row.iter().copied()));
+    compare(values.collect(), &map.target, epsilon).1.iter().all(|&slack| slack >= 0.0)
+}
+
 fn logit(head: &Head, class: usize, hidden: ArrayView1<f32>) -> Exact {
     Exact::dot(
         head.weight.row(class).iter().copied().chain(head.bias.map(|bias| bias[class])),
@@ -79,14 +87,18 @@ pub(crate) fn audit_maps(task: &Task, observed: &Observed) -> Report {
             slacks.iter_mut().zip(again).for_each(|(slack, again)| *slack = slack.min(again));
         }
         slacks.iter().filter(|&&slack| slack < 0.0).for_each(|slack| fail(place, -slack));
-        if let Some(lag) = config.predict.then(|| lag(head, map.class, hidden)).flatten() {
+        let predicted = config.predict.then_some(map.class).or(map.kept_top(config));
+        if let Some(lag) = predicted.and_then(|class| lag(head, class, hidden)) {
             fail(place, lag);
         }
         let slack = slacks.into_iter().fold(f64::MAX, f64::min);
         min_slack = min_slack.min(slack);
         let (error, logit) = ((config.epsilon - slack).max(0.0), logit(head, map.class, hidden).rounded());
         let (target, span) = lifted(map.target.iter().map(|&value| value.into()).collect());
+        let top = map.top.map(|_| head.top(hidden));
         items.push(Item {
+            top_before: top,
+            top_after: top,
             line: map.line,
             class: map.class,
             error_before: error,

@@ -1,9 +1,10 @@
-//! The verifier. It has no solver, no margin and no tolerance, and shares no code with what builds the rows: it
+//! The verifier. It has no solver, no margin and no tolerance, and uses none of the code that builds the rows: it
 //! differentiates backwards, one point at a time, and takes each unit's piece from the weights under test.
 
 mod exact;
 mod maps;
 mod network;
+mod rounding;
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -16,11 +17,15 @@ use crate::{Assurance, Certificate, Constraint, Constraints, Error, Mlp, Place, 
 use exact::Exact;
 use network::{Network, Number, accumulate};
 
+#[cfg(feature = "models")]
+pub(crate) use maps::has_shape;
 pub(crate) use maps::{Observed, audit_maps};
+pub(crate) use rounding::{Doubt, Side, doubts};
 
 /// Checks every hard constraint at each of its points. The status is `Verified` or `Violated`.
 ///
-/// A piecewise-linear network is run in exact arithmetic, and a smooth one in f64.
+/// A piecewise-linear network is run in exact arithmetic, and a smooth one in f64. What passes must also hold in f32,
+/// with room for the rounding of any order of summation, and on both sides of a kink that rounding may cross.
 pub fn verify(mlp: &Mlp, constraints: &Constraints, progress: &mut dyn Progress) -> Result<Report, Error> {
     let started = Instant::now();
     constraints.check(mlp)?;
@@ -41,23 +46,34 @@ fn judge(mlp: &Mlp, constraints: &Constraints, hasty: bool, progress: &mut dyn P
     }
 }
 
-/// Whether [`verify`] would pass. It stops at the first failure.
+/// Whether [`verify`] would pass.
 pub(crate) fn holds(mlp: &Mlp, constraints: &Constraints, progress: &mut dyn Progress) -> Result<bool, Error> {
-    Ok(judge(mlp, constraints, true, progress)?.violations.is_empty())
+    Ok(judge(mlp, constraints, true, progress)?.violations.is_empty() && in_f32(mlp, constraints, progress)?.is_empty())
 }
 
-/// What fails when the network runs in f32, as it will in use.
-pub(crate) fn replay(
-    mlp: &Mlp,
-    constraints: &Constraints,
-    progress: &mut dyn Progress,
-) -> Result<Vec<Violation>, Error> {
-    Ok(tally::<f32>(mlp, constraints, false, progress)?.violations)
+/// What fails, or may fail, when the network runs in f32, as it will in use.
+fn in_f32(mlp: &Mlp, constraints: &Constraints, progress: &mut dyn Progress) -> Result<Vec<Violation>, Error> {
+    let mut violations = tally::<f32>(mlp, constraints, false, progress)?.violations;
+    for ((group, point), doubt) in constraints.points().zip(doubts(mlp, constraints)) {
+        for (constraint, (rule, [low, high])) in
+            constraints.groups[group].constraints.iter().zip(doubt.ranges).enumerate()
+        {
+            let gaps = rule.min.map(|min| min - low).into_iter().chain(rule.max.map(|max| high - max));
+            let shortfall = gaps.fold(0.0, f64::max).min(f64::MAX);
+            let place = Place::Constraint { group, point, constraint };
+            violations.extend((shortfall > 0.0).then_some(Violation { place, shortfall }));
+        }
+    }
+    Ok(Violation::worst(violations))
 }
 
 /// The report of [`verify`], and the weighted distance to the targets.
 pub(crate) fn audit(mlp: &Mlp, constraints: &Constraints, progress: &mut dyn Progress) -> Result<(Report, f64), Error> {
-    let Tally { checked, min_slack, violations, missed, kinks } = judge(mlp, constraints, false, progress)?;
+    let Tally { checked, min_slack, mut violations, missed } = judge(mlp, constraints, false, progress)?;
+    let holds_exactly = violations.is_empty();
+    if holds_exactly {
+        violations = in_f32(mlp, constraints, progress)?;
+    }
     let assurance = match (is_exact(mlp), &constraints.features) {
         (true, None) => Assurance::Exact,
         (true, Some(_)) => Assurance::ExactGivenFeatures,
@@ -69,12 +85,11 @@ pub(crate) fn audit(mlp: &Mlp, constraints: &Constraints, progress: &mut dyn Pro
     if let Some(source) = &mlp.source {
         report.name_model(source.sha256()?);
     }
-    if let Some(&(group, point, layer)) = kinks.first() {
-        report.header.warnings.push(format!(
-            "points within 1e-6 of a kink, where rounding may decide the gradient: {}; the first is groups[{group}].points[{point}], in layer {}",
-            kinks.len(),
-            mlp.slots[layer].number
-        ));
+    if holds_exactly && !report.violations.is_empty() {
+        report.header.warn([
+            "the constraints hold without rounding, but f32 can break those listed: a value is too near its bound, or \
+             a unit too near a kink",
+        ]);
     }
     if checked == 0 {
         report.header.warnings.push("every constraint is a target, so the certificate checks nothing".into());
@@ -88,8 +103,6 @@ struct Tally {
     min_slack: Option<f64>,
     violations: Vec<Violation>,
     missed: f64,
-    /// The group, the point and the layer of each point near a kink.
-    kinks: Vec<(usize, usize, usize)>,
 }
 
 impl Tally {
@@ -109,13 +122,13 @@ impl Tally {
     }
 }
 
-/// Each constraint's value at a point, which is `number` among all, and the first layer with a unit near a kink.
+/// Each constraint's value at a point, which is `number` among all.
 fn values<N: Number>(
     network: &Network,
     constraints: &Constraints,
     number: usize,
     (group, point): (usize, usize),
-) -> (Vec<Option<Exact>>, Option<usize>) {
+) -> Vec<Option<Exact>> {
     let (group, features) = (&constraints.groups[group], constraints.features.as_ref());
     let input = features.map_or(aview1(&group.points[point]), |features| features.values.row(number));
     let (pass, mut gradients) = (network.forward::<N>(input.iter().copied()), BTreeMap::new());
@@ -136,7 +149,7 @@ fn values<N: Number>(
         }
         Some(sum)
     };
-    (group.constraints.iter().map(value).collect(), pass.near_kink)
+    group.constraints.iter().map(value).collect()
 }
 
 fn tally<N: Number>(
@@ -152,8 +165,7 @@ fn tally<N: Number>(
         progress.update(Step::new("Verifying", batch[0].0, points.len()))?;
         let found: Vec<_> =
             batch.par_iter().map(|&(number, at)| values::<N>(&network, constraints, number, at)).collect();
-        for (&(_, (group, point)), (values, kink)) in batch.iter().zip(found) {
-            tally.kinks.extend(kink.map(|layer| (group, point, layer)));
+        for (&(_, (group, point)), values) in batch.iter().zip(found) {
             for (constraint, value) in values.into_iter().enumerate() {
                 tally.add(
                     Place::Constraint { group, point, constraint },

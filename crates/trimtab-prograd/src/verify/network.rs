@@ -7,9 +7,6 @@ use ndarray::{Array2, ArrayView2};
 use super::exact::Exact;
 use crate::{Activation, Mlp};
 
-/// Within this of a kink, rounding may decide a unit's slope.
-const NEAR_KINK: f64 = 1e-6;
-
 pub(super) trait Number: Clone + Default {
     fn of(value: f64) -> Self;
 
@@ -80,7 +77,7 @@ fn times<N: Number>(value: &N, factor: f64) -> N {
 }
 
 /// A unit's value and its slope. The smooth ones are never run in exact arithmetic.
-fn activate<N: Number>(activation: Activation, z: N) -> (N, f64) {
+pub(super) fn activate<N: Number>(activation: Activation, z: N) -> (N, f64) {
     let is = |order, level| z.compare(level) == Some(order);
     let smooth = |f: fn(f64) -> (f64, f64)| {
         let (value, slope) = f(z.rounded());
@@ -126,8 +123,6 @@ pub(super) struct Network<'a> {
 pub(super) struct Pass<N> {
     pub(super) outputs: Vec<N>,
     slopes: Vec<Vec<f64>>,
-    /// The first layer with a unit near a kink.
-    pub(super) near_kink: Option<usize>,
 }
 
 impl<'a> Network<'a> {
@@ -139,22 +134,13 @@ impl<'a> Network<'a> {
     }
 
     pub(super) fn forward<N: Number>(&self, input: impl Iterator<Item = f32>) -> Pass<N> {
-        let kinks: &[f64] = match self.mlp.activation {
-            Activation::Relu | Activation::LeakyRelu(_) => &[0.0],
-            Activation::HardTanh => &[-1.0, 1.0],
-            _ => &[],
-        };
-        let mut pass =
-            Pass { outputs: input.map(|value| N::of(value.into())).collect(), slopes: Vec::new(), near_kink: None };
+        let mut pass = Pass { outputs: input.map(|value| N::of(value.into())).collect(), slopes: Vec::new() };
         for (index, (layer, weight)) in self.mlp.layers.iter().zip(&self.transposed).enumerate() {
             let bias = |unit: usize| N::of(layer.bias.as_ref().map_or(0.0, |bias| bias[unit].into()));
             pass.outputs = accumulate((0..weight.ncols()).map(bias).collect(), &pass.outputs, weight.view());
             if self.mlp.activation_after(index).is_none() {
                 pass.slopes.push(vec![1.0; pass.outputs.len()]);
             } else {
-                if pass.outputs.iter().any(|z: &N| kinks.iter().any(|kink| (z.rounded() - kink).abs() < NEAR_KINK)) {
-                    pass.near_kink.get_or_insert(index);
-                }
                 let slopes;
                 (pass.outputs, slopes) = pass.outputs.into_iter().map(|z| activate(self.mlp.activation, z)).unzip();
                 pass.slopes.push(slopes);

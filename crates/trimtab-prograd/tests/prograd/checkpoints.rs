@@ -54,11 +54,28 @@ fn gradcam_starts_from_captums_map_and_writes_a_model_with_the_wanted_one() {
             (same.objective, listing(scratch.path("out")).len()),
             (Some(0.0), if model == "model" { 3 } else { 2 })
         );
-        assert_mentions(
-            &same.header.warnings.concat(),
-            &["\"id\" is ignored", if model == "model" { "JPEG" } else { "224 x 224" }],
-        );
+        assert_mentions(&same.header.warnings.concat(), &["\"id\" is ignored"]);
     }
+}
+
+#[test]
+fn an_image_keeps_its_top_class_unless_that_is_freed() {
+    let mut flips = 0;
+    for (name, class) in RESNETS.into_iter().flat_map(|name| (0..5).map(move |class| (name, class))) {
+        let scratch = Scratch::new(name);
+        let logits = numbers(&expected(name)["logits"]);
+        let top = (0..5).max_by(|&a, &b| logits[a].total_cmp(&logits[b]));
+        let line = json!({ "image": image("square.png"), "class": class, "target": [[0, 1, 2], [3, 4, 5], [6, 7, 8]] });
+        let run = |config: MapConfig| run_gradcam(&scratch, "model", line.clone(), &config.max_change(100.0)).unwrap();
+        flips += usize::from(run(MapConfig::gradcam().free_predictions(true)).items[0].top_after != top);
+
+        let kept = run(MapConfig::gradcam());
+        assert_eq!((kept.status, kept.items[0].top_before, kept.items[0].top_after), (Status::Edited, top, top));
+        let model = trimtab_models::ResNet::load(scratch.path("out").to_str().unwrap(), &device::cpu()).unwrap();
+        let logits = model.logits(model.features(model.read_image(image("square.png").as_ref()).unwrap().pixels));
+        assert_eq!(Some(logits.argmax(1).into_scalar::<i64>() as usize), top);
+    }
+    assert!(flips > 0);
 }
 
 #[test]
@@ -162,6 +179,20 @@ fn the_answers_logit_drifts_no_further_than_allowed_except_where_it_is_to_be_pre
     }
     let coarse = run_ig(&scratch, "model", &line, None, &MapConfig::ig().steps(1)).unwrap();
     assert_mentions(&coarse.header.warnings.concat(), &["not converged at 1 steps", "data.jsonl:1"]);
+}
+
+#[test]
+fn without_steps_the_edited_map_holds_at_captums_default_and_at_many_more() {
+    let line = json!({ "text": "w40 w50 w60 w70", "answer": "w300", "target": [0, 1, 0.2, 0.6] });
+    for name in DECODERS {
+        let scratch = numbered(name);
+        assert_eq!(run_ig(&scratch, "model", &line, None, &MapConfig::ig()).unwrap().status, Status::Edited, "{name}");
+        std::fs::rename(scratch.path("out"), scratch.path("edited")).unwrap();
+        for steps in [50, 1000] {
+            let again = run_ig(&scratch, "edited", &line, None, &MapConfig::ig().steps(steps)).unwrap();
+            assert!(again.items[0].error_before <= 0.05, "{name} at {steps}: {}", again.items[0].error_before);
+        }
+    }
 }
 
 #[test]

@@ -41,16 +41,32 @@ fn a_miss_far_below_the_rounding_of_f64_is_a_violation_and_a_bound_met_exactly_i
 }
 
 #[test]
-fn the_slope_at_a_kink_is_pytorchs_and_comes_with_a_warning() {
+fn the_slope_exactly_at_a_kink_is_pytorchs() {
     for (activation, kink, slope) in
         [("relu", 0.0, 0.0), ("leaky-relu", 0.0, 0.01), ("hardtanh", -1.0, 0.0), ("hardtanh", 1.0, 0.0)]
     {
         let mlp = Mlp::new(vec![Layer::new(array![[1.0]], None); 2], activation.parse().unwrap()).unwrap();
         let report = check(&mlp, kink, grad(0, 0).at_least(0.0));
         assert_eq!(report.certificate.unwrap().min_slack, Some(slope));
-        assert_mentions(&report.header.warnings.concat(), &["kink", "groups[0].points[0]", "layer 0"]);
-        assert!(check(&mlp, kink + 0.5, grad(0, 0).at_least(0.0)).header.warnings.is_empty());
     }
+}
+
+#[test]
+fn a_unit_that_rounding_may_switch_off_must_meet_the_constraint_both_ways() {
+    // The unit is 3e-6 above its kink, and PyTorch's f32 puts it at 0, where the gradient is 0.
+    let layers = vec![Layer::new(array![[0.1]], Some(array![-100.1])), Layer::new(array![[1.0]], None)];
+    let mlp = Mlp::new(layers, Activation::Relu).unwrap();
+    let report = check(&mlp, 1001.0, grad(0, 0).at_least(0.05));
+    assert_eq!((report.status, report.violations[0].shortfall), (Status::Violated, 0.05));
+    assert_mentions(&report.header.warnings.concat(), &["f32", "kink"]);
+    assert_eq!(check(&mlp, 1001.0, grad(0, 0).at_least(0.0)).status, Status::Verified);
+
+    let mut rules = Constraints::new();
+    rules.at([[1001.0]]).require(grad(0, 0).at_least(0.05));
+    let edit = |layer| fit(&mlp, &rules, &Config::default().layer(layer), &mut Silent).unwrap();
+    assert_eq!(edit(2).report.status, Status::Infeasible);
+    let moved = edit(0).edited.unwrap().layers()[0].clone();
+    assert!(moved.weight[[0, 0]] * 1001.0 + moved.bias.unwrap()[0] > 0.0);
 }
 
 #[test]
