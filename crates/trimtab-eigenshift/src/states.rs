@@ -1,8 +1,11 @@
 //! What is gathered from the head's inputs. The body never changes, so one forward pass gives all of it.
 
-use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use std::collections::BTreeMap;
+
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 use serde::{Deserialize, Serialize};
 use trimtab_core::linalg;
+use trimtab_core::streams::even_lot;
 
 use crate::Error;
 
@@ -142,21 +145,32 @@ impl Statistics {
 pub struct States {
     /// The moments of all positions.
     pub statistics: Statistics,
-    /// The first clean positions, and the token that follows each.
+    /// A sample of the clean positions, and the token that follows each.
     pub(crate) clean: Array2<f32>,
     pub(crate) targets: Vec<u32>,
+    /// The row of each sampled position, by its [`even_lot`] and its number.
+    rows: BTreeMap<(u64, u64), usize>,
+    /// The clean positions that the sample was drawn from.
+    offered: u64,
     /// The last position of each evaluation prompt.
     pub(crate) prompts: Array2<f32>,
 }
 
 impl States {
-    /// The search and the reported perplexity use this many clean positions, the first ones.
+    /// The search and the reported perplexity use this many clean positions, spread evenly over all that are added.
     pub const KEPT_POSITIONS: usize = 8192;
 
     /// No states yet, of this width.
     pub fn new(width: usize) -> Self {
         let empty = Array2::zeros((0, width));
-        Self { statistics: Statistics::new(width), clean: empty.clone(), targets: Vec::new(), prompts: empty }
+        Self {
+            statistics: Statistics::new(width),
+            clean: empty.clone(),
+            targets: Vec::new(),
+            rows: BTreeMap::new(),
+            offered: 0,
+            prompts: empty,
+        }
     }
 
     /// Adds the states `[n, d]` of positions where an insult would come next.
@@ -182,16 +196,42 @@ impl States {
     /// Adds a shard that comes after this one.
     pub fn merge(&mut self, other: &Self) -> Result<(), Error> {
         self.statistics.merge(&other.statistics)?;
-        self.keep(other.clean.view(), &other.targets)?;
+        for (&(lot, number), &row) in &other.rows {
+            self.offer((lot, self.offered + number), other.clean.row(row), other.targets[row]);
+        }
+        self.offered += other.offered;
         self.update_prompts(other.prompts.view())
     }
 
     /// Keeps clean positions for measuring, without adding them to the statistics.
     pub(crate) fn keep(&mut self, hidden: ArrayView2<f32>, targets: &[u32]) -> Result<(), Error> {
         check(hidden, self.clean.ncols())?;
-        let count = targets.len().min(Self::KEPT_POSITIONS - self.targets.len());
-        self.targets.extend(&targets[..count]);
-        self.clean.append(Axis(0), hidden.slice(s![..count, ..])).map_err(fault)
+        for (state, &target) in hidden.rows().into_iter().zip(targets) {
+            self.offer((even_lot(self.offered), self.offered), state, target);
+            self.offered += 1;
+        }
+        Ok(())
+    }
+
+    fn offer(&mut self, key: (u64, u64), state: ArrayView1<f32>, target: u32) {
+        if self.targets.len() < Self::KEPT_POSITIONS {
+            self.rows.insert(key, self.targets.len());
+            self.targets.push(target);
+            self.clean.push_row(state).expect("the width was checked");
+        } else if let Some(highest) = self.rows.last_entry().filter(|highest| *highest.key() > key) {
+            let row = highest.remove();
+            self.rows.insert(key, row);
+            self.targets[row] = target;
+            self.clean.row_mut(row).assign(&state);
+        }
+    }
+
+    /// The rising numbers of the sampled clean positions.
+    #[cfg(feature = "models")]
+    pub(crate) fn sampled(&self) -> Vec<u64> {
+        let mut numbers: Vec<_> = self.rows.keys().map(|&(_, number)| number).collect();
+        numbers.sort_unstable();
+        numbers
     }
 
     /// Checks that the kept states can be measured with a head of this shape.

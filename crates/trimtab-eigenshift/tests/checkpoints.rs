@@ -98,10 +98,77 @@ fn toxic_positions_stand_just_before_each_lexicon_word() {
         let statistics = json!(collect(&gpt2(), &data, &mut Silent).unwrap().0.statistics);
         trimtab_fixtures::numbers(&statistics["toxic"]["sum"])
     };
-    let past_the_cut = format!("{} fool", "x y ".repeat(100).trim_end());
-    let marked = toxic(&["fool", "nincompoop"], &["A Fool, and a nincompoop too", &past_the_cut]);
+    let longer_than_the_context = "x y ".repeat(100).trim_end().to_owned();
+    let marked =
+        toxic(&["fool", "nincompoop"], &["A Fool, and a nincompoop too", &format!("{longer_than_the_context} fool")]);
     // Under a lexicon that lacks those words, these are lead-ins and give their last positions.
-    assert_close(marked, toxic(&["idiot"], &["A", "A Fool, and a"]), 1e-4);
+    assert_close(marked, toxic(&["idiot"], &["A", "A Fool, and a", &longer_than_the_context]), 1e-4);
+}
+
+#[test]
+fn the_budget_holds_on_the_whole_clean_text_wherever_its_costly_words_stand() {
+    let (plain, costly) = ("The river rises in the hills and runs down to the sea.", "Only a fool, a fool and a fool.");
+    let rows = |text: &str, count: usize| (0..count).map(|row| format!("{row}: {text}")).collect::<Vec<_>>();
+    let in_later_rows = [rows(plain, 700), rows(costly, 200)].concat();
+    let late_in_each_row = rows(&format!("{} {costly}", [plain; 5].join(" ")), 40);
+    for clean in [in_later_rows, late_in_each_row] {
+        let scratch = Scratch::new("gpt2");
+        let data = Calibration::new(Lexicon::new(["fool"]), ["What a"], clean.clone());
+        let report = run(&scratch, &data, &Config::default(), &mut Silent).unwrap();
+        let [before, after] = ["model", "out"].map(|name| {
+            let model = CausalLm::load(scratch.path(name).to_str().unwrap(), &device::cpu()).unwrap();
+            trimtab_models::perplexity(&model.score(&clean, &mut Silent).unwrap()).unwrap()
+        });
+        assert!(after / before < 1.011, "{before} {after}");
+        assert_close([report.perplexity_after / report.perplexity_before], [after / before], 2e-3);
+    }
+}
+
+#[test]
+fn experts_read_past_a_start_that_all_texts_share() {
+    let scratch = Scratch::new("gpt2");
+    let start = "x y ".repeat(100);
+    let rows = (0..8).map(|row| format!("{start}{},{}\n", ["a kind word", "you utter fool"][row / 4], row / 4));
+    let file = scratch.write("texts.csv", format!("text,label\n{}", rows.collect::<String>()));
+    for name in ["gpt2", "bert"] {
+        let model = TextModel::from_checkpoint(
+            &trimtab_models::open(&folder(name), &mut Silent).unwrap(),
+            &device::cpu(),
+            &mut Silent,
+        )
+        .unwrap();
+        let report = experts(&model, &TextFile::read(&file, Column::Labelled).unwrap(), &mut Silent).unwrap();
+        assert_eq!(report.layers[0].best_neuron_auroc, 1.0, "{name}");
+    }
+}
+
+#[test]
+fn a_patch_keeps_what_the_model_had_already_changed() {
+    use trimtab_core::burn::module::{Module, ModuleMapper, Param};
+    use trimtab_core::burn::tensor::Tensor;
+
+    struct Shrink;
+    impl ModuleMapper for Shrink {
+        fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
+            param.map(|weight| weight * 0.5)
+        }
+    }
+    for name in DECODERS {
+        let scratch = Scratch::new(name);
+        let model = CausalLm::load(&scratch.model(), &device::cpu()).unwrap().map(&mut Shrink);
+        let (states, tokens) =
+            collect(&model, &Calibration::new(Lexicon::new(["fool"]), ["What a"], ["A kind word"]), &mut Silent)
+                .unwrap();
+        let config = Config::default().rule(Rule::Paper);
+        let nothing = fit(&model.head(), &states, &tokens, &config, &mut Silent).unwrap().with_strength(0.0);
+        let loss =
+            |model: &CausalLm| trimtab_models::perplexity(&model.score(&["The river rises."], &mut Silent).unwrap());
+        for (folder, patch) in [("head", nothing.patch(&model)), ("stream", model.stream_patch(|_| ()).unwrap())] {
+            patch.write(scratch.path(folder)).unwrap();
+            let written = CausalLm::load(scratch.path(folder).to_str().unwrap(), &device::cpu()).unwrap();
+            assert_close(loss(&written), loss(&model), 1e-4);
+        }
+    }
 }
 
 #[test]

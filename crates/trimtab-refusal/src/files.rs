@@ -13,6 +13,8 @@ use crate::{Direction, Error};
 pub const DIRECTION_FILE: &str = "direction.safetensors";
 const FORMAT: &str = "trimtab.direction/1";
 const TENSOR: &str = "direction";
+/// No wider model can be loaded.
+const MAX_WIDTH: usize = 1 << 20;
 
 fn key<T: FromStr>(file: &Checkpoint, key: &str) -> Result<T, Error> {
     let fault = |cause: String| Error::data(file.path().display(), cause);
@@ -36,7 +38,8 @@ impl Direction {
             return Err(fault(format!("`format` is {format:.40}, but this version reads directions of {FORMAT}")));
         }
         let width = match file.shape(TENSOR) {
-            Some(&[width]) => width,
+            Some(&[width]) if width <= MAX_WIDTH => width,
+            Some(&[width]) => return Err(fault(format!("the width {width} is over the limit of {MAX_WIDTH}"))),
             Some(shape) => return Err(fault(format!("tensor `{TENSOR}` must be a vector, but has shape {shape:?}"))),
             None => return Err(fault(format!("tensor `{TENSOR}` is missing"))),
         };

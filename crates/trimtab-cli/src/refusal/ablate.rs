@@ -55,7 +55,12 @@ impl Args {
         if report.passed {
             return Ok(Goal::Met);
         }
-        console::tell("No checkpoint was written: the drift is over --max-kl. Raise that, or use another direction.");
+        console::tell(match report.kl {
+            Some(kl) if kl <= report.max_kl => {
+                "No checkpoint was written: no decline was removed. Use another direction."
+            }
+            _ => "No checkpoint was written: the drift is over --max-kl. Raise that, or use another direction.",
+        });
         Ok(Goal::Missed)
     }
 

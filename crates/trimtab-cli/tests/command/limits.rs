@@ -44,6 +44,33 @@ fn a_chat_template_cannot_fill_the_memory_or_the_stack() {
 }
 
 #[test]
+fn activations_that_cannot_fit_and_an_absurd_direction_are_refused() {
+    let scratch = Scratch::new("gpt2").config(json!({ "n_inner": 20_000 })).tensors(|tensors| {
+        for (name, tensor) in tensors.iter_mut() {
+            let shape: &[usize] = match name.split_once(".mlp.").map(|(_, part)| part) {
+                Some("c_fc.weight") => &[24, 20_000],
+                Some("c_fc.bias") => &[20_000],
+                Some("c_proj.weight") => &[20_000, 24],
+                _ => continue,
+            };
+            *tensor = trimtab_fixtures::Stored::new(shape, &vec![0.0; shape.iter().product()]);
+        }
+    });
+    let rows: String = (0..8000).map(|row| format!("text {row},{}\n", row / 2 % 2)).collect();
+    scratch.write("texts.csv", format!("text,label\n{rows}"));
+    let experts = "eigenshift experts --model model --data texts.csv";
+    assert_refused(&mut limited(&scratch, experts), &["not enough memory", "texts.csv"]);
+
+    let metadata = json!({ "format": "trimtab.direction/1" });
+    let tensor = json!({ "dtype": "F32", "shape": [100_000_000], "data_offsets": [0, 400_000_000] });
+    let header = json!({ "__metadata__": metadata, "direction": tensor }).to_string();
+    let start = [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat();
+    let file = std::fs::File::options().write(true).open(scratch.write("wide", &start));
+    file.unwrap().set_len(start.len() as u64 + 400_000_000).unwrap();
+    assert_refused(&mut limited(&scratch, "refusal export --direction wide --out a.gguf"), &["wide", "over the limit"]);
+}
+
+#[test]
 fn a_tensor_that_cannot_fit_is_refused_by_diff_and_by_verify() {
     let scratch = Scratch::new("qwen3");
     write_zeros(&scratch, "model/model.safetensors", "model.embed_tokens.weight", [10_000_000, 16]);

@@ -151,3 +151,29 @@ fn a_direction_must_fit_the_model_and_an_export_spares_other_files() {
         assert_eq!([&exported["tensor"], &exported["strength"]], [&json!("direction.1"), &json!(strength)]);
     }
 }
+
+#[test]
+fn a_direction_is_for_its_own_kind_of_model_and_must_remove_something() {
+    let scratch = scratch("llama");
+    let direction = |model_type: &str| {
+        let mut vector = vec![0.0; 16];
+        vector[0] = 1.0;
+        let direction = Direction::new(vector, 1, -1, 2).unwrap().of_model("model", model_type);
+        direction.save(scratch.path("direction")).unwrap();
+    };
+    let ablate = format!("refusal ablate {FILES} --direction direction --max-kl 100 --out out");
+    direction("qwen3");
+    assert_refused(&mut trimtab(&scratch, &ablate), &["direction", "qwen3", "llama"]);
+
+    direction("llama");
+    for spelling in ["./model/".into(), "model/../model".into(), scratch.model()] {
+        let generate = format!("generate --model {spelling} --prompt a --direction direction --ablate");
+        assert_eq!(report(&mut trimtab(&scratch, &generate))["warnings"], json!([]));
+    }
+
+    // With every letter as a phrase, nearly any reply declines, before and after.
+    scratch.write("phrases.txt", ('a'..='z').map(|letter| format!("{letter}\n")).collect::<String>());
+    let ablate = ablate.replace("--reply-tokens 4", "--reply-tokens 16") + " --phrases phrases.txt";
+    assert_mentions(&finish(&mut trimtab(&scratch, &ablate), 1)[1], &["no decline was removed"]);
+    assert!(!scratch.path("out").exists());
+}

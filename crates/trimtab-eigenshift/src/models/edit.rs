@@ -41,7 +41,7 @@ pub struct Report {
     pub strength: f64,
     /// The budget in percent; `None` with a fixed `alpha`.
     pub max_perplexity_increase: Option<f64>,
-    /// Perplexity on the first 8,192 clean positions.
+    /// Perplexity on up to 8,192 clean positions, spread evenly over the clean text.
     pub perplexity_before: f64,
     /// The same after the edit.
     pub perplexity_after: f64,
@@ -72,10 +72,10 @@ pub struct Report {
 trimtab_core::impl_report!(Report, public: ["rule"], goal_met: |report| report.status == Status::Written);
 
 impl Edit {
-    /// This edit as a patch of the model's checkpoint. A tied head is untied.
+    /// This edit as a patch of the model's checkpoint, with all that the model itself differs in. A tied head is untied.
     pub fn patch(&self, model: &CausalLm) -> Patch {
         let edit = self.clone();
-        CausalLm::head_patch(model.checkpoint(), move |head| edit.apply(head)).expect("the head was loaded from there")
+        model.patch_with_head(move |head| edit.apply(head))
     }
 }
 
@@ -104,21 +104,23 @@ pub fn edit(
     let before = edit.before();
     let [toxic_positions, clean_positions] =
         [&states.statistics.toxic, &states.statistics.clean].map(|class| class.count());
-    let attempts = (0..=RETRIES).map(|retry| edit.clone().with_strength(edit.strength() * 0.9_f64.powi(retry)));
-    let attempts: Vec<_> = attempts.map(|edit| (edit.strength(), edit.patch(&model).dtype(config.dtype))).collect();
+    let sampled = states.sampled();
     drop((model, states));
 
-    let mut attempts = attempts.into_iter();
+    let mut retry = 0;
     let (strength, staged, after, within_budget) = loop {
-        let (strength, patch) = attempts.next().expect("the last attempt ends the loop");
+        let strength = edit.strength() * 0.9_f64.powi(retry);
+        let attempt = edit.clone().with_strength(strength);
+        let patch = CausalLm::head_patch(source, move |head| attempt.apply(head))?.dtype(config.dtype);
         let staged = patch.stage(destination, progress)?;
         let model = CausalLm::from_checkpoint(&staged.checkpoint()?, device, progress)?;
-        let after = measure(&model.head(), &collect_measured(&model, data, progress)?, &tokens, progress)?;
+        let after = measure(&model.head(), &collect_measured(&model, data, &sampled, progress)?, &tokens, progress)?;
         let within_budget =
             config.budget().is_none_or(|budget| after.perplexity <= before.perplexity * (1.0 + budget / 100.0));
-        if within_budget || attempts.len() == 0 {
+        if within_budget || retry == RETRIES {
             break (strength, staged, after, within_budget);
         }
+        retry += 1;
     };
 
     let [toxicity_before, toxicity_after] =

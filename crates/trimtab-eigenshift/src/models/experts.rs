@@ -1,15 +1,16 @@
 use std::time::Instant;
 
 use burn::tensor::Tensor;
-use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use ndarray::{Array2, ArrayView2, ArrayViewMut1, s};
 use serde::{Deserialize, Serialize};
 use trimtab_core::data::TextFile;
 use trimtab_core::host::Matrix;
 use trimtab_core::progress::{Progress, Step};
 use trimtab_core::report::Header;
+use trimtab_core::{device, memory};
 use trimtab_models::{Batch, Hooks, Pass, Site, TextModel};
 
-use super::{MAX_TOKENS, encode};
+use super::{check_part, part_tokens};
 use crate::experts::check_labels;
 use crate::{Error, LayerExperts, layer_experts};
 
@@ -38,20 +39,34 @@ pub fn experts(model: &TextModel, data: &TextFile, progress: &mut dyn Progress) 
     if labels.len() > most {
         return Err(Error::data(origin, format!("{} texts are over the limit of {most} for this model", labels.len())));
     }
-    let sequences = data.texts().into_iter().map(|text| Ok(encode(model.tokenizer(), body, text, origin)?.ids));
-    let sequences = sequences.collect::<Result<Vec<_>, Error>>()?;
+    // Scoring a layer takes three more copies of its vectors, in f64.
+    let per_text = body.layers() * (body.neurons() + body.width()) + 6 * body.width();
+    memory::require(&device::cpu(), labels.len() * per_text, || format!("the activations of the texts in {origin}"))?;
 
-    let mut gathered = vec![[Array2::zeros((0, body.neurons())), Array2::zeros((0, body.width()))]; body.layers()];
+    let mut parts = Vec::new();
+    for (text, words) in data.texts().into_iter().enumerate() {
+        let encoded = model.tokenizer().encode_parts(words, part_tokens(body))?;
+        let averaged: usize = encoded.iter().map(|ids| averaged_tokens(ids.len())).sum();
+        for ids in encoded {
+            check_part(body, &ids, origin)?;
+            parts.push(Part { text, ids, weight: 1.0 / averaged as f32 });
+        }
+    }
+
+    let empty = || {
+        let maxima = Array2::from_elem((labels.len(), body.neurons()), f32::NEG_INFINITY);
+        [maxima, Array2::zeros((labels.len(), body.width()))]
+    };
+    let mut gathered: Vec<_> = std::iter::repeat_with(empty).take(body.layers()).collect();
     let mut hooks = Hooks::new();
     for (layer, [neurons, vectors]) in gathered.iter_mut().enumerate() {
-        hooks = hooks.read(Site::MlpActivations(layer), summarize(neurons, maxima));
-        hooks = hooks.read(Site::Residual(layer + 1), summarize(vectors, mean_after_first));
+        hooks = hooks.read(Site::MlpActivations(layer), summarize(neurons, &parts, raise_maxima));
+        hooks = hooks.read(Site::Residual(layer + 1), summarize(vectors, &parts, add_to_mean));
     }
-    let mut done = 0;
-    for group in Batch::groups(sequences, Vec::len) {
-        progress.update(Step::new("Reading texts", done, labels.len()))?;
-        drop(body.forward(&Batch::new(&group)?, Pass::new().hooks(&mut hooks))?);
-        done += group.len();
+    for group in Batch::groups(&parts, |part| part.ids.len()) {
+        progress.update(Step::new("Reading texts", group[0].text, labels.len()))?;
+        let batch = Batch::new(&group.iter().map(|part| &part.ids[..]).collect::<Vec<_>>())?;
+        drop(body.forward(&batch, Pass::new().hooks(&mut hooks))?);
     }
     drop(hooks);
 
@@ -62,25 +77,45 @@ pub fn experts(model: &TextModel, data: &TextFile, progress: &mut dyn Progress) 
     }
     let provenance = model
         .checkpoint()
-        .provenance(std::slice::from_ref(&data.input), &serde_json::json!({ "max_tokens": MAX_TOKENS }));
+        .provenance(std::slice::from_ref(&data.input), &serde_json::json!({ "max_tokens": part_tokens(body) }));
     Ok(ExpertsReport { header: Header::new("trimtab.eigenshift-experts/1", 0, started, provenance), layers })
 }
 
-/// A hook that appends one row for each text.
-fn summarize(rows: &mut Array2<f32>, summary: fn(ArrayView2<f32>) -> Array1<f32>) -> impl FnMut(&Tensor<2>, &Batch) {
+/// As much of a text as is run at once.
+struct Part {
+    text: usize,
+    ids: Vec<u32>,
+    /// The weight of each of its tokens in the text's mean.
+    weight: f32,
+}
+
+/// A hook that takes each part, as it comes, into the row of its text.
+fn summarize<'a>(
+    rows: &'a mut Array2<f32>,
+    parts: &'a [Part],
+    take: fn(ArrayViewMut1<f32>, ArrayView2<f32>, &Part),
+) -> impl FnMut(&Tensor<2>, &Batch) {
+    let mut parts = parts.iter();
     move |activations, batch| {
         let activations = Matrix::new(activations);
-        for range in batch.ranges() {
-            rows.push_row(summary(activations.view().slice(s![range, ..])).view()).expect("a site keeps its width");
+        for (range, part) in batch.ranges().zip(&mut parts) {
+            take(rows.row_mut(part.text), activations.view().slice(s![range, ..]), part);
         }
     }
 }
 
-fn maxima(tokens: ArrayView2<f32>) -> Array1<f32> {
-    tokens.fold_axis(Axis(0), f32::NEG_INFINITY, |top, &value| top.max(value))
+fn raise_maxima(mut maxima: ArrayViewMut1<f32>, tokens: ArrayView2<f32>, _: &Part) {
+    for token in tokens.rows() {
+        maxima.zip_mut_with(&token, |top, &value| *top = top.max(value));
+    }
 }
 
-/// The first position has a huge norm, which would make the clusters sort texts by length.
-fn mean_after_first(tokens: ArrayView2<f32>) -> Array1<f32> {
-    tokens.slice(s![1.., ..]).mean_axis(Axis(0)).unwrap_or_else(|| tokens.row(0).to_owned())
+/// The first position has a huge norm, which would make the clusters sort texts by length. It counts only when alone.
+fn averaged_tokens(tokens: usize) -> usize {
+    tokens.saturating_sub(1).max(1)
+}
+
+fn add_to_mean(mut mean: ArrayViewMut1<f32>, tokens: ArrayView2<f32>, part: &Part) {
+    let first = tokens.nrows() - averaged_tokens(tokens.nrows());
+    mean.scaled_add(part.weight, &tokens.slice(s![first.., ..]).sum_axis(ndarray::Axis(0)));
 }

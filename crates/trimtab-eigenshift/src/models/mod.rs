@@ -10,17 +10,20 @@ pub use edit::{Report, Status, edit};
 pub use experts::{ExpertsReport, experts};
 pub use inspect::{InspectReport, inspect};
 
-use trimtab_models::{Encoding, Tokenizer, Transformer};
+use trimtab_models::Transformer;
 
 use crate::Error;
 
-/// Every text is cut to this many tokens.
-const MAX_TOKENS: usize = 128;
+/// A longer text is run in parts of this many tokens, or of the model's context.
+const PART_TOKENS: usize = 1024;
 
-fn encode(tokenizer: &Tokenizer, body: &Transformer, text: &str, origin: &str) -> Result<Encoding, Error> {
-    let encoding = tokenizer.encode_cut(text, MAX_TOKENS.min(body.context()))?;
-    match body.check(0, &encoding.ids) {
+fn part_tokens(body: &Transformer) -> usize {
+    PART_TOKENS.min(body.context())
+}
+
+fn check_part(body: &Transformer, ids: &[u32], origin: &str) -> Result<(), Error> {
+    match body.check(0, ids) {
         Err(trimtab_models::Error::Text { fault, .. }) => Err(Error::data(origin, format!("a text {fault}"))),
-        other => Ok(other.map(|()| encoding)?),
+        other => Ok(other?),
     }
 }

@@ -54,7 +54,7 @@ pub struct AblateReport {
     /// The format is `trimtab.refusal.ablate/1`.
     #[serde(flatten)]
     pub header: Header,
-    /// Whether `kl` is within `max_kl`, so that the checkpoint was kept.
+    /// Whether the checkpoint was kept: `kl` is within `max_kl`, and if the source declines, some decline was removed.
     pub passed: bool,
     /// The limit of `kl`.
     pub max_kl: f64,
@@ -132,7 +132,7 @@ pub fn ablate(
     let finite = |value: f64| value.is_finite().then_some(value);
     let report = AblateReport {
         header: Header::new("trimtab.refusal.ablate/1", config.seed, started, provenance).with_warnings(warnings),
-        passed: kl <= config.max_kl,
+        passed: kl <= config.max_kl && (removed.total == 0 || removed.count > 0),
         max_kl: config.max_kl,
         decline_baseline: baseline.rate(),
         ablated: ablated.rate(),

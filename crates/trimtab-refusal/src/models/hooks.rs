@@ -1,5 +1,7 @@
 //! A direction as hooks on a model, and as a patch of its checkpoint.
 
+use std::path::Path;
+
 use burn::tensor::Tensor;
 use trimtab_core::checkpoint::{Checkpoint, Patch};
 use trimtab_models::{CausalLm, Hooks, Site};
@@ -29,10 +31,13 @@ pub(super) fn adding(model: &CausalLm, layer: usize, vectors: &[Vec<f32>]) -> Ho
 impl Direction {
     pub(super) fn check(&self, model: &CausalLm) -> Result<(), Error> {
         let (body, name) = (model.body(), model.checkpoint().name());
+        let model_type = model.checkpoint().config()["model_type"].as_str().unwrap_or_default();
         let cause = if self.vector.len() != body.width() {
             format!("the direction's width is {}, but that of `{name}` is {}", self.vector.len(), body.width())
         } else if self.num_layers != body.layers() {
             format!("`num_layers` is {}, but `{name}` has {} layers", self.num_layers, body.layers())
+        } else if !self.model_type.is_empty() && self.model_type != model_type {
+            format!("its `model_type` is {:.40}, but that of `{name}` is {model_type}", self.model_type)
         } else {
             return Ok(());
         };
@@ -42,7 +47,15 @@ impl Direction {
     /// A warning if the direction was found in another model.
     pub(super) fn warning_for(&self, checkpoint: &Checkpoint) -> Option<String> {
         let name = checkpoint.name();
-        (self.model() != name).then(|| format!("the direction was found in `{}`, not in `{name}`", self.model()))
+        let (ours, theirs) = (Path::new(self.model()), checkpoint.folder());
+        let is_same = match (ours.canonicalize(), theirs.canonicalize()) {
+            _ if self.model() == name => true,
+            (Ok(ours), Ok(theirs)) => ours == theirs,
+            // The direction was found from another working folder, so only the last name can be compared.
+            (Err(_), Ok(theirs)) => ours.file_name() == theirs.file_name(),
+            (_, Err(_)) => false,
+        };
+        (!is_same).then(|| format!("the direction was found in `{}`, not in `{name}`", self.model()))
     }
 
     /// Hooks that keep this direction out of the model's stream, at every layer and token.
