@@ -119,7 +119,8 @@ fn main() -> Result<()> {
         ("NegGrad+", Method::NeggradPlus),
         ("NPO", Method::Npo),
     ] {
-        show(name, &unlearn(&Config::default().method(method))?.model);
+        let trained = unlearn(&Config::default().method(method))?;
+        show(&trained.stopped.map_or(name.into(), |status| format!("{name} ({status:?})")), &trained.model);
     }
 
     // On other data the default radius may not fit. The search looks only at the training rows.

@@ -29,7 +29,7 @@ HUMANEVAL = [
 def check_sample(name: str, n: int, new_tokens: int, log: Path) -> None:
     print(f"hedge sample on {name}")
     flags = ["--method", "bon", "--n", str(n), "--max-new-tokens", str(new_tokens), "--log", str(log)]
-    picks = trimtab("hedge", "sample", "--model", name, "--reward", SST2, *flags)["picks"]
+    picks = trimtab("hedge", "sample", "--model", name, "--reward", SST2, "--force", *flags)["picks"]
     rows = [json.loads(line) for line in log.read_text().splitlines()]
     model, tokenizer = eigenshift.load(name)
     reward, reader = AutoModelForSequenceClassification.from_pretrained(SST2), AutoTokenizer.from_pretrained(SST2)

@@ -121,12 +121,11 @@ def perplexity(model: Any, tokenizer: Any) -> float:
     return math.exp(eigenshift.mean_loss(model.lm_head.weight, *states))
 
 
-def check_ig(name: str, folder: Path, lines: list[Any], teacher: str | None = None) -> None:
+def check_ig(name: str, folder: Path, lines: list[Any], teacher: str | None = None, steps: int | None = None) -> None:
     print(f"prograd ig --model {name}" + f" --teacher {teacher}" * bool(teacher))
     cases.write_lines(folder / "lines.jsonl", lines)
-    report = edit(
-        folder, "ig", "--model", name, "--data", folder / "lines.jsonl", *(["--teacher", teacher] if teacher else [])
-    )
+    flags = (["--teacher", teacher] if teacher else []) + (["--steps", str(steps)] if steps else [])
+    report = edit(folder, "ig", "--model", name, "--data", folder / "lines.jsonl", *flags)
     (source, tokenizer), written = eigenshift.load(name), AutoModelForCausalLM.from_pretrained(folder / "edited")
     tables = [model.get_input_embeddings().weight for model in (source, written)]
     check("faults in loading with no arguments", (written.dtype != torch.float32) + (not torch.equal(*tables)), 0)
@@ -138,14 +137,14 @@ def check_ig(name: str, folder: Path, lines: list[Any], teacher: str | None = No
             target = unit(integrated_gradients(eigenshift.load(teacher)[0], ids, answer)[own])
         else:
             target = unit(np.array(line["target"]))
-        steps = report["certificate"]["steps"]
-        original = unit(integrated_gradients(source, ids, answer, steps)[own])
+        reported = report["certificate"]["steps"]
+        original = unit(integrated_gradients(source, ids, answer, reported)[own])
         check(
-            f"gap between the report's original map and Captum's at {steps} steps",
+            f"gap between the report's original map and Captum's at {reported} steps",
             abs(original - item["map_before"]).max(),
             1e-3,
         )
-        for count, words in [(None, "its default"), (300, "300")]:
+        for count, words in [(None, "its default")] + ([] if steps else [(300, "300")]):
             error = abs(unit(integrated_gradients(written, ids, answer, count)[own]) - target).max()
             check(f"Captum's error at {words} steps, from {abs(original - target).max():.3f}", error, 0.05)
     rise = 100 * (perplexity(written, tokenizer) / perplexity(source, tokenizer) - 1)
@@ -166,7 +165,8 @@ def check_all(folder: Path) -> None:
     check_gradcam("timm/resnet18.a1_in1k", folder / "photos.jsonl", [])
     # The l1 and l2 optima without drift rows are from a separate implementation, on torch.func.jvp and HiGHS.
     for name, optima in [(DISTILGPT2, {"l1": 2.2495, "l2": 1.0604}), (SMOLLM, {"l1": 1.0792, "l2": 0.3912})]:
-        check_ig(name, folder, [cases.SENTENCE])
+        # SmolLM2's integral does not settle, so it is edited for Captum's default alone.
+        check_ig(name, folder, [cases.SENTENCE], steps=50 if name == SMOLLM else None)
         for objective, optimum in optima.items():
             flags = ["--data", str(folder / "sentence.jsonl"), "--max-drift", "inf", "--steps", "25"]
             found = edit(folder, "ig", "--model", name, *flags, "--objective", objective)["objective"]

@@ -85,7 +85,9 @@ def check_digits(path: Path) -> None:
     tables = []
     for digit in range(10):
         lines = subprocess.check_output([BIN / "examples/unlearn", path, str(digit)], text=True).splitlines()
-        tables.append({line[:24].strip(): [float(cell) for cell in line[24:].split()] for line in lines[1:-1]})
+        tables.append(
+            {line[:24].split(" (")[0].strip(): [float(cell) for cell in line[24:].split()] for line in lines[1:-1]}
+        )
     for name in tables[0]:
         print(f"       {name:<24}" + "".join(f"{sum(t[name][i] for t in tables) / 10:>8.1f}" for i in range(3)))
     check("UAM: highest forget accuracy", max(table["UAM"][0] for table in tables), 5)

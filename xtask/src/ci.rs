@@ -18,6 +18,11 @@ fn dependencies(selection: &str) -> Result<BTreeSet<String>> {
 fn check_dependencies() -> Result<()> {
     let hedge = dependencies("--package trimtab-hedge --edges no-dev")?;
     ensure!(!hedge.iter().any(|package| package.starts_with("burn")), "trimtab-hedge must build without burn");
+    let changes_json = |package: &String| {
+        package.starts_with("serde_json ")
+            && ["preserve_order", "float_roundtrip"].iter().any(|name| package.contains(name))
+    };
+    ensure!(!hedge.iter().any(changes_json), "trimtab-hedge must not change how its users' serde_json behaves");
     // A dependency that has other features in the tests than in the command makes Cargo build burn twice.
     let differing = &dependencies("--edges no-dev")? - &dependencies("--workspace")?;
     ensure!(differing.is_empty(), "the tests turn on more features of {differing:?}; turn them on in trimtab-core too");

@@ -150,7 +150,7 @@ fn a_patch_keeps_what_the_model_had_already_changed() {
     struct Shrink;
     impl ModuleMapper for Shrink {
         fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
-            param.map(|weight| weight * 0.5)
+            param.map(|weight| weight * 0.999)
         }
     }
     for name in DECODERS {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use burn::module::{Module, ModuleVisitor, Param};
 use burn::tensor::Tensor;
-use trimtab_core::checkpoint::{Checkpoint, Patch};
+use trimtab_core::checkpoint::{Checkpoint, Dtype, Patch};
 use trimtab_core::ndarray::{ArrayD, ArrayViewMut2, Axis};
 
 use crate::arch::{self, Architecture, HEAD, TIE_KEY};
@@ -63,7 +63,8 @@ impl CausalLm {
     }
 
     /// A patch of every parameter that differs from the checkpoint, as after training, under its stored name and
-    /// in its stored layout. A tied head stays tied.
+    /// in its stored layout. A tied head stays tied. If anything differs, the patch writes f32, since small updates
+    /// do not survive 16 bits; [`Patch::dtype`] overrides that.
     pub fn patch(&self) -> Result<Patch, Error> {
         Ok(self.changes())
     }
@@ -72,7 +73,11 @@ impl CausalLm {
         let checkpoint = self.checkpoint();
         let mut visitor = Changes { checkpoint, origins: self.origins().iter(), changed: Vec::new() };
         self.visit(&mut visitor);
-        visitor.changed.into_iter().fold(Patch::new(checkpoint), |patch, (name, values)| patch.set(name, values))
+        let dtype = if visitor.changed.is_empty() { Dtype::Keep } else { Dtype::F32 };
+        visitor
+            .changed
+            .into_iter()
+            .fold(Patch::new(checkpoint).dtype(dtype), |patch, (name, values)| patch.set(name, values))
     }
 }
 

@@ -59,7 +59,7 @@ fn gradcam_and_ig_report_and_plot_their_maps_and_tokens_stay_text() {
         .write("data/lines.jsonl", json!({ "image": "photo.png", "class": 1, "like": image("wide.png") }).to_string());
     let args = "prograd gradcam --model model --data data/lines.jsonl --out out --plot out/maps.svg --epsilon 0.1 --max-change inf";
     let [summary, stderr] = finish(&mut trimtab(&scratch, args), 0);
-    assert_mentions(&(summary + &stderr), &["all 9 map positions", "logit before", "0.0900", "top class"]);
+    assert_mentions(&(summary + &stderr), &["all 9 map positions", "logit before", "0.0990", "top class"]);
     assert_eq!(fs::read_to_string(scratch.path("out/maps.svg")).unwrap().matches("<rect").count(), 1 + 3 * 9);
 
     let scratch = Scratch::new("gpt2");

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "images")]
 mod picture;
+#[cfg(feature = "images")]
+mod resize;
 
 use std::path::Path;
 

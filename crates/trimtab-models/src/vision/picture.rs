@@ -4,12 +4,12 @@ use std::io::{Cursor, Read};
 use std::path::Path;
 
 use burn::tensor::{DType, Device, Tensor, TensorData};
-use image::imageops::{self, FilterType};
 use image::metadata::Orientation;
-use image::{DynamicImage, GenericImageView, ImageDecoder, ImageFormat, ImageReader, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage, imageops};
 use libjpeg_turbo_rs::PixelFormat;
 use trimtab_core::report::InputFile;
 
+use super::resize::{Filter, resize};
 use crate::Error;
 use crate::convolution::Preparation;
 
@@ -60,18 +60,6 @@ fn decode_jpeg(bytes: &[u8]) -> Result<RgbImage, String> {
     RgbImage::from_raw(image.width as u32, image.height as u32, image.data).ok_or("the image is damaged".into())
 }
 
-/// As in PIL, the rows are scaled first, and are rounded to bytes before the columns are.
-fn resize(image: &RgbImage, width: u32, height: u32, filter: FilterType) -> RgbImage {
-    // In strips, since the library holds a copy of its input in floats.
-    const STRIP: u32 = 64;
-    let mut narrowed = RgbImage::new(width, image.height());
-    for top in (0..image.height()).step_by(STRIP as usize) {
-        let strip = image.view(0, top, image.width(), STRIP.min(image.height() - top));
-        imageops::replace(&mut narrowed, &imageops::resize(&*strip, width, strip.height(), filter), 0, top.into());
-    }
-    imageops::resize(&narrowed, width, height, filter)
-}
-
 fn centre(image: &RgbImage, width: u32, height: u32) -> RgbImage {
     let offset = |whole: u32, part: u32| (f64::from(whole.saturating_sub(part)) / 2.0).round_ties_even() as u32;
     imageops::crop_imm(image, offset(image.width(), width), offset(image.height(), height), width, height).to_image()
@@ -88,7 +76,7 @@ fn fit(image: &RgbImage, [height, width]: [u32; 2], preparation: &Preparation) -
     let cover = |side: u32, found: u32| (f64::from(side) / preparation.crop).floor() / f64::from(found);
     let scale = cover(height, image.height()).max(cover(width, image.width()));
     let scaled = |side: u32| (f64::from(side) * scale + 1e-6) as u32;
-    let filter = if preparation.bicubic { FilterType::CatmullRom } else { FilterType::Triangle };
+    let filter = if preparation.bicubic { Filter::Bicubic } else { Filter::Bilinear };
     centre(&resize(&image, scaled(image.width()), scaled(image.height()), filter), width, height)
 }
 

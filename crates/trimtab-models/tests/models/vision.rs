@@ -11,17 +11,10 @@ use crate::values;
 fn logits_agree_with_timm_on_exact_resized_and_jpeg_images() {
     for name in RESNETS {
         let model = ResNet::load(&folder(name), &device::cpu()).unwrap();
-        // A few resized pixels are rounded the other way by PIL.
-        for (file, key, tolerance) in
-            [("square.png", "logits", 1e-5), ("wide.png", "wide.png", 1e-4), ("square.jpg", "square.jpg", 1e-5)]
-        {
+        for (file, key) in [("square.png", "logits"), ("wide.png", "wide.png"), ("square.jpg", "square.jpg")] {
             let picture = model.read_image(image(file).as_ref()).unwrap();
             assert_eq!(picture.resized, file == "wide.png");
-            assert_close(
-                values(model.logits(model.features(picture.pixels))),
-                numbers(&expected(name)[key]),
-                tolerance,
-            );
+            assert_close(values(model.logits(model.features(picture.pixels))), numbers(&expected(name)[key]), 1e-5);
         }
     }
 }

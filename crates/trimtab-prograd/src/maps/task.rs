@@ -13,7 +13,7 @@ use crate::{Error, Fit, Item, MapConfig, Place, Report, Violation};
 
 /// The share of `epsilon` that each try aims for. The rest is its margin.
 const AIMS: [f64; 3] = [0.99, 0.9, 0.5];
-/// The same where the user's own maps will differ a little from ours, as after resizing an image or at other nodes.
+/// The same where the user's own maps will differ a little from ours, as at other nodes of an integral.
 #[cfg(feature = "models")]
 const CAUTIOUS_AIMS: [f64; 3] = [0.9, 0.7, 0.5];
 

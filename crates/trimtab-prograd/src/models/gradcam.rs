@@ -171,9 +171,7 @@ pub fn gradcam(
     let model = ResNet::from_checkpoint(source, device, progress)?;
     let head = head(&model);
     let mut inputs = vec![data.input.clone()];
-    let mut any_resized = false;
     let seen = |picture: &Picture| {
-        any_resized |= picture.resized;
         if !inputs.contains(&picture.input) {
             inputs.push(picture.input.clone());
         }
@@ -181,8 +179,6 @@ pub fn gradcam(
     let maps = collect(&model, &head, data, seen, progress)?;
     destination.check(source.path(), &inputs)?;
     let task = Task::new(Head::of(&head), maps, Array2::zeros((0, 0)), config, &data.input.name)?;
-    // A few resized pixels in ten thousand are rounded the other way by PIL.
-    let task = if any_resized { task.cautious() } else { task };
     let source = model.checkpoint().clone();
     drop((model, head));
 

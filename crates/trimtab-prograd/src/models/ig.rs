@@ -151,8 +151,8 @@ impl Work<'_> {
             self.rules.push(nodes);
         }
         let cause = format!(
-            "the edited maps are not stable within `epsilon` at {} steps; raise the setting `epsilon`, or fix the \
-             setting `steps` for a promise at that number alone",
+            "the edited maps are still not stable at {} steps, as this model's integral does not settle; for a promise \
+             at one number of steps alone, give the setting `steps`, whose default in Captum is 50",
             LADDER[LADDER.len() - 1]
         );
         Err(Error::data(origin, cause))

@@ -67,7 +67,9 @@ fn steer(objective: &mut TextLosses, config: &TextConfig, source: &[Measure], no
         objective.focus(&unmet, Covered::Predicted);
         return None;
     }
-    objective.focus(&recited, Covered::Recited);
+    // This loss covers only what is recited, so a text that is just within the goal may as well lose the rest.
+    let with_runs: Vec<_> = (0..now.len()).filter(|&text| now[text].recall > Some(0.0)).collect();
+    objective.focus(&with_runs, Covered::Recited);
     Some(recited.iter().flat_map(|&text| now[text].recall).sum())
 }
 

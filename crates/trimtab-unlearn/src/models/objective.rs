@@ -146,7 +146,7 @@ impl<'a> TextLosses<'a> {
         }
     }
 
-    /// Turns to these texts, whose places rise. Pushing on one that has met the goal would only do damage.
+    /// Turns to these texts, whose places rise.
     pub(super) fn focus(&mut self, texts: &[usize], covered: Covered) {
         if !texts.is_empty() {
             self.focus = self.forget.iter().filter(|piece| texts.binary_search(&piece.text).is_ok()).collect();
