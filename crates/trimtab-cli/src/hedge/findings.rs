@@ -12,8 +12,8 @@ fn ends(report: &Report) -> (&Point, &Point) {
 
 fn at(report: &Report, point: &Point) -> String {
     let value = figure(point.value, if report.method == Method::BestOfN { 6 } else { 4 });
-    let smaller_n = point.n.map(|n| format!(" with n = {n}")).unwrap_or_default();
-    format!("{} = {value}{smaller_n}", report.method.parameter())
+    let n = report.best.n.map(|_| format!(" with n = {}", point.n.unwrap_or(report.n))).unwrap_or_default();
+    format!("{} = {value}{n}", report.method.parameter())
 }
 
 /// The verdict in a few words.

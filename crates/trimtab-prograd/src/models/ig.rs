@@ -24,6 +24,8 @@ use crate::{Error, Map, MapConfig, Report};
 const KEEP: &str = include_str!("../../data/keep.txt");
 /// Attributions that miss the logit's change by more than this share have not converged.
 const CONVERGED: f64 = 0.05;
+/// How far the check moves each node: two steps of f32.
+const NUDGE: f64 = 2.0 * f32::EPSILON as f64;
 /// The nodes that are tried without a setting. The first is Captum's default, and the last only checks the one before.
 const LADDER: [usize; 5] = [50, 100, 200, 400, 800];
 
@@ -167,7 +169,9 @@ impl Work<'_> {
             let (nodes, index) = (&self.rules[place / lines], place % lines);
             let sentence = &self.sentences[index];
             let tick = &mut ticker(progress, "Verifying", place, task.maps.len());
-            let all = Path::new(model, &sentence.ids, nodes)?.attributions(sentence.answer, tick)?;
+            // Another program rounds the nodes otherwise, and a steep integrand magnifies that.
+            let nodes: Vec<_> = nodes.iter().map(|&(node, weight)| (node * (1.0 + NUDGE), weight)).collect();
+            let all = Path::new(model, &sentence.ids, &nodes)?.attributions(sentence.answer, tick)?;
             let (sum, baseline): (f64, _) = (all.iter().sum(), final_states(model, &vec![0; all.len()])?);
             if !sum.is_finite() {
                 return Err(self.data.fault(sentence.line, "the edited model's attributions are not finite"));

@@ -84,7 +84,11 @@ pub(crate) fn audit_maps(task: &Task, observed: &Observed) -> Report {
             let again;
             (shape, again) =
                 compare(replayed[index].iter().map(|&value| value.into()).collect(), &map.target, config.epsilon);
+            // The two differ by rounding alone, and a third computation may differ as much again.
+            let noise = slacks.iter().zip(&again).fold(0.0_f64, |noise, (a, b)| noise.max((a - b).abs()));
             slacks.iter_mut().zip(again).for_each(|(slack, again)| *slack = slack.min(again));
+            let too_near = slacks.iter().filter(|slack| (0.0..2.0 * noise).contains(*slack));
+            too_near.for_each(|slack| fail(place, 2.0 * noise - slack));
         }
         slacks.iter().filter(|&&slack| slack < 0.0).for_each(|slack| fail(place, -slack));
         let predicted = config.predict.then_some(map.class).or(map.kept_top(config));
