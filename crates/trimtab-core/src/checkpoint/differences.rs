@@ -41,7 +41,7 @@ impl Checkpoint {
         keys.into_iter().filter(|&key| ours.get(key) != theirs.get(key)).cloned().collect()
     }
 
-    /// The [side files](super::SIDE_FILES) and chat templates that differ likewise.
+    /// The [side files](super::files::SIDE_FILES) and chat templates that differ likewise.
     pub fn differing_side_files(&self, other: &Self) -> Result<Vec<String>, Error> {
         let (Some(ours), Some(theirs)) = (self.folder_of_model(), other.folder_of_model()) else {
             return Ok(Vec::new());
