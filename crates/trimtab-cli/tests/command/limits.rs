@@ -67,7 +67,10 @@ fn activations_that_cannot_fit_and_an_absurd_direction_are_refused() {
     let start = [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat();
     let file = std::fs::File::options().write(true).open(scratch.write("wide", &start));
     file.unwrap().set_len(start.len() as u64 + 400_000_000).unwrap();
-    assert_refused(&mut limited(&scratch, "refusal export --direction wide --out a.gguf"), &["wide", "over the limit"]);
+    assert_refused(
+        &mut limited(&scratch, "refusal export --direction wide --gguf a.gguf"),
+        &["wide", "over the limit"],
+    );
 }
 
 #[test]

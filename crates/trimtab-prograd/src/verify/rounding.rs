@@ -34,9 +34,15 @@ impl Noisy {
     }
 }
 
-/// How far a number is from the nearest f32.
-fn residue(value: f64) -> f64 {
-    value - f64::from(value as f32)
+fn fits_f32(value: f64) -> bool {
+    value == f64::from(value as f32)
+}
+
+/// Whether terms are such round numbers that f32 adds them exactly in any order. An exact total does not show that,
+/// since terms that cancel leave a total of few digits.
+fn sums_exactly(mut terms: impl Iterator<Item = f64> + Clone) -> bool {
+    let largest_sum: f64 = terms.clone().map(f64::abs).sum();
+    fits_f32(largest_sum) && terms.all(|term| fits_f32(largest_sum - term.abs()))
 }
 
 /// A matrix `[outputs, inputs]`, with the squares of its entries.
@@ -57,12 +63,10 @@ impl Weights {
             let bias = bias.map_or(0.0, |bias| f64::from(bias[unit]));
             let value = output.values[unit] + bias;
             output.values[unit] = value;
-            // A sum that f32 holds exactly is one of round numbers, and only its products can have been rounded.
-            output.squared_noise[unit] += if residue(value) == 0.0 {
-                matrix.row(unit).iter().zip(&input.values).map(|(a, b)| residue(a * b).abs()).sum::<f64>().powi(2)
-            } else {
-                NOISE * NOISE * terms * (squared_terms + bias * bias + value * value)
-            };
+            let products = matrix.row(unit).into_iter().zip(&input.values).map(|(a, b)| a * b);
+            if !(fits_f32(value) && sums_exactly(products.chain([bias]))) {
+                output.squared_noise[unit] += NOISE * NOISE * terms * (squared_terms + bias * bias + value * value);
+            }
         }
         output
     }
