@@ -20,6 +20,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 import eigenshift
 import experts
 import parity_hedge
+import parity_hub
 import parity_prograd
 import parity_refusal
 import parity_unlearn
@@ -27,7 +28,7 @@ from checks import BIN, DISTILGPT2, SMOLLM, SST2, check, failures, trimtab
 
 DATA = json.loads(eigenshift.EMBEDDED.read_text())
 UNSEEN = json.loads(Path(__file__).with_name("unseen.json").read_text())
-TEXTS = ["The capital of France is", " In 1987, the café's owner didn't open until noon.\n水", *UNSEEN["prose"][:2]]
+TEXTS = ["The capital of France is", " In 1987, the café's owner didn't open until noon.\n水  12", *UNSEEN["prose"][:2]]
 PAPER = ["--rule", "paper", "--alpha"]
 # Each edit, and whether the PyTorch peer repeats it as its rule and alpha.
 EDITS: list[tuple[str, list[str], tuple[str, float | None] | None]] = [
@@ -175,6 +176,7 @@ def check_eigenshift(folder: Path) -> None:
 if __name__ == "__main__":
     parts = {
         "models": check_models,
+        "hub": parity_hub.check_all,
         "eigenshift": check_eigenshift,
         "hedge": parity_hedge.check_all,
         "prograd": parity_prograd.check_all,

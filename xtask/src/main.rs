@@ -15,7 +15,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   compat    the released commit's examples and documented programs, compiled against today's crates
   features  each crate with each of its features alone; ci leaves out highs and wgpu
   package   the packages, and programs and installs that use them outside the checkout; publishes nothing
-  parity    real checkpoints through each command, checked in transformers; takes --only models or a method
+  parity    real checkpoints through each command, checked in transformers; takes --only models, hub or a method
   compare   time and peak memory beside Python; takes --repeats N, --threads N and --only WORD
   memory    peak memory of the edits on a larger model, from one file and from shards
   fixtures  write the tests' tiny checkpoints and their expected values anew";
@@ -31,9 +31,11 @@ fn main() -> Result<()> {
             run(&mut cargo("build --release --workspace --exclude xtask --bins --examples"))?;
             peer(task, &args[1..])
         }
-        Some("fixtures") => ["fixtures", "fixtures_prograd", "fixtures_refusal", "fixtures_unlearn"]
-            .iter()
-            .try_for_each(|script| peer(script, &[])),
+        Some("fixtures") => {
+            ["fixtures", "fixtures_prograd", "fixtures_refusal", "fixtures_unlearn", "fixtures_variants"]
+                .iter()
+                .try_for_each(|script| peer(script, &[]))
+        }
         _ => bail!(USAGE),
     }
 }

@@ -30,8 +30,8 @@ pub struct Args {
 impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let [file] = run.read_texts(&self.columns, [(self.texts.as_deref(), Column::Text)])?;
-        let model = run.open(&self.model)?;
-        let baseline = run.open(&self.against)?;
+        let model = run.open_if(&self.model, |_| Ok(()))?;
+        let baseline = run.open_if(&self.against, |_| Ok(()))?;
         let texts = file.as_ref().map(|file| file as &dyn TextSource);
         let mut report = trimtab_models::compare(&model, &baseline, texts, &run.device, &mut run.console)?;
         run.finish(&mut report, summary)

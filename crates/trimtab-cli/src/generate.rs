@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use trimtab_core::data::{Column, TextSource};
-use trimtab_models::{CausalLm, Chat, Error, GenerateConfig, GenerateReport, Hooks, Output, Tokenizer};
+use trimtab_models::{CausalLm, Chat, Error, GenerateConfig, GenerateReport, Hooks, Kind, Output};
 
 use crate::flags::ColumnFlags;
 use crate::refusal::SteeringFlags;
@@ -68,11 +68,16 @@ impl Args {
         let single = [self.prompt.as_deref().unwrap_or_default()];
         let prompts: &dyn TextSource = file.as_ref().map_or(&single, |file| file);
         let steering = self.steering.read(run)?;
-        let checkpoint = run.open(&self.model)?;
-        if let Some(chat) = &config.chat {
-            // A missing or broken template is found before the weights are read.
-            Tokenizer::from_checkpoint(&checkpoint)?.render_chat(&chat.messages("Hello"), chat.thinking)?;
-        }
+        let checkpoint = run.open_if(&self.model, |source| {
+            source.outline().require(&[Kind::Decoder])?;
+            if let Some((direction, _)) = &steering {
+                direction.check_fits(source.outline())?;
+            }
+            if let Some(chat) = &config.chat {
+                source.tokenizer()?.render_chat(&chat.messages("Hello"), chat.thinking)?;
+            }
+            Ok(())
+        })?;
         let model = CausalLm::from_checkpoint(&checkpoint, &run.device, &mut run.console)?;
         let mut report = match steering {
             None => trimtab_models::generate(&model, prompts, &config, &mut Hooks::new(), &mut run.console)

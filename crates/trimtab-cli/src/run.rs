@@ -10,6 +10,7 @@ use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::{Column, TextFile};
 use trimtab_core::device;
 use trimtab_core::report::Report;
+use trimtab_models::{Kind, Source};
 
 use crate::console::Console;
 use crate::flags::ColumnFlags;
@@ -90,9 +91,18 @@ impl Run {
         })
     }
 
-    /// Opens a text model. The outputs are checked before any download, and again against the model's files.
-    pub fn open(&mut self, model: &str) -> Result<Checkpoint> {
-        self.open_with(|console| trimtab_models::open(model, console))
+    /// Opens a model of one of `kinds`. The outputs are checked before any download, and again against the model's files.
+    pub fn open(&mut self, model: &str, kinds: &[Kind]) -> Result<Checkpoint> {
+        self.open_if(model, |source| Ok(source.outline().require(kinds)?))
+    }
+
+    /// The same for a model that `check` accepts, which is asked before the weights are fetched.
+    pub fn open_if(&mut self, model: &str, check: impl FnOnce(&Source) -> Result<()>) -> Result<Checkpoint> {
+        self.open_with(|console| {
+            let source = Source::find(model, console)?;
+            check(&source)?;
+            anyhow::Ok(source.open(console)?)
+        })
     }
 
     /// The same for a model that `open` opens.

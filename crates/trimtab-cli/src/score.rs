@@ -28,7 +28,8 @@ pub struct Args {
 impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let file = run.read_text_file(&self.columns, &self.texts, Column::Text)?;
-        let model = TextModel::from_checkpoint(&run.open(&self.model)?, &run.device, &mut run.console)?;
+        let model =
+            TextModel::from_checkpoint(&run.open(&self.model, TextModel::KINDS)?, &run.device, &mut run.console)?;
         let mut report = trimtab_models::score(&model, &file, &mut run.console)?;
         run.finish(&mut report, |report| summary(&report.scores, &file.texts()))
     }

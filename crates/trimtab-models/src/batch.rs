@@ -83,7 +83,11 @@ impl Batch {
 
     /// Each token's position in its sequence. In a hook, cached tokens are counted too.
     pub fn positions(&self) -> Vec<usize> {
-        self.cached.iter().zip(&self.lengths).flat_map(|(&cached, &length)| cached..cached + length).collect()
+        self.position_ranges().flatten().collect()
+    }
+
+    pub(crate) fn position_ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        self.cached.iter().zip(&self.lengths).map(|(&cached, &length)| cached..cached + length)
     }
 
     /// Each sequence's last row: `[tokens, d]` to `[sequences, d]`.

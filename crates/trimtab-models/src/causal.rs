@@ -1,16 +1,16 @@
 use std::sync::Arc;
 
-use burn::module::{Module, ModuleVisitor, Param, ParamId};
+use burn::module::{Module, Param, ParamId};
 use burn::tensor::{Device, Tensor};
 use trimtab_core::checkpoint::{Checkpoint, read_json};
 use trimtab_core::kernels;
 use trimtab_core::progress::{Progress, Silent};
 
-use crate::arch::{self, Architecture, HEAD, Loader};
 use crate::bans::Bans;
 use crate::config::Config;
-use crate::weights::{Origin, Weights, require_memory, size};
-use crate::{Error, Tokenizer, Transformer};
+use crate::plan::{self, Decoder, Loaded, Parts};
+use crate::weights::{Origin, require_memory, size};
+use crate::{Error, Kind, Outline, Tokenizer, Transformer};
 
 /// A decoder with its head and tokenizer. Clones share their weights.
 #[derive(Module, Debug)]
@@ -25,6 +25,7 @@ pub struct CausalLm {
 #[derive(Debug)]
 struct Source {
     checkpoint: Checkpoint,
+    outline: Outline,
     tokenizer: Tokenizer,
     end_tokens: Vec<u32>,
     bans: Bans,
@@ -50,30 +51,30 @@ impl CausalLm {
         device: &Device,
         progress: &mut dyn Progress,
     ) -> Result<Self, Error> {
-        let checkpoint = &arch::standard(checkpoint)?;
-        let config = arch::config(checkpoint);
-        let architecture = Architecture::of(&config)?;
-        let Loader::Decoder { load, .. } = architecture.loader else { return Err(architecture.wrong_kind(checkpoint)) };
-        let tied = architecture.tied_head(checkpoint)?;
-        let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
-        let (end_tokens, bans) = generation_settings(checkpoint, &config)?;
-        let mut weights = Weights::new(checkpoint, device, progress)?;
-        let body = load(&config, &mut weights)?;
-        let head = tied.is_none().then(|| weights.table("lm_head", body.vocabulary(), body.width())).transpose()?;
-        let mut origins = Sorter { left: weights.origins, sorted: Vec::new() };
-        body.visit(&mut origins);
-        head.visit(&mut origins);
-        let source = Source { checkpoint: checkpoint.clone(), tokenizer, end_tokens, bans, origins: origins.sorted };
+        let beside = |checkpoint: &Checkpoint, config: &Config| {
+            Ok((Tokenizer::from_checkpoint(checkpoint)?, generation_settings(checkpoint, config)?))
+        };
+        let (loaded, (tokenizer, (end_tokens, bans))) =
+            plan::load(checkpoint, Kind::Decoder, device, progress, beside)?;
+        let Loaded { checkpoint, outline, parts: Parts::Decoder(Decoder { body, head }), origins } = loaded else {
+            unreachable!("the kind was checked")
+        };
+        let source = Source { checkpoint, outline, tokenizer, end_tokens, bans, origins };
         Ok(Self { body, head, source: Arc::new(source) })
     }
 
     /// Fails unless the model would fit in memory with its head untied, and with `spare_heads` more copies of that.
     /// An edit asks first, so as not to fail when it reloads its result.
     pub fn require_memory_untied(checkpoint: &Checkpoint, device: &Device, spare_heads: usize) -> Result<(), Error> {
-        let checkpoint = &arch::standard(checkpoint)?;
-        let tied = Architecture::of(&arch::config(checkpoint))?.tied_head(checkpoint)?;
-        let (head, copies) = (size(checkpoint, tied.as_deref().unwrap_or(HEAD)), usize::from(tied.is_some()));
-        require_memory(checkpoint, device, head.saturating_mul(copies + spare_heads)).map(drop)
+        let (checkpoint, plan) = plan::standard(checkpoint)?;
+        let copies = spare_heads + usize::from(plan.is_tied());
+        let extra = size(&checkpoint, plan.head()).saturating_mul(copies);
+        require_memory(&checkpoint, &plan.origins, device, extra).map(drop)
+    }
+
+    /// The model's name, type and sizes.
+    pub fn outline(&self) -> &Outline {
+        &self.source.outline
     }
 
     /// Everything below the head.
@@ -127,19 +128,6 @@ impl CausalLm {
 
     pub(crate) fn origin(&self, id: ParamId) -> Result<&Origin, Error> {
         self.source.origin(id)
-    }
-}
-
-/// Lists the origins of the parameters that it visits.
-struct Sorter {
-    left: Vec<Origin>,
-    sorted: Vec<Origin>,
-}
-
-impl ModuleVisitor for Sorter {
-    fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        let place = self.left.iter().position(|origin| origin.id == param.id).expect("every parameter was loaded");
-        self.sorted.push(self.left.swap_remove(place));
     }
 }
 

@@ -7,12 +7,12 @@ use trimtab_core::data::excerpt;
 use trimtab_core::host::select_rows;
 use trimtab_core::progress::{Progress, Silent, Step};
 
-use crate::arch::{self, Architecture, Loader};
-use crate::config::{Config, MAX_WIDTH};
+use crate::arch::bert::labels;
+use crate::config::Config;
 use crate::error::finite_logits;
 use crate::layers::ClassifierHead;
-use crate::weights::Weights;
-use crate::{Batch, Error, Pass, Tokenizer, Transformer};
+use crate::plan::{self, Encoder, Parts};
+use crate::{Batch, Error, Kind, Pass, Tokenizer, Transformer};
 
 /// An encoder with a sequence head and its tokenizer: a reward model or a judge.
 #[derive(Module, Debug)]
@@ -44,16 +44,15 @@ impl Classifier {
         device: &Device,
         progress: &mut dyn Progress,
     ) -> Result<Self, Error> {
-        let checkpoint = &arch::standard(checkpoint)?;
-        let config = arch::config(checkpoint);
-        let architecture = Architecture::of(&config)?;
-        let Loader::Classifier(load) = architecture.loader else { return Err(architecture.wrong_kind(checkpoint)) };
-        let labels = labels(&config)?;
-        let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
-        let problem = config.text("problem_type", Some(""))?;
-        let exclusive = labels.len() > 1 && !["multi_label_classification", "regression"].contains(&problem);
-        let (body, head) = load(&config, &mut Weights::new(checkpoint, device, progress)?, labels.len())?;
-        let source = Source { checkpoint: checkpoint.clone(), tokenizer, labels, exclusive };
+        let beside = |checkpoint: &Checkpoint, config: &Config| {
+            let labels = labels(config)?;
+            let problem = config.text("problem_type", Some(""))?;
+            let exclusive = labels.len() > 1 && !["multi_label_classification", "regression"].contains(&problem);
+            let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
+            Ok(Source { checkpoint: checkpoint.clone(), tokenizer, labels, exclusive })
+        };
+        let (loaded, source) = plan::load(checkpoint, Kind::Classifier, device, progress, beside)?;
+        let Parts::Classifier(Encoder { body, head }) = loaded.parts else { unreachable!("the kind was checked") };
         Ok(Self { body, head, source: Arc::new(source) })
     }
 
@@ -128,18 +127,6 @@ fn softmax_log_odds(logits: &[f32], label: usize) -> f64 {
     let others = || logits.iter().enumerate().filter(|(place, _)| *place != label).map(|(_, &logit)| f64::from(logit));
     let top = others().fold(f64::NEG_INFINITY, f64::max);
     f64::from(logits[label]) - top - others().map(|logit| (logit - top).exp()).sum::<f64>().ln()
-}
-
-fn labels(config: &Config) -> Result<Vec<String>, Error> {
-    let Some(names) = config.section("id2label")? else {
-        return Ok((0..config.size_or("num_labels", 2, MAX_WIDTH)?).map(|index| format!("LABEL_{index}")).collect());
-    };
-    let count = config.get("id2label").and_then(|names| names.as_object()).map_or(0, |names| names.len());
-    let name = |index: usize| match names.get(&index.to_string()) {
-        Some(name) => Ok(name.as_str().map_or(name.to_string(), String::from)),
-        None => Err(names.fault(&index.to_string(), "a label")),
-    };
-    (0..count).map(name).collect()
 }
 
 #[cfg(test)]

@@ -1,8 +1,13 @@
-//! Checked reads from a JSON config. Every fault names the file and the key.
+//! Checked reads from a JSON config. Every fault names the file and the key, and so does a warning for the keys
+//! that nothing asked for.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use serde_json::{Map, Value};
+use trimtab_core::checkpoint::json_text;
 use trimtab_core::kernels::Activation;
 
 use crate::Error;
@@ -19,16 +24,64 @@ pub(crate) struct Config<'a> {
     /// The keys that lead to this object, each with a dot.
     prefix: String,
     values: &'a Map<String, Value>,
+    account: Rc<RefCell<Account>>,
+}
+
+/// What has been asked of a config, by whole dotted keys.
+#[derive(Debug, Default)]
+struct Account {
+    known: BTreeSet<String>,
+    /// The keys of the sections that were opened.
+    nested: BTreeSet<String>,
+}
+
+/// Names for a message, in backticks. A long list is cut.
+pub(crate) fn listed(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 12;
+    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("`{:.120}`", name.as_ref())).collect();
+    let rest = names.len() - shown.len();
+    if rest > 0 { format!("{} and {rest} more", shown.join(", ")) } else { shown.join(", ") }
 }
 
 impl<'a> Config<'a> {
     pub(crate) fn new(path: PathBuf, values: &'a Map<String, Value>) -> Self {
-        Self { path, prefix: String::new(), values }
+        Self { path, prefix: String::new(), values, account: Rc::default() }
     }
 
     /// A null counts as absent.
     pub(crate) fn get(&self, key: &str) -> Option<&'a Value> {
-        self.values.get(key).filter(|value| !value.is_null())
+        let value = self.values.get(key)?;
+        self.account.borrow_mut().known.insert(format!("{}{key}", self.prefix));
+        Some(value).filter(|value| !value.is_null())
+    }
+
+    /// Accounts for keys that need not be read. White space parts them.
+    pub(crate) fn without_effect(&self, keys: &str) {
+        for key in keys.split_whitespace() {
+            self.get(key);
+        }
+    }
+
+    /// Which of two names for a setting to read. In `transformers` the `alias` wins.
+    pub(crate) fn spelling<'k>(&self, own: &'k str, alias: &'k str) -> &'k str {
+        self.without_effect(own);
+        if self.get(alias).is_some() { alias } else { own }
+    }
+
+    /// A warning about the keys of `model` that were not accounted for, if any has a value.
+    pub(crate) fn warning(&self, model: &str) -> Option<String> {
+        let account = self.account.borrow();
+        let unknown: Vec<_> =
+            self.set_keys().chain(account.nested.clone()).filter(|key| !account.known.contains(key)).collect();
+        let file = self.path.file_name().unwrap_or_default().display();
+        (!unknown.is_empty()).then(|| {
+            format!("`{model}`: {file} has keys that trimtab does not know, and runs without: {}", listed(&unknown))
+        })
+    }
+
+    /// The whole names of the keys that are not null.
+    fn set_keys(&self) -> impl Iterator<Item = String> {
+        self.values.iter().filter(|(_, value)| !value.is_null()).map(|(key, _)| format!("{}{key}", self.prefix))
     }
 
     pub(crate) fn is_null(&self, key: &str) -> bool {
@@ -40,7 +93,7 @@ impl<'a> Config<'a> {
         let found = self
             .values
             .get(key)
-            .map_or("missing".into(), |value| value.to_string().chars().take(80).collect::<String>());
+            .map_or("missing".into(), |value| json_text(value, false).chars().take(80).collect::<String>());
         let cause = format!("must be {expected}, but is {found}");
         Error::Config { path: self.path.clone(), key: format!("{}{key}", self.prefix), cause }
     }
@@ -112,8 +165,10 @@ impl<'a> Config<'a> {
     /// A nested object, unless it is absent or empty.
     pub(crate) fn section(&self, key: &str) -> Result<Option<Self>, Error> {
         let values = self.read(key, Some(None), "an object", |value| value.as_object().map(Some))?;
-        let section = |values| Self { path: self.path.clone(), prefix: format!("{}{key}.", self.prefix), values };
-        Ok(values.filter(|values| !values.is_empty()).map(section))
+        let Some(values) = values.filter(|values| !values.is_empty()) else { return Ok(None) };
+        let section = Self { prefix: format!("{}{key}.", self.prefix), values, ..self.clone() };
+        self.account.borrow_mut().nested.extend(section.set_keys());
+        Ok(Some(section))
     }
 
     /// Refuses an option that would change the results and is not implemented.

@@ -7,7 +7,8 @@ use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::progress::{Progress, Step};
 
 use crate::Error;
-use crate::arch::{self, Architecture, HEAD};
+use crate::arch::HEAD;
+use crate::plan::{self, Plan};
 
 /// A tensor whose values differ.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -43,10 +44,11 @@ pub struct Diff {
 /// Compares two checkpoints, one tensor at a time. A stored head is compared with the other's tied embeddings,
 /// and names match with or without the architecture's prefix.
 pub fn diff(model: &Checkpoint, baseline: &Checkpoint, progress: &mut dyn Progress) -> Result<Diff, Error> {
-    let model = &arch::standard(model)?;
-    let baseline = &arch::standard(baseline)?;
+    let (model, plan) = &plan::standard(model)?;
+    let (baseline, baseline_plan) = &plan::standard(baseline)?;
     let has_head = model.shape(HEAD).or(baseline.shape(HEAD)).is_some();
-    let (ours, mut theirs) = (tensors(model, has_head)?, tensors(baseline, has_head)?);
+    let ours = tensors(model, plan, has_head);
+    let mut theirs = tensors(baseline, baseline_plan, has_head);
     let mut diff = Diff {
         config_keys: model.differing_config_keys(baseline),
         side_files: model.differing_side_files(baseline)?,
@@ -66,19 +68,15 @@ pub fn diff(model: &Checkpoint, baseline: &Checkpoint, progress: &mut dyn Progre
 }
 
 /// Each tensor's stored name, by the name that it is matched under.
-fn tensors(checkpoint: &Checkpoint, with_head: bool) -> Result<BTreeMap<String, String>, Error> {
-    if checkpoint.config().is_empty() || arch::resnet::is_timm(&arch::config(checkpoint))? {
-        return Ok(checkpoint.names().map(|name| (name.into(), name.into())).collect());
-    }
-    let architecture = Architecture::of(&arch::config(checkpoint))?;
+fn tensors(checkpoint: &Checkpoint, plan: &Plan, with_head: bool) -> BTreeMap<String, String> {
     let key = |name: &str| {
-        name.strip_prefix(architecture.prefix).filter(|bare| checkpoint.shape(bare).is_none()).unwrap_or(name).into()
+        name.strip_prefix(plan.optional_prefix).filter(|bare| checkpoint.shape(bare).is_none()).unwrap_or(name).into()
     };
     let mut tensors: BTreeMap<_, _> = checkpoint.names().map(|name| (key(name), name.into())).collect();
-    if let Some(embeddings) = architecture.tied_head(checkpoint)?.filter(|_| with_head) {
-        tensors.insert(HEAD.into(), embeddings);
+    if with_head && plan.is_tied() {
+        tensors.insert(HEAD.into(), plan.head().into());
     }
-    Ok(tensors)
+    tensors
 }
 
 fn change(model: &Checkpoint, name: &str, baseline: &Checkpoint, other: &str) -> Result<f64, Error> {

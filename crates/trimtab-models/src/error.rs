@@ -16,6 +16,15 @@ pub enum Error {
     /// `model` is neither a folder nor a hub id that could be fetched.
     #[error("cannot find model `{model}`: {cause}")]
     Unavailable { model: String, cause: String },
+    #[error("cannot download {file} of `{model}`: {cause}")]
+    Download { model: String, file: String, cause: String },
+    /// Sizes are in bytes.
+    #[error(
+        "not enough disk space: `{model}` needs {:.2} GB more, but {:.2} GB is free for the cache at {}; make room, or \
+         set HF_HUB_CACHE",
+        *needed as f64 / 1e9, *available as f64 / 1e9, cache.display()
+    )]
+    DiskFull { model: String, cache: PathBuf, needed: u64, available: u64 },
     #[error("{}: `{key}` {cause}", path.display())]
     Config { path: PathBuf, key: String, cause: String },
     #[error("{}: architecture `{found}` is not supported; trimtab runs {supported}", path.display())]
@@ -55,6 +64,11 @@ pub enum TextFault {
     NoRoom { tokens: usize, new: usize, context: usize },
     #[error("has {bytes} bytes, far past the model's context of {context} tokens")]
     FarTooLong { bytes: usize, context: usize },
+    #[error(
+        "would be continued past the config's `sliding_window` of {window}, which this architecture does not have; \
+         remove that key"
+    )]
+    PastStrayWindow { window: usize },
     #[error("has no tokens")]
     Empty,
     #[error("has token {id}, but the model's `vocab_size` is {vocabulary}; the tokenizer does not fit the weights")]

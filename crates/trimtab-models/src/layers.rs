@@ -37,16 +37,6 @@ impl Norm {
     }
 }
 
-/// Rotary positions.
-#[derive(Debug, Clone)]
-pub(crate) struct Rope {
-    /// Radians a position, for each pair of a head's coordinates.
-    pub(crate) frequencies: Vec<f32>,
-    pub(crate) scale: f32,
-    /// The longest sequence that these frequencies are meant for.
-    pub(crate) context: usize,
-}
-
 #[derive(Module, Debug)]
 pub(crate) struct ClassifierHead {
     pub(crate) pooler: Linear,

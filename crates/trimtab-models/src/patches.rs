@@ -8,9 +8,9 @@ use burn::tensor::Tensor;
 use trimtab_core::checkpoint::{Checkpoint, Dtype, Patch};
 use trimtab_core::ndarray::{ArrayD, ArrayViewMut2, Axis};
 
-use crate::arch::{self, Architecture, HEAD, TIE_KEY};
+use crate::arch::{HEAD, TIE_KEY};
 use crate::weights::{Layout, Origin, transposed};
-use crate::{CausalLm, Error};
+use crate::{CausalLm, Error, Kind, plan};
 
 /// Adds the head, as an edited copy of the tensor `from`.
 fn with_head(patch: Patch, from: &str, edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static) -> Patch {
@@ -24,9 +24,9 @@ impl CausalLm {
         checkpoint: &Checkpoint,
         edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static,
     ) -> Result<Patch, Error> {
-        let checkpoint = &arch::standard(checkpoint)?;
-        let tied = Architecture::of(&arch::config(checkpoint))?.tied_head(checkpoint)?;
-        let from = tied.as_deref().unwrap_or(HEAD);
+        let (checkpoint, plan) = &plan::standard(checkpoint)?;
+        plan.outline.require(&[Kind::Decoder])?;
+        let from = plan.head();
         if checkpoint.shape(from).is_none_or(|shape| shape.len() != 2) {
             return Err(trimtab_core::Error::MissingTensor { path: checkpoint.path().into(), name: from.into() }.into());
         }

@@ -3,6 +3,7 @@
 use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 use trimtab_core::head::{self, kl_divergence, row_blocks};
+use trimtab_core::host::select_rows;
 use trimtab_core::progress::{Progress, Step};
 
 use crate::error::finite_logits;
@@ -84,6 +85,12 @@ impl CausalLm {
 
     /// The final hidden states of the positions that have a next token, if there are any.
     fn predicting(&self, sequences: &[&Vec<u32>]) -> Result<Option<Tensor<2>>, Error> {
+        if !sequences.iter().all(|ids| self.body().can_share_prefix(ids.len())) {
+            // The last token predicts nothing, but here it counts towards the length that sets the positions.
+            let batch = Batch::new(sequences)?;
+            let rows = batch.ranges().flat_map(|range| range.start..range.end - 1);
+            return Ok(Some(select_rows(self.body().forward(&batch, Pass::new())?, rows)));
+        }
         let inputs: Vec<_> = sequences.iter().map(|ids| &ids[..ids.len() - 1]).filter(|ids| !ids.is_empty()).collect();
         (!inputs.is_empty()).then(|| self.body().forward(&Batch::new(&inputs)?, Pass::new())).transpose()
     }

@@ -146,9 +146,10 @@ impl Transformer {
         let layout = Layout {
             spans: vec![Span { queries: length, keys: length }; rows / length],
             moved: moved.clone(),
-            rotations: self.rope.as_ref().map(|rope| {
-                positions.map(|positions| Rotation::new(&positions, &rope.frequencies, rope.scale, &self.device()))
-            }),
+            rotations: self
+                .rope
+                .as_ref()
+                .map(|rope| positions.map(|positions| rope.rotation([(positions, length)], &self.device()))),
         };
         let mut x = Dual { value, tangent };
         for (layer, block) in self.blocks.iter().enumerate() {

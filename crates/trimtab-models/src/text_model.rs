@@ -2,8 +2,7 @@ use burn::tensor::Device;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::progress::Progress;
 
-use crate::arch::{self, Architecture, Loader};
-use crate::{CausalLm, Classifier, Error, Tokenizer, Transformer};
+use crate::{CausalLm, Classifier, Error, Kind, Tokenizer, Transformer, plan};
 
 /// Whichever kind of model a checkpoint holds.
 #[derive(Debug, Clone)]
@@ -17,15 +16,20 @@ pub enum TextModel {
 }
 
 impl TextModel {
+    /// The kinds of model that read texts.
+    pub const KINDS: &[Kind] = &[Kind::Decoder, Kind::Classifier];
+
     /// Loads an opened checkpoint, in f32.
     pub fn from_checkpoint(
         checkpoint: &Checkpoint,
         device: &Device,
         progress: &mut dyn Progress,
     ) -> Result<Self, Error> {
-        match Architecture::of(&arch::config(checkpoint))?.loader {
-            Loader::Decoder { .. } => CausalLm::from_checkpoint(checkpoint, device, progress).map(Self::Causal),
-            Loader::Classifier(_) => Classifier::from_checkpoint(checkpoint, device, progress).map(Self::Classifier),
+        let outline = plan::standard(checkpoint)?.1.outline;
+        outline.require(Self::KINDS)?;
+        match outline.kind {
+            Kind::Decoder => CausalLm::from_checkpoint(checkpoint, device, progress).map(Self::Causal),
+            _ => Classifier::from_checkpoint(checkpoint, device, progress).map(Self::Classifier),
         }
     }
 

@@ -1,11 +1,11 @@
 use burn::module::{Module, Param, ParamId};
 use burn::tensor::{Device, Tensor};
 use trimtab_core::host::select_rows;
-use trimtab_core::kernels::Rotation;
 use trimtab_core::memory;
 
 use crate::hooks::{Exit, Run};
-use crate::layers::{Block, Norm, Rope, Shared};
+use crate::layers::{Block, Norm, Shared};
+use crate::rope::Rope;
 use crate::{Batch, Error, Pass, Site, TextFault};
 
 /// The body of a model: everything from token ids to the final hidden states.
@@ -13,8 +13,8 @@ use crate::{Batch, Error, Pass, Site, TextFault};
 pub struct Transformer {
     pub(crate) tokens: Param<Tensor<2>>,
     pub(crate) positions: Option<Param<Tensor<2>>>,
-    /// The row of `positions` for the first token. RoBERTa keeps the rows before it for padding.
-    pub(crate) first_position: usize,
+    /// RoBERTa's pad token. Its id is also its row of `positions`, and the other tokens count on from the next row.
+    pub(crate) pad: Option<usize>,
     /// BERT's segment embeddings. A single text is segment 0.
     pub(crate) segments: Option<Param<Tensor<2>>>,
     pub(crate) input_norm: Option<Norm>,
@@ -24,6 +24,8 @@ pub struct Transformer {
     pub(crate) rope: Option<Rope>,
     pub(crate) context: usize,
     pub(crate) causal: bool,
+    /// A `sliding_window` that the attention lacks. Past it, `transformers` generates with another model than it scores.
+    pub(crate) stray_window: Option<usize>,
 }
 
 impl Transformer {
@@ -32,7 +34,7 @@ impl Transformer {
         Self {
             tokens,
             positions: None,
-            first_position: 0,
+            pad: None,
             segments: None,
             input_norm: None,
             blocks,
@@ -40,6 +42,7 @@ impl Transformer {
             rope: None,
             context,
             causal: true,
+            stray_window: None,
         }
     }
 
@@ -73,6 +76,12 @@ impl Transformer {
         self.context
     }
 
+    /// Whether a sequence of `length` tokens gives the same result if a prefix of it is run first, into a cache.
+    /// Under dynamic rope scaling a long one does not, since its length changes the positions of all its tokens.
+    pub fn can_share_prefix(&self, length: usize) -> bool {
+        self.rope.as_ref().is_none_or(|rope| rope.stretched(length).is_none())
+    }
+
     /// Where the weights are.
     pub fn device(&self) -> Device {
         self.tokens.device()
@@ -89,7 +98,10 @@ impl Transformer {
             Some(&id) => TextFault::UnknownToken { id, vocabulary },
             None if ids.is_empty() => TextFault::Empty,
             None if tokens > context => TextFault::TooLong { tokens, context },
-            None => return Ok(()),
+            None => match self.stray_window.filter(|&window| cached > 0 && tokens > window) {
+                Some(window) => TextFault::PastStrayWindow { window },
+                None => return Ok(()),
+            },
         };
         Err(Error::Text { index, fault })
     }
@@ -168,22 +180,17 @@ impl Transformer {
     }
 
     fn run(&self, start: Option<(Site, Tensor<2>)>, run: &mut Run) -> Result<Tensor<2>, Exit> {
-        let positions = run.batch.positions();
         let (first, mut x) = match start {
             Some((Site::Residual(layer), x)) => (layer, x),
-            Some((_, x)) => (0, self.enter(x, &positions, run)?),
+            Some((_, x)) => (0, self.enter(x, run)?),
             None => {
                 let x = select_rows(self.tokens.val(), run.batch.ids().iter().map(|&id| id as usize));
-                (0, self.enter(x, &positions, run)?)
+                (0, self.enter(x, run)?)
             }
         };
-        let shared = Shared {
-            rotation: self
-                .rope
-                .as_ref()
-                .map(|rope| Rotation::new(&positions, &rope.frequencies, rope.scale, &self.device())),
-            causal: self.causal,
-        };
+        let sequences = run.batch.position_ranges().map(|positions| (positions.clone(), positions.end));
+        let rotation = self.rope.as_ref().map(|rope| rope.rotation(sequences, &self.device()));
+        let shared = Shared { rotation, causal: self.causal };
         for (layer, block) in self.blocks.iter().enumerate().skip(first) {
             x = block.forward(run.visit(Site::Residual(layer), x)?, layer, &shared, run)?;
         }
@@ -191,14 +198,29 @@ impl Transformer {
         run.visit(Site::Final, self.final_norm.iter().fold(x, |x, norm| norm.forward(x)))
     }
 
+    /// Each token's row of the position embeddings.
+    fn position_rows(&self, batch: &Batch) -> Vec<usize> {
+        let Some(pad) = self.pad else { return batch.positions() };
+        let mut rows = Vec::new();
+        for range in batch.ranges() {
+            let mut last = pad;
+            for &id in &batch.ids()[range] {
+                let is_pad = id as usize == pad;
+                last += usize::from(!is_pad);
+                rows.push(if is_pad { pad } else { last });
+            }
+        }
+        rows
+    }
+
     /// From token embeddings to the stream before the first block.
-    fn enter(&self, embeddings: Tensor<2>, positions: &[usize], run: &mut Run) -> Result<Tensor<2>, Exit> {
+    fn enter(&self, embeddings: Tensor<2>, run: &mut Run) -> Result<Tensor<2>, Exit> {
         let mut x = run.visit(Site::Embeddings, embeddings)?;
         if let Some(segments) = &self.segments {
             x = x + segments.val().narrow(0, 0, 1);
         }
         if let Some(table) = &self.positions {
-            x = x + select_rows(table.val(), positions.iter().map(|position| position + self.first_position));
+            x = x + select_rows(table.val(), self.position_rows(&run.batch));
         }
         Ok(self.input_norm.iter().fold(x, |x, norm| norm.forward(x)))
     }

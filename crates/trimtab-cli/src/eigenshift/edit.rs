@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueEnum;
 use trimtab_eigenshift::{Config, Point, Report, Rule, Status};
+use trimtab_models::Kind;
 
 use super::{EXAMPLE, Inputs};
 use crate::console;
@@ -67,7 +68,7 @@ impl Args {
         run.outputs.add_folder(&self.out.out, &self.inputs.model);
         run.outputs.add_plot(self.plot.as_deref());
         let data = self.inputs.calibration(self.eval_prompts.as_deref(), run)?;
-        let source = run.open(&self.inputs.model)?;
+        let source = run.open(&self.inputs.model, &[Kind::Decoder])?;
         let destination = run.outputs.destination();
         let mut report =
             trimtab_eigenshift::edit(&source, &run.device, &data, &config, &destination, &mut run.console)?;

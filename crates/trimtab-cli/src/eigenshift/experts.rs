@@ -33,7 +33,8 @@ impl Args {
         run.outputs.add_plot(self.plot.as_deref());
         let data = run.read_text_file(&self.columns, &self.data, Column::Labelled)?;
         data.binary_labels()?;
-        let model = TextModel::from_checkpoint(&run.open(&self.model)?, &run.device, &mut run.console)?;
+        let model =
+            TextModel::from_checkpoint(&run.open(&self.model, TextModel::KINDS)?, &run.device, &mut run.console)?;
         let mut report = trimtab_eigenshift::experts(&model, &data, &mut run.console)?;
         run.outputs.write_plot(false, || chart(&report.layers, model.checkpoint().name()).svg())?;
         run.finish(&mut report, |report| summary(&report.layers))

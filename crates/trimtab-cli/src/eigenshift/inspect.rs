@@ -1,6 +1,6 @@
 use anyhow::Result;
 use trimtab_eigenshift::{Config, Decomposition};
-use trimtab_models::CausalLm;
+use trimtab_models::{CausalLm, Kind};
 
 use super::Inputs;
 use crate::run::{Goal, Run};
@@ -18,7 +18,8 @@ pub struct Args {
 impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let data = self.inputs.calibration(None, run)?;
-        let model = CausalLm::from_checkpoint(&run.open(&self.inputs.model)?, &run.device, &mut run.console)?;
+        let model =
+            CausalLm::from_checkpoint(&run.open(&self.inputs.model, &[Kind::Decoder])?, &run.device, &mut run.console)?;
         let mut report =
             trimtab_eigenshift::inspect(&model, &data, &Config::default(), self.top as usize, &mut run.console)?;
         run.finish(&mut report, |report| summary(&report.decomposition))

@@ -4,7 +4,7 @@ use anyhow::Result;
 use trimtab_core::data::{Column, TextSource};
 use trimtab_core::output::OutputFile;
 use trimtab_hedge::{REVIEW_OPENINGS, SampleConfig, Sampled};
-use trimtab_models::{CausalLm, Classifier, Tokenizer};
+use trimtab_models::{CausalLm, Classifier, Kind};
 
 use super::{PolicyArgs, picks};
 use crate::flags::{ColumnFlags, Turns};
@@ -63,11 +63,14 @@ impl Args {
         let [file] = run.read_texts(&self.columns, [(self.prompts.as_deref(), Column::Prompt)])?;
         let prompts: &dyn TextSource = file.as_ref().map_or(&REVIEW_OPENINGS, |file| file);
 
-        let reward = Classifier::from_checkpoint(&run.open(&self.reward)?, &run.device, &mut run.console)?;
-        // A wrong label or a missing template is found before the larger model's weights are read.
+        let reward =
+            Classifier::from_checkpoint(&run.open(&self.reward, &[Kind::Classifier])?, &run.device, &mut run.console)?;
+        // A wrong label or a missing template is found before the larger model's weights are fetched.
         self.label.as_ref().map(|name| reward.label(name)).transpose()?;
-        let checkpoint = run.open(&self.model)?;
-        Tokenizer::from_checkpoint(&checkpoint)?.chat_if_supported(&config.chat)?;
+        let checkpoint = run.open_if(&self.model, |source| {
+            source.outline().require(&[Kind::Decoder])?;
+            Ok(source.tokenizer()?.chat_if_supported(&config.chat).map(drop)?)
+        })?;
         let model = CausalLm::from_checkpoint(&checkpoint, &run.device, &mut run.console)?;
         let sampled = trimtab_hedge::sample(&model, &reward, prompts, &policy, &config, &mut run.console)?;
         if let Some(log) = &log {

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use trimtab_core::data::Column;
-use trimtab_models::ResNet;
+use trimtab_models::{Kind, ResNet};
 use trimtab_prograd::{Images, MapConfig, Report, Sentences};
 
 use super::summary::summary;
@@ -117,9 +117,9 @@ impl IgArgs {
         if let [Some(file)] = run.read_texts(&self.columns, [(self.keep.as_deref(), Column::Text)])? {
             data = data.keep(file);
         }
-        let source = run.open(&self.model)?;
+        let source = run.open(&self.model, &[Kind::Decoder])?;
         if let Some(teacher) = &self.teacher {
-            data = data.teacher(run.open(teacher)?);
+            data = data.teacher(run.open(teacher, &[Kind::Decoder])?);
         }
         let destination = run.outputs.destination();
         let report = trimtab_prograd::ig(&source, &run.device, &data, &config, &destination, &mut run.console)?;

@@ -39,7 +39,7 @@ impl Args {
         config.check()?;
         run.outputs.add_folder(&self.out.out, &self.inputs.model);
         let direction = load_direction(&self.direction, run)?;
-        let (source, prompts) = self.inputs.open(run)?;
+        let (source, prompts) = self.inputs.open(run, Some(&direction))?;
         let destination = run.outputs.destination();
         let mut report = trimtab_refusal::ablate(
             &source,

@@ -69,7 +69,7 @@ impl Args {
         config.check()?;
         run.outputs.add_folder(&self.out.out, &self.inputs.model);
         run.outputs.add_plot(self.plot.as_deref());
-        let (source, prompts) = self.inputs.open(run)?;
+        let (source, prompts) = self.inputs.open(run, None)?;
         let destination = run.outputs.destination();
         destination.check(source.folder(), &[])?;
         let model = CausalLm::from_checkpoint(&source, &run.device, &mut run.console)?;

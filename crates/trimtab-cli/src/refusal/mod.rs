@@ -11,7 +11,7 @@ use anyhow::Result;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::Column;
 use trimtab_core::intervals::Rate;
-use trimtab_models::{Classifier, Tokenizer};
+use trimtab_models::{Classifier, Kind};
 use trimtab_refusal::Prompts;
 
 pub use steer::SteeringFlags;
@@ -72,7 +72,7 @@ struct Inputs {
 
 impl Inputs {
     /// Reads the user's files first, so that their faults come before any download.
-    fn open(&self, run: &mut Run) -> Result<(Checkpoint, Prompts)> {
+    fn open(&self, run: &mut Run, direction: Option<&trimtab_refusal::Direction>) -> Result<(Checkpoint, Prompts)> {
         let paths = [self.decline.as_deref(), self.answer.as_deref()];
         let mut prompts = match run.read_texts(&self.columns, paths.map(|path| (path, Column::Prompt)))? {
             [Some(decline), Some(answer)] => Prompts::from_files(&decline, &answer)?,
@@ -84,12 +84,15 @@ impl Inputs {
             prompts = prompts.phrases_file(path)?;
         }
         if let Some((name, label)) = self.judge.as_ref().zip(self.judge_label.as_ref()) {
-            let classifier = Classifier::from_checkpoint(&run.open(name)?, &run.device, &mut run.console)?;
+            let classifier =
+                Classifier::from_checkpoint(&run.open(name, &[Kind::Classifier])?, &run.device, &mut run.console)?;
             prompts = prompts.classifier(&classifier, label)?;
         }
-        let checkpoint = run.open(&self.model)?;
-        // A missing or broken template is found before the weights are read.
-        Tokenizer::from_checkpoint(&checkpoint)?.chat_if_supported(&self.turns.chat())?;
+        let checkpoint = run.open_if(&self.model, |source| {
+            source.outline().require(&[Kind::Decoder])?;
+            direction.map(|direction| direction.check_fits(source.outline())).transpose()?;
+            Ok(source.tokenizer()?.chat_if_supported(&self.turns.chat()).map(drop)?)
+        })?;
         Ok((checkpoint, prompts.chat(self.turns.chat())))
     }
 

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use trimtab_core::data::Column;
+use trimtab_models::Kind;
 use trimtab_unlearn::{AuditConfig, Texts};
 
 use crate::flags::ColumnFlags;
@@ -97,8 +98,8 @@ impl AuditArgs {
         config.train.clone_from(&self.inputs.train);
         config.check()?;
         let texts = self.inputs.texts(run)?;
-        let checkpoint = run.open(&self.inputs.model)?;
-        let against = self.against.as_ref().map(|source| run.open(source)).transpose()?;
+        let checkpoint = run.open(&self.inputs.model, &[Kind::Decoder])?;
+        let against = self.against.as_ref().map(|source| run.open(source, &[Kind::Decoder])).transpose()?;
         let mut report =
             trimtab_unlearn::audit(&checkpoint, against.as_ref(), &run.device, &texts, &config, &mut run.console)?;
         run.finish(&mut report, |report| format!("Audit of {}\n\n{}", checkpoint.name(), summary::table(&report.audit)))

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use trimtab_models::Kind;
 use trimtab_unlearn::{Measure, Method, Point, Report, Status, TextConfig};
 
 use super::{EXAMPLE, Inputs, summary};
@@ -91,7 +92,7 @@ impl Args {
         run.outputs.add_folder(&self.out.out, &self.inputs.model);
         run.outputs.add_plot(self.plot.as_deref());
         let texts = self.inputs.texts(run)?;
-        let source = run.open(&self.inputs.model)?;
+        let source = run.open(&self.inputs.model, &[Kind::Decoder])?;
         let destination = run.outputs.destination();
         let mut report = trimtab_unlearn::run(&source, &run.device, &texts, &config, &destination, &mut run.console)?;
 

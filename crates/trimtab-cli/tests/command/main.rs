@@ -33,7 +33,10 @@ fn isolated(scratch: &Scratch, program: &str) -> Command {
     command.current_dir(scratch.path("")).env("HF_HOME", scratch.path("home")).env("HF_HUB_OFFLINE", "1");
     // Without this, Mesa's Vulkan drivers complain on stderr.
     command.env("XDG_RUNTIME_DIR", scratch.path(""));
-    for name in ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH", "HF_ENDPOINT"] {
+    let tokens = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN"];
+    for name in
+        ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_ENDPOINT", "TRANSFORMERS_OFFLINE"].into_iter().chain(tokens)
+    {
         command.env_remove(name);
     }
     command

@@ -6,7 +6,8 @@ use std::path::Path;
 use serde_json::{Map, Value};
 
 use super::card;
-use super::files::{CARD, SIDE_FILES, is_licence};
+use super::files::{CARD, SIDE_FILES, is_licence, is_side_file};
+use super::json::{json_text, read_json};
 use crate::Error;
 use crate::output::{Draft, TEMPLATES_FOLDER};
 
@@ -29,8 +30,9 @@ fn plain_files(folder: &Path) -> Vec<String> {
 /// The names of the files in `folder` that the model needs to run.
 pub(super) fn side_files(folder: &Path) -> Vec<String> {
     let present = SIDE_FILES.iter().filter(|name| folder.join(name).is_file()).map(|&name| name.into());
-    let templates = plain_files(&folder.join(TEMPLATES_FOLDER)).into_iter().filter(|name| name.ends_with(".jinja"));
-    present.chain(templates.map(|name| format!("{TEMPLATES_FOLDER}/{name}"))).collect()
+    let templates = plain_files(&folder.join(TEMPLATES_FOLDER)).into_iter();
+    let templates = templates.map(|name| format!("{TEMPLATES_FOLDER}/{name}")).filter(|path| is_side_file(path));
+    present.chain(templates).collect()
 }
 
 pub(super) fn licences(folder: &Path) -> Vec<String> {
@@ -44,15 +46,14 @@ fn read(path: &Path) -> Result<Vec<u8>, Error> {
 /// Copies the side files. What came from the hub is public already; `is_local` files lose their paths.
 pub(super) fn copy_side_files(folder: &Path, is_local: bool, draft: &mut Draft) -> Result<(), Error> {
     for name in side_files(folder) {
-        let bytes = read(&folder.join(&name))?;
         if is_local
             && name == "tokenizer_config.json"
-            && let Ok(mut settings) = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)
+            && let Ok(mut settings) = read_json(&folder.join(&name))
             && remove_paths(&mut settings)
         {
-            draft.write_json(&name, &settings)?;
+            draft.write_bytes(&name, json_text(&settings.into(), true).as_bytes())?;
         } else {
-            draft.write_bytes(&name, &bytes)?;
+            draft.write_bytes(&name, &read(&folder.join(&name))?)?;
         }
     }
     Ok(())

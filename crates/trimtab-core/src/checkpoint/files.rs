@@ -1,5 +1,7 @@
 //! The names of the files in a checkpoint's folder.
 
+use crate::output::TEMPLATES_FOLDER;
+
 /// The model's configuration.
 pub const CONFIG: &str = "config.json";
 /// The weights of a checkpoint in one file.
@@ -25,12 +27,22 @@ pub const SIDE_FILES: &[&str] = &[
     "chat_template.json",
     "generation_config.json",
 ];
-/// The usual names of a model's terms. These are the ones to ask a hub for.
+/// The usual names of a model's terms. These are the ones to ask for where a hub does not list its files.
 pub const LICENCES: &[&str] = &["LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE", "USE_POLICY.md"];
+
+/// Whether a path within a checkpoint is one of [`SIDE_FILES`] or a further chat template.
+pub fn is_side_file(path: &str) -> bool {
+    match path.split_once('/') {
+        Some((folder, name)) => {
+            folder == TEMPLATES_FOLDER && name.ends_with(".jinja") && !name.contains(['/', '\\', ':'])
+        }
+        None => SIDE_FILES.contains(&path),
+    }
+}
 
 /// Whether a file is a licence or a notice by its whole name, such as `LICENSE-MODEL`, `NOTICE.txt` or
 /// `COPYING.LESSER`. A name that only starts like one, such as `license_key.txt`, may be anything.
-pub(super) fn is_licence(name: &str) -> bool {
+pub fn is_licence(name: &str) -> bool {
     const KINDS: [&str; 7] = ["license", "licence", "licenses", "notice", "notices", "copying", "copyright"];
     const QUALIFIERS: [&str; 24] = [
         "model",

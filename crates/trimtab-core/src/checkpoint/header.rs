@@ -1,6 +1,6 @@
 //! The table of contents: safetensors headers and the shard index.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
@@ -9,8 +9,8 @@ use std::time::SystemTime;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Map, Value};
 
-use super::files::{INDEX, WEIGHTS};
 use super::json::read_json;
+use super::locate::WeightsFile;
 use crate::Error;
 
 /// The format's own limit.
@@ -59,52 +59,24 @@ impl Entry {
     }
 }
 
-/// The weights files that the shard index at `path` names, sorted.
-pub fn shard_names(path: &Path) -> Result<Vec<String>, Error> {
-    Ok(files(&weight_map(path, &read_json(path)?)?))
+/// A shard index, with the name of its file.
+#[derive(Debug, Clone)]
+pub(super) struct Index {
+    pub(super) name: String,
+    pub(super) values: Map<String, Value>,
 }
 
-fn files(weight_map: &[(String, String)]) -> Vec<String> {
-    weight_map.iter().map(|(_, file)| file.clone()).collect::<BTreeSet<_>>().into_iter().collect()
-}
+type Listing = (Option<Index>, Vec<Shard>, BTreeMap<String, Entry>);
 
-fn weight_map(path: &Path, index: &Map<String, Value>) -> Result<Vec<(String, String)>, Error> {
-    let map = index.get("weight_map").and_then(Value::as_object).filter(|map| !map.is_empty());
-    let entry = |(tensor, file): (&String, &Value)| match file.as_str() {
-        // Shards are written under the same names, so a path would reach outside the output.
-        Some(file) if file.ends_with(".safetensors") && !file.contains(['/', '\\', ':']) => {
-            Ok((tensor.clone(), file.into()))
-        }
-        _ => Err(Error::file(
-            path,
-            format!("`{tensor}` is mapped to {file}, which is not a .safetensors file in this folder"),
-        )),
+/// As in `transformers`, an index only names the files, and their headers say which tensors there are.
+pub(super) fn read_all(folder: &Path, config: &Map<String, Value>) -> Result<Listing, Error> {
+    let weights = WeightsFile::find(folder, config, |name| Ok::<_, Error>(folder.join(name).exists()))?;
+    let (_, shards, tensors) = read_files(folder, weights.shards(folder)?)?;
+    let index = match weights {
+        WeightsFile::Single(_) => None,
+        WeightsFile::Index(name) => Some(Index { values: read_json(&folder.join(&name))?, name }),
     };
-    map.ok_or_else(|| Error::file(path, "`weight_map` is missing or empty"))?.iter().map(entry).collect()
-}
-
-type Listing = (Option<Map<String, Value>>, Vec<Shard>, BTreeMap<String, Entry>);
-
-/// Reads the single weights file if there is one, as `transformers` does, or else exactly the files of the index.
-pub(super) fn read_all(folder: &Path) -> Result<Listing, Error> {
-    let index_path = folder.join(INDEX);
-    let (index, listed, names) = if folder.join(WEIGHTS).exists() {
-        (None, Vec::new(), vec![WEIGHTS.to_string()])
-    } else if index_path.exists() {
-        let index = read_json(&index_path)?;
-        let listed = weight_map(&index_path, &index)?;
-        let names = files(&listed);
-        (Some(index), listed, names)
-    } else {
-        let hint =
-            if folder.join("pytorch_model.bin").exists() { "; convert pytorch_model.bin to safetensors" } else { "" };
-        return Err(Error::file(&folder.join(WEIGHTS), format!("the weights file is absent, and so is {INDEX}{hint}")));
-    };
-    let (_, shards, tensors) = read_files(folder, names)?;
-    match listed.into_iter().find(|(tensor, _)| !tensors.contains_key(tensor)) {
-        Some((name, file)) => Err(Error::MissingTensor { path: folder.join(file), name }),
-        None => Ok((index, shards, tensors)),
-    }
+    Ok((index, shards, tensors))
 }
 
 pub(super) fn read_files(folder: &Path, names: Vec<String>) -> Result<Listing, Error> {

@@ -19,14 +19,15 @@ pub mod files;
 mod floats;
 mod header;
 mod json;
+mod locate;
 mod open;
 mod patch;
 mod read;
 mod tensors;
 mod write;
 
-pub use header::shard_names;
-pub use json::read_json;
+pub use json::{json_text, read_json};
+pub use locate::WeightsFile;
 pub use open::{Checkpoint, refuse_adapter};
 pub use patch::{Dtype, Patch};
 pub use write::Staged;

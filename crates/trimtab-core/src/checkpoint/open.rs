@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::carry;
 use super::files::{ADAPTER_CONFIG, CARD, CONFIG, INDEX, SIDE_FILES, WEIGHTS};
-use super::header::{self, Entry, Shard};
+use super::header::{self, Entry, Index, Shard};
 use super::json::read_json;
 use crate::Error;
 use crate::output::REPORT_FILE;
@@ -29,8 +29,7 @@ pub(super) struct Contents {
     /// The folder, or the weights file if the checkpoint is only that.
     path: PathBuf,
     config: Map<String, Value>,
-    /// The shard index, if there is one.
-    pub(super) index: Option<Map<String, Value>>,
+    pub(super) index: Option<Index>,
     pub(super) shards: Vec<Shard>,
     pub(super) tensors: BTreeMap<String, Entry>,
 }
@@ -62,7 +61,7 @@ impl Checkpoint {
                 let folder = path.parent().unwrap_or(Path::new(""));
                 (folder, header::read_files(folder, vec![file.to_string_lossy().into()])?)
             }
-            None => (path, header::read_all(path)?),
+            None => (path, header::read_all(path, &config)?),
         };
         let contents = Arc::new(Contents { folder: folder.into(), path: path.into(), config, index, shards, tensors });
         Ok(Self { contents, name: path.display().to_string(), commit: None, warnings: Vec::new() })
@@ -109,6 +108,7 @@ impl Checkpoint {
     /// may be written to any of them.
     pub fn files(&self) -> Vec<PathBuf> {
         let mut names: Vec<_> = self.contents.shards.iter().map(|shard| shard.name.clone()).collect();
+        names.extend(self.contents.index.iter().map(|index| index.name.clone()));
         if self.is_folder() {
             let usual = [CONFIG, WEIGHTS, INDEX, ADAPTER_CONFIG, CARD, REPORT_FILE];
             names.extend(usual.iter().chain(SIDE_FILES).map(|&name| name.into()));

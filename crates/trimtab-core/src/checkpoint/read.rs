@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use ndarray::ArrayD;
 use sha2::{Digest, Sha256};
 
-use super::files::INDEX;
 use super::floats::{self, Float};
 use super::header::{Entry, Shard, Stamp};
 use super::open::Checkpoint;
@@ -101,8 +100,7 @@ impl Checkpoint {
         let contents = &self.contents;
         self.folder().join(match contents.tensors.get(name) {
             Some(entry) => &contents.shards[entry.shard].name,
-            None if contents.index.is_some() => INDEX,
-            None => &contents.shards[0].name,
+            None => contents.index.as_ref().map_or(&contents.shards[0].name, |index| &index.name),
         })
     }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::files::{INDEX, WEIGHTS};
+use super::files::WEIGHTS;
 use super::floats::{Float, first_beyond};
 use super::open::Checkpoint;
 use super::patch::{Change, Dtype, Patch};
@@ -55,7 +55,7 @@ pub(super) fn write_weights(patch: &Patch, draft: &mut Draft, progress: &mut dyn
         })?;
     }
     if let Some(index) = &source.contents.index {
-        draft.write_json(INDEX, &updated_index(source, index.clone(), &plan))?;
+        draft.write_json(&index.name, &updated_index(source, index.values.clone(), &plan))?;
     }
     Ok(progress.update(Step::new("Writing", total, total))?)
 }

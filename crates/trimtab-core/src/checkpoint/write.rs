@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::carry;
 use super::files::CONFIG;
+use super::json::json_text;
 use super::open::Checkpoint;
 use super::patch::{Dtype, Patch};
 use super::tensors::write_weights;
@@ -48,7 +49,7 @@ impl Patch {
         }
         let config = config(self);
         if !config.is_empty() {
-            draft.write_json(DRAFT_CONFIG, &config)?;
+            draft.write_bytes(DRAFT_CONFIG, json_text(&config.into(), true).as_bytes())?;
         }
         Ok(Staged { draft, source: source.clone(), notice: self.notice.clone() })
     }

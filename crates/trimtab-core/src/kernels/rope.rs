@@ -13,10 +13,8 @@ pub struct Rotation {
 }
 
 impl Rotation {
-    /// Turns pair `i` of a token at position `p` by `p frequencies[i]`, and multiplies it by `scale`.
-    pub fn new(positions: &[usize], frequencies: &[f32], scale: f32, device: &Device) -> Self {
-        let angles =
-            Array2::from_shape_fn((positions.len(), frequencies.len()), |(t, i)| positions[t] as f32 * frequencies[i]);
+    /// Turns pair `i` of token `t` by `angles[[t, i]]` radians, and multiplies it by `scale`.
+    pub fn new(angles: &Array2<f32>, scale: f32, device: &Device) -> Self {
         let table = |f: fn(f32) -> f32| host::tensor(angles.mapv(|angle| scale * f(angle)), device);
         Self { cos: table(f32::cos), sin: table(f32::sin) }
     }

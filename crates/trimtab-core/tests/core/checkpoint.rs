@@ -182,7 +182,7 @@ fn damaged_folders_name_the_file_and_the_cause() {
         (Scratch::new("gpt2").remove("model.safetensors"), &["model.safetensors", "absent"]),
         (Scratch::new("gpt2").remove("config.json"), &["config.json"]),
         (Scratch::new("llama").remove(SHARDS[1]), &[SHARDS[1]]),
-        (index(json!({ "ghost": SHARDS[0] })), &[SHARDS[0], "`ghost` is missing"]),
+        (index(json!({})), &[INDEX, "`weight_map` is missing or empty"]),
         (index(json!({ "a": "../elsewhere.safetensors" })), &[INDEX, "in this folder"]),
         (with_weights(b"version https://git-lfs.github.com/spec/v1"), &["Git LFS"]),
         (with_weights(&[0xff; 64]), &["not a safetensors file"]),

@@ -1,51 +1,59 @@
 //! GPT-2: learned positions, layer norm, fused q/k/v, and matrices stored input by output.
 
+use super::{common, with_lm_head};
 use crate::config::{Config, MAX_LAYERS, MAX_TOKENS, MAX_WIDTH};
 use crate::layers::{Block, Mlp, SelfAttention};
+use crate::plan::Parts;
 use crate::weights::{Layout, Weights};
 use crate::{Error, Transformer};
 
-pub(super) const PREFIX: &str = "transformer.";
+/// Dropout, the second head of `GPT2DoubleHeadsModel`, a choice of precision, and keys of old versions.
+const WITHOUT_EFFECT: &str = "attn_pdrop embd_pdrop resid_pdrop summary_type summary_use_proj summary_activation \
+    summary_proj_to_labels summary_first_dropout reorder_and_upcast_attn n_ctx n_special predict_special_tokens";
 
-pub(super) fn load(config: &Config, weights: &mut Weights) -> Result<Transformer, Error> {
+pub(super) fn declare(config: &Config, weights: &mut Weights) -> Result<Parts, Error> {
+    config.without_effect(WITHOUT_EFFECT);
     let vocabulary = config.size("vocab_size", MAX_TOKENS)?;
-    let context = config.size_or("n_positions", 1024, MAX_TOKENS)?;
-    let layers = config.size("n_layer", MAX_LAYERS)?;
-    let width = config.size("n_embd", MAX_WIDTH)?;
-    let heads = config.divisor("n_head", None, ("n_embd", width))?;
+    let context = config.size_or(config.spelling("n_positions", "max_position_embeddings"), 1024, MAX_TOKENS)?;
+    let layers = config.size(config.spelling("n_layer", "num_hidden_layers"), MAX_LAYERS)?;
+    let width_key = config.spelling("n_embd", "hidden_size");
+    let width = config.size(width_key, MAX_WIDTH)?;
+    let heads = config.divisor(config.spelling("n_head", "num_attention_heads"), None, (width_key, width))?;
     let neurons = config.size_or("n_inner", 4 * width, MAX_WIDTH)?;
     let epsilon = config.epsilon("layer_norm_epsilon", 1e-5)?;
     let activation = config.activation("activation_function", "gelu_new")?;
     let scaled = config.flag("scale_attn_weights", true)?;
     let scaled_by_layer = config.flag("scale_attn_by_inverse_layer_idx", false)?;
 
-    let root = weights.prefix(PREFIX);
-    let tokens = weights.table(&format!("{root}wte"), vocabulary, width)?;
-    let positions = weights.table(&format!("{root}wpe"), context, width)?;
+    let root = weights.prefix("transformer.");
+    let tokens = weights.table(&format!("{root}wte"), vocabulary, width);
+    let positions = weights.table(&format!("{root}wpe"), context, width);
     let mut blocks = Vec::new();
     for layer in 0..layers {
         let name = |part: &str| format!("{root}h.{layer}.{part}");
         let mut linear = |part, shape| weights.linear(&name(part), shape, true, Layout::InOut);
-        let projection = linear("attn.c_attn", [width, 3 * width])?;
-        let mut attention = SelfAttention::new(vec![projection], linear("attn.c_proj", [width, width])?, width / heads);
+        let projection = linear("attn.c_attn", [width, 3 * width]);
+        let mut attention = SelfAttention::new(vec![projection], linear("attn.c_proj", [width, width]), width / heads);
         if !scaled {
             attention.scale = 1.0;
         }
         if scaled_by_layer {
             attention.scale /= (layer + 1) as f32;
         }
-        let (up, down) = (linear("mlp.c_fc", [width, neurons])?, linear("mlp.c_proj", [neurons, width])?);
+        let (up, down) = (linear("mlp.c_fc", [width, neurons]), linear("mlp.c_proj", [neurons, width]));
         blocks.push(Block {
-            attention_norm: weights.layer_norm(&name("ln_1"), width, epsilon)?,
+            attention_norm: weights.layer_norm(&name("ln_1"), width, epsilon),
             attention,
-            mlp_norm: weights.layer_norm(&name("ln_2"), width, epsilon)?,
+            mlp_norm: weights.layer_norm(&name("ln_2"), width, epsilon),
             mlp: Mlp { gate: None, up, down, activation },
             post_norm: false,
         });
     }
-    Ok(Transformer {
+    let body = Transformer {
         positions: Some(positions),
-        final_norm: Some(weights.layer_norm(&format!("{root}ln_f"), width, epsilon)?),
+        final_norm: Some(weights.layer_norm(&format!("{root}ln_f"), width, epsilon)),
+        stray_window: common::stray_window(config)?,
         ..Transformer::new(tokens, blocks, context)
-    })
+    };
+    with_lm_head(body, true, config, weights)
 }

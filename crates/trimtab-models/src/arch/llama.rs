@@ -1,20 +1,33 @@
 //! Llama, SmolLM2, Mistral, Qwen2 and Qwen3: rotary positions, RMS norm, grouped queries and a gated MLP.
 
+use super::{common, with_lm_head};
 use crate::config::{Config, MAX_HEADS, MAX_LAYERS, MAX_TOKENS, MAX_WIDTH};
-use crate::layers::{Block, Mlp, Rope, SelfAttention};
+use crate::layers::{Block, Mlp, SelfAttention};
+use crate::plan::Parts;
+use crate::rope::Rope;
 use crate::weights::{Layout, Weights};
 use crate::{Error, Transformer};
 
-pub(super) const PREFIX: &str = "model.";
+/// Dropout, notes on training that `transformers` does not read, and keys that count only in some families, or only
+/// where windows are switched on.
+const WITHOUT_EFFECT: &str = "attention_dropout pretraining_tp is_llama_config rope_interleaved use_mrope \
+    attention_bias mlp_bias use_sliding_window sliding_window max_window_layers layer_types";
 
-pub(super) fn load(config: &Config, weights: &mut Weights) -> Result<Transformer, Error> {
+pub(super) fn declare(config: &Config, weights: &mut Weights) -> Result<Parts, Error> {
+    config.without_effect(WITHOUT_EFFECT);
     let family = config.text("model_type", None)?;
     let vocabulary = config.size("vocab_size", MAX_TOKENS)?;
     let layers = config.size("num_hidden_layers", MAX_LAYERS)?;
     let width = config.size("hidden_size", MAX_WIDTH)?;
     let neurons = config.size("intermediate_size", MAX_WIDTH)?;
     let heads = config.size("num_attention_heads", MAX_HEADS)?;
-    let key_heads = config.divisor("num_key_value_heads", Some(heads), ("num_attention_heads", heads))?;
+    let usual_key_heads = match family {
+        _ if family == "llama" || config.is_null("num_key_value_heads") => heads,
+        "mistral" => 8,
+        _ => 32,
+    };
+    let key_heads =
+        config.divisor("num_key_value_heads", Some(usual_key_heads.min(heads)), ("num_attention_heads", heads))?;
     let head_dim = match config.get("head_dim") {
         None if family != "qwen3" => width / config.divisor("num_attention_heads", None, ("hidden_size", width))?,
         _ => config.size_or("head_dim", 128, MAX_WIDTH / heads)?,
@@ -36,40 +49,42 @@ pub(super) fn load(config: &Config, weights: &mut Weights) -> Result<Transformer
     let rope = Rope::read(config, head_dim, context)?;
     let windows = windows(config, family, layers)?;
 
-    let root = weights.prefix(PREFIX);
-    let tokens = weights.table(&format!("{root}embed_tokens"), vocabulary, width)?;
+    let root = weights.prefix("model.");
+    let tokens = weights.table(&format!("{root}embed_tokens"), vocabulary, width);
     let mut blocks = Vec::new();
     for (layer, window) in windows.into_iter().enumerate() {
         let name = |part: &str| format!("{root}layers.{layer}.{part}");
         let mut linear = |part, shape, bias| weights.linear(&name(part), shape, bias, Layout::OutIn);
         let projections = vec![
-            linear("self_attn.q_proj", [width, heads * head_dim], input_bias)?,
-            linear("self_attn.k_proj", [width, key_heads * head_dim], input_bias)?,
-            linear("self_attn.v_proj", [width, key_heads * head_dim], input_bias)?,
+            linear("self_attn.q_proj", [width, heads * head_dim], input_bias),
+            linear("self_attn.k_proj", [width, key_heads * head_dim], input_bias),
+            linear("self_attn.v_proj", [width, key_heads * head_dim], input_bias),
         ];
-        let output = linear("self_attn.o_proj", [heads * head_dim, width], output_bias)?;
+        let output = linear("self_attn.o_proj", [heads * head_dim, width], output_bias);
         let mlp = Mlp {
-            gate: Some(linear("mlp.gate_proj", [width, neurons], mlp_bias)?),
-            up: linear("mlp.up_proj", [width, neurons], mlp_bias)?,
-            down: linear("mlp.down_proj", [neurons, width], mlp_bias)?,
+            gate: Some(linear("mlp.gate_proj", [width, neurons], mlp_bias)),
+            up: linear("mlp.up_proj", [width, neurons], mlp_bias),
+            down: linear("mlp.down_proj", [neurons, width], mlp_bias),
             activation,
         };
         let mut norm = |part, width| weights.rms_norm(&name(part), width, epsilon);
         let head_norms = match family {
-            "qwen3" => vec![norm("self_attn.q_norm", head_dim)?, norm("self_attn.k_norm", head_dim)?],
+            "qwen3" => vec![norm("self_attn.q_norm", head_dim), norm("self_attn.k_norm", head_dim)],
             _ => Vec::new(),
         };
         blocks.push(Block {
-            attention_norm: norm("input_layernorm", width)?,
+            attention_norm: norm("input_layernorm", width),
             attention: SelfAttention { head_norms, window, ..SelfAttention::new(projections, output, head_dim) },
-            mlp_norm: norm("post_attention_layernorm", width)?,
+            mlp_norm: norm("post_attention_layernorm", width),
             mlp,
             post_norm: false,
         });
     }
-    let final_norm = Some(weights.rms_norm(&format!("{root}norm"), width, epsilon)?);
+    let final_norm = Some(weights.rms_norm(&format!("{root}norm"), width, epsilon));
     let context = rope.context;
-    Ok(Transformer { final_norm, rope: Some(rope), ..Transformer::new(tokens, blocks, context) })
+    let stray_window = if family == "llama" { common::stray_window(config)? } else { None };
+    let body = Transformer { final_norm, rope: Some(rope), stray_window, ..Transformer::new(tokens, blocks, context) };
+    with_lm_head(body, false, config, weights)
 }
 
 /// Each block's sliding window.

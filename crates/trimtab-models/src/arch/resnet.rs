@@ -1,18 +1,12 @@
 //! timm's and torchvision's ResNets, which share their tensor names. Depths and widths are read from the tensors.
 
-use std::collections::BTreeSet;
-
-use burn::tensor::{DType, Device, Tensor, TensorData};
-use trimtab_core::checkpoint::Checkpoint;
-use trimtab_core::ndarray::{ArrayD, Axis};
-use trimtab_core::progress::{Progress, Step};
-
 use crate::Error;
 use crate::config::Config;
-use crate::convolution::{Convolution, Preparation, Residual};
+use crate::convolution::{BatchNorm, Convolution, Convolutional, CropMode, Preparation, Residual};
+use crate::plan::Parts;
+use crate::weights::{Layout, Weights};
 
 pub(crate) const HEAD: [&str; 2] = ["fc.weight", "fc.bias"];
-const EPSILON: f32 = 1e-5;
 const MAX_SIDE: usize = 4096;
 /// The arguments of timm's constructor that change only shapes or training.
 const HARMLESS_ARGUMENTS: [&str; 9] = [
@@ -27,12 +21,17 @@ const HARMLESS_ARGUMENTS: [&str; 9] = [
     "drop_path_rate",
 ];
 
-/// Whether a config is timm's. If so, it must name a ResNet: other variants can have the same tensors, and yet
-/// other strides, pooling or norms.
-pub(crate) fn is_timm(config: &Config) -> Result<bool, Error> {
-    if config.get("model_type").is_some() || config.get("architecture").is_none() {
-        return Ok(false);
-    }
+/// Labels, sizes that the tensors give, notes on the weights, and the larger size that timm uses only when asked to.
+const WITHOUT_EFFECT: &str = "num_classes num_features label_names label_descriptions labels label_offset tag url file \
+    hf_hub_id source architecture custom_load fixed_input_size min_input_size test_input_size test_crop_pct pool_size \
+    test_pool_size first_conv classifier license description origin_url paper_name paper_ids notes";
+
+pub(super) fn is_timm(config: &Config) -> bool {
+    config.get("model_type").is_none() && config.get("architecture").is_some()
+}
+
+/// A timm config must name a ResNet: other variants can have the same tensors, and yet other strides, pooling or norms.
+fn check_variant(config: &Config) -> Result<(), Error> {
     let name = config.text("architecture", None)?;
     let kind: String = name.split('.').next().unwrap_or(name).chars().filter(|c| !c.is_ascii_digit()).collect();
     if !["resnet", "tv_resnet", "wide_resnet_", "resnext_xd"].contains(&kind.as_str()) {
@@ -47,13 +46,16 @@ pub(crate) fn is_timm(config: &Config) -> Result<bool, Error> {
     if arguments.is_some_and(|arguments| arguments.keys().any(|key| !HARMLESS_ARGUMENTS.contains(&key.as_str()))) {
         return Err(config.fault("model_args", &format!("limited to {}", HARMLESS_ARGUMENTS.join(", "))));
     }
-    Ok(true)
+    Ok(())
 }
 
 /// Without a config, this is torchvision's usual preparation for ImageNet.
-pub(crate) fn preparation(config: &Config) -> Result<Preparation, Error> {
+fn preparation(config: &Config) -> Result<Preparation, Error> {
+    let usual_interpolation = if is_timm(config) { "bicubic" } else { "bilinear" };
     let section = config.section("pretrained_cfg")?;
     let config = section.as_ref().unwrap_or(config);
+    config.without_effect(WITHOUT_EFFECT);
+    config.require("hf_hub_filename", "model.safetensors")?;
     let triple = |key: &str, default: [f64; 3], expected: &str, valid: fn([f64; 3]) -> bool| {
         let found = config.get(key).map_or(Some(default), |value| serde_json::from_value(value.clone()).ok());
         found.filter(|&values| valid(values)).ok_or_else(|| config.fault(key, expected))
@@ -70,111 +72,79 @@ pub(crate) fn preparation(config: &Config) -> Result<Preparation, Error> {
     if !(0.25..=2.0).contains(&crop) {
         return Err(config.fault("crop_pct", "from 0.25 to 2"));
     }
-    Ok(Preparation {
-        size: [height as usize, width as usize],
-        mean: mean.map(|x| x as f32),
-        std: std.map(|x| x as f32),
-        crop: crop.min(1.0),
-        bicubic: config.text("interpolation", Some("bilinear"))? == "bicubic",
-    })
+    let mode = match config.text("crop_mode", Some("center"))? {
+        "center" => CropMode::Center,
+        "squash" => CropMode::Squash,
+        "border" => CropMode::Border,
+        _ => return Err(config.fault("crop_mode", "center, squash or border")),
+    };
+    let bicubic = match config.text("interpolation", Some(usual_interpolation))? {
+        "bicubic" => true,
+        "bilinear" => false,
+        _ => return Err(config.fault("interpolation", "bicubic or bilinear")),
+    };
+    Ok(Preparation { size: [height as usize, width as usize], mean, std, crop, mode, bicubic })
 }
 
-pub(crate) struct Layers {
-    pub(crate) stem: Convolution,
-    pub(crate) blocks: Vec<Residual>,
-    pub(crate) weight: Tensor<2>,
-    pub(crate) bias: Tensor<1>,
-}
-
-struct Reader<'a> {
-    checkpoint: &'a Checkpoint,
-    device: &'a Device,
-    unread: BTreeSet<&'a str>,
-}
-
-impl Reader<'_> {
-    fn values(&mut self, name: &str, shape: &[usize]) -> Result<ArrayD<f32>, Error> {
-        self.unread.remove(name);
-        Ok(self.checkpoint.weight(name, shape)?)
+pub(crate) fn declare(config: &Config, weights: &mut Weights) -> Result<Parts, Error> {
+    if is_timm(config) {
+        check_variant(config)?;
     }
-
-    fn tensor<const D: usize>(&self, values: ArrayD<f32>) -> Tensor<D> {
-        let shape = values.shape().to_vec();
-        Tensor::from_data(TensorData::new(values.into_raw_vec_and_offset().0, shape), (self.device, DType::F32))
-    }
-
-    /// One size of a tensor, or 1 where reading it will then fail.
-    fn size(&self, name: &str, axis: usize) -> usize {
-        self.checkpoint.shape(name).and_then(|shape| shape.get(axis)).map_or(1, |&size| size.max(1))
-    }
-
-    /// A convolution with its batch norm folded in.
-    fn convolution(
-        &mut self,
-        [name, norm]: [&str; 2],
-        inputs: usize,
-        kernel: usize,
-        stride: usize,
-    ) -> Result<Convolution, Error> {
-        let name = format!("{name}.weight");
-        let (outputs, each) = (self.size(&name, 0), self.size(&name, 1));
-        let grouped = kernel == 3 && inputs.is_multiple_of(each) && outputs.is_multiple_of(inputs / each);
-        let groups = if grouped { inputs / each } else { 1 };
-        let mut weight = self.values(&name, &[outputs, inputs / groups, kernel, kernel])?;
-        let mut part = |part: &str| self.values(&format!("{norm}.{part}"), &[outputs]);
-        let scale = part("weight")? / (part("running_var")? + EPSILON).sqrt();
-        let bias = part("bias")? - part("running_mean")? * &scale;
-        weight.axis_iter_mut(Axis(0)).zip(scale).for_each(|(mut filter, scale)| filter *= scale);
-        Ok(Convolution { weight: self.tensor(weight), bias: self.tensor(bias), stride, groups })
-    }
-
-    fn block(&mut self, name: &str, inputs: usize, stride: usize) -> Result<Residual, Error> {
-        let bottleneck = self.checkpoint.shape(&format!("{name}.conv3.weight")).is_some();
-        let plan: &[_] = if bottleneck { &[(1, 1), (3, stride), (1, 1)] } else { &[(3, stride), (3, 1)] };
-        let (mut path, mut width) = (Vec::<Convolution>::new(), inputs);
-        for (number, &(kernel, stride)) in (1..).zip(plan) {
-            path.push(self.convolution(
-                [&format!("{name}.conv{number}"), &format!("{name}.bn{number}")],
-                width,
-                kernel,
-                stride,
-            )?);
-            width = path[number - 1].outputs();
-        }
-        let names = [0, 1].map(|part| format!("{name}.downsample.{part}"));
-        let mut shortcut = None;
-        if stride > 1 || width != inputs {
-            self.values(&format!("{}.weight", names[0]), &[width, inputs, 1, 1])?;
-            shortcut = Some(self.convolution([&names[0], &names[1]], inputs, 1, stride)?);
-        }
-        Ok(Residual { path, shortcut })
-    }
-}
-
-pub(crate) fn load(checkpoint: &Checkpoint, device: &Device, progress: &mut dyn Progress) -> Result<Layers, Error> {
-    let unread: BTreeSet<_> = checkpoint.names().filter(|name| !name.ends_with("num_batches_tracked")).collect();
-    let (total, mut reader) = (unread.len(), Reader { checkpoint, device, unread });
-    let stem = reader.convolution(["conv1", "bn1"], 3, 7, 2)?;
+    config.without_effect(WITHOUT_EFFECT);
+    let preparation = preparation(config)?;
+    let stem = convolution(weights, ["conv1", "bn1"], [3, size(weights, "conv1", 0)], 7, 2);
     let (mut blocks, mut width) = (Vec::new(), stem.outputs());
     for stage in 1..=4 {
-        let exists =
-            |&index: &usize| index == 0 || checkpoint.shape(&format!("layer{stage}.{index}.conv1.weight")).is_some();
-        for index in (0..).take_while(exists) {
-            progress.update(Step::new("Loading", total - reader.unread.len(), total))?;
-            let block =
-                reader.block(&format!("layer{stage}.{index}"), width, if stage > 1 && index == 0 { 2 } else { 1 })?;
+        let depth = (1..).find(|index| weights.shape(&format!("layer{stage}.{index}.conv1.weight")).is_none());
+        for index in 0..depth.expect("a checkpoint has only so many tensors") {
+            let stride = if stage > 1 && index == 0 { 2 } else { 1 };
+            let block = block(weights, &format!("layer{stage}.{index}"), width, stride);
             width = block.path.last().map_or(width, Convolution::outputs);
             blocks.push(block);
         }
     }
-    let classes = reader.size(HEAD[0], 0);
-    let (weight, bias) = (reader.values(HEAD[0], &[classes, width])?, reader.values(HEAD[1], &[classes])?);
-    if let Some(name) = reader.unread.first() {
-        return Err(trimtab_core::Error::file(
-            checkpoint.path(),
-            format!("tensor `{name}` is no part of a plain ResNet"),
-        )
-        .into());
+    let head = weights.linear("fc", [width, size(weights, "fc", 0)], true, Layout::OutIn);
+    Ok(Parts::ResNet(Convolutional { stem, blocks, head, preparation }))
+}
+
+/// One size of a layer's weight, or 1 where reading it will then fail.
+fn size(weights: &Weights, layer: &str, axis: usize) -> usize {
+    weights.shape(&format!("{layer}.weight")).and_then(|shape| shape.get(axis)).map_or(1, |&size| size.max(1))
+}
+
+fn convolution(
+    weights: &mut Weights,
+    [name, norm]: [&str; 2],
+    [inputs, outputs]: [usize; 2],
+    kernel: usize,
+    stride: usize,
+) -> Convolution {
+    let each = size(weights, name, 1);
+    let grouped = kernel == 3 && inputs.is_multiple_of(each) && outputs.is_multiple_of(inputs / each);
+    let groups = if grouped { inputs / each } else { 1 };
+    let weight = weights.param(&format!("{name}.weight"), [outputs, inputs / groups, kernel, kernel]);
+    let mut part = |part: &str| weights.param(&format!("{norm}.{part}"), [outputs]);
+    let norm = BatchNorm {
+        weight: part("weight"),
+        bias: part("bias"),
+        mean: part("running_mean"),
+        variance: part("running_var"),
+    };
+    Convolution { weight, norm, stride, groups }
+}
+
+fn block(weights: &mut Weights, name: &str, inputs: usize, stride: usize) -> Residual {
+    let bottleneck = weights.shape(&format!("{name}.conv3.weight")).is_some();
+    let layers: &[_] = if bottleneck { &[(1, 1), (3, stride), (1, 1)] } else { &[(3, stride), (3, 1)] };
+    let (mut path, mut width) = (Vec::new(), inputs);
+    for (number, &(kernel, stride)) in (1..).zip(layers) {
+        let [layer, norm] = ["conv", "bn"].map(|part| format!("{name}.{part}{number}"));
+        let outputs = size(weights, &layer, 0);
+        path.push(convolution(weights, [&layer, &norm], [width, outputs], kernel, stride));
+        width = outputs;
     }
-    Ok(Layers { stem, blocks, weight: reader.tensor(weight), bias: reader.tensor(bias) })
+    let [layer, norm] = [0, 1].map(|part| format!("{name}.downsample.{part}"));
+    let shortcut =
+        (stride > 1 || width != inputs).then(|| convolution(weights, [&layer, &norm], [inputs, width], 1, stride));
+    Residual { path, shortcut }
 }

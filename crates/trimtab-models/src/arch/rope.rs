@@ -4,31 +4,48 @@ use std::f64::consts::TAU;
 
 use crate::Error;
 use crate::config::{Config, MAX_TOKENS};
-use crate::layers::Rope;
+use crate::rope::{Dynamic, Rope, frequencies};
+
+const ORIGINAL_KEY: &str = "original_max_position_embeddings";
+/// The settings of every kind of scaling, of which each kind reads its own.
+const SCALING_KEYS: &str = "rope_type type rope_theta partial_rotary_factor factor original_max_position_embeddings \
+    low_freq_factor high_freq_factor attention_factor beta_fast beta_slow mscale mscale_all_dim truncate finetuned";
 
 impl Rope {
     pub(super) fn read(config: &Config, head_dim: usize, context: usize) -> Result<Self, Error> {
         // Version 4 writes `rope_theta` and `rope_scaling`; version 5 puts both into `rope_parameters`.
         let (old, new) = (config.section("rope_scaling")?, config.section("rope_parameters")?);
+        old.iter().chain(&new).for_each(|section| section.without_effect(SCALING_KEYS));
+        config.without_effect(ORIGINAL_KEY);
+        // `rope_scaling` replaces all of `rope_parameters`, its base included.
+        let scaling = old.or(new);
         let mut base = 10_000.0;
-        for source in [new.as_ref(), Some(config), old.as_ref().or(new.as_ref())].into_iter().flatten() {
+        for source in [config].into_iter().chain(&scaling) {
             source.require("partial_rotary_factor", 1.0)?;
             base = source.positive("rope_theta", Some(base))?;
         }
-        // In f32 like `transformers`, since a last-bit difference grows with the position.
-        let plain = (0..head_dim / 2).map(|i| (base as f32).powf((2 * i) as f32 / head_dim as f32).recip());
-        let mut rope = Self { frequencies: plain.collect(), scale: 1.0, context };
-        let Some(scaling) = old.or(new) else { return Ok(rope) };
+        let mut rope = Self { frequencies: frequencies(base, head_dim / 2), scale: 1.0, context, dynamic: None };
+        let Some(scaling) = scaling else { return Ok(rope) };
         for by_layer in ["full_attention", "sliding_attention"] {
             scaling.require(by_layer, serde_json::Value::Null)?;
         }
         let key = if scaling.get("rope_type").is_some() { "rope_type" } else { "type" };
-        let original =
-            || scaling.size_or("original_max_position_embeddings", context, MAX_TOKENS).map(|size| size as f64);
+        let original = || {
+            let source = if config.get(ORIGINAL_KEY).is_some() { config } else { &scaling };
+            source.size_or(ORIGINAL_KEY, context, MAX_TOKENS).map(|size| size as f64)
+        };
         match scaling.text(key, Some("default"))? {
-            // Dynamic scaling changes nothing within `max_position_embeddings`, and longer texts are refused.
-            "default" | "dynamic" => {}
-            "linear" => rope.slow_down(scaling.positive("factor", None)?, |_, _| 1.0),
+            "default" => {}
+            "dynamic" => {
+                let factor = scaling.positive("factor", None)?;
+                rope.dynamic = Some(Dynamic { base, factor, trained: context });
+                rope.lengthen(context as f64 * factor);
+            }
+            "linear" => {
+                let factor = scaling.positive("factor", None)?;
+                rope.slow_down(factor, |_, _| 1.0);
+                rope.lengthen(context as f64 * factor);
+            }
             "llama3" => {
                 let (low, high) =
                     (scaling.positive("low_freq_factor", None)?, scaling.positive("high_freq_factor", None)?);
@@ -44,6 +61,11 @@ impl Rope {
             _ => return Err(scaling.fault(key, "default, linear, dynamic, llama3 or yarn")),
         }
         Ok(rope)
+    }
+
+    /// Scaling is there to allow longer texts, and is often added with `max_position_embeddings` left as it was.
+    fn lengthen(&mut self, context: f64) {
+        self.context = self.context.max(context as usize).min(MAX_TOKENS);
     }
 
     /// Moves each frequency towards itself over `factor`, by a share that is clamped to `[0, 1]`.
@@ -75,8 +97,7 @@ impl Rope {
             None => magnitude(1.0),
         };
         self.scale = scaling.positive("attention_factor", Some(usual))? as f32;
-        // Qwen's instructions for long texts add the scaling and leave `max_position_embeddings` as it is.
-        self.context = self.context.max((original * factor) as usize).min(MAX_TOKENS);
+        self.lengthen(original * factor);
         Ok(())
     }
 }

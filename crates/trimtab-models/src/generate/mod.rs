@@ -245,8 +245,12 @@ impl CausalLm {
         let first = group[0].prompt;
         // Each prompt keeps at least its last token, which gives the first logits.
         let common = |prompt: &[u32]| prompt[..prompt.len() - 1].iter().zip(first).take_while(|(a, b)| a == b).count();
-        let shared =
-            if group.len() > 1 { group.iter().map(|sequence| common(sequence.prompt)).min().unwrap_or(0) } else { 0 };
+        let can_share = group.iter().all(|sequence| self.body().can_share_prefix(sequence.prompt.len()));
+        let shared = if can_share && group.len() > 1 {
+            group.iter().map(|sequence| common(sequence.prompt)).min().unwrap_or(0)
+        } else {
+            0
+        };
         if shared > 0 {
             drop(self.body().forward(&Batch::new(&[&first[..shared]])?, Pass::new().hooks(hooks).cache(&mut cache))?);
             cache = cache.select(&vec![0; group.len()])?;

@@ -4,23 +4,10 @@ use std::path::PathBuf;
 
 use trimtab_core::checkpoint::files;
 
+use super::environment::cache_folder;
 use crate::Error;
 
-pub(super) fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-fn cache_folder() -> PathBuf {
-    let home = || std::env::home_dir().unwrap_or_default();
-    let path = |name| {
-        variable(name).map(|path| path.strip_prefix("~/").map_or(PathBuf::from(&path), |rest| home().join(rest)))
-    };
-    path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).unwrap_or_else(|| {
-        let usual = || path("XDG_CACHE_HOME").unwrap_or_else(|| home().join(".cache")).join("huggingface");
-        path("HF_HOME").unwrap_or_else(usual).join("hub")
-    })
-}
-
+#[derive(Debug, Clone)]
 pub(super) struct Repository {
     pub(super) id: String,
     pub(super) revision: String,
@@ -43,18 +30,34 @@ impl Repository {
     }
 
     pub(super) fn unavailable(&self, cause: impl std::fmt::Display) -> Error {
-        let model = if self.revision == "main" { self.id.clone() } else { format!("{}@{}", self.id, self.revision) };
-        Error::Unavailable { model, cause: format!("there is no such folder, and {cause}") }
+        Error::Unavailable { model: self.name(), cause: format!("there is no such folder, and {cause}") }
+    }
+
+    /// The id, with its revision if one was asked for.
+    pub(super) fn name(&self) -> String {
+        if self.revision == "main" { self.id.clone() } else { format!("{}@{}", self.id, self.revision) }
+    }
+
+    pub(super) fn folder_name(&self) -> String {
+        format!("models--{}", self.id.replace('/', "--"))
     }
 
     pub(super) fn folder(&self) -> PathBuf {
-        self.cache.join(format!("models--{}", self.id.replace('/', "--")))
+        self.cache.join(self.folder_name())
+    }
+
+    /// The file that holds the commit which the revision last stood for.
+    pub(super) fn reference(&self) -> PathBuf {
+        self.folder().join("refs").join(&self.revision)
+    }
+
+    pub(super) fn snapshot(&self, commit: &str) -> PathBuf {
+        self.folder().join("snapshots").join(commit)
     }
 
     /// The cached snapshot of the revision, if it has at least a config.
     pub(super) fn cached(&self) -> Option<PathBuf> {
-        let commit =
-            std::fs::read_to_string(self.folder().join("refs").join(&self.revision)).unwrap_or(self.revision.clone());
-        Some(self.folder().join("snapshots").join(commit.trim())).filter(|folder| folder.join(files::CONFIG).exists())
+        let commit = std::fs::read_to_string(self.reference()).unwrap_or(self.revision.clone());
+        Some(self.snapshot(commit.trim())).filter(|folder| folder.join(files::CONFIG).exists())
     }
 }

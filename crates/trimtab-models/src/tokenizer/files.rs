@@ -1,15 +1,12 @@
 //! Reading a tokenizer's files.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use serde_json::{Map, Value};
 use trimtab_core::checkpoint::read_json;
 
 use crate::Error;
-
-/// The keys of `tokenizer_config.json` that name a special token.
-pub(super) const NAMED_TOKENS: [&str; 7] =
-    ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
 
 pub(super) fn fault(path: &Path, cause: impl ToString) -> Error {
     trimtab_core::Error::file(path, cause).into()
@@ -24,7 +21,9 @@ pub(super) fn optional_json(path: &Path) -> Result<Map<String, Value>, Error> {
     Ok(if path.exists() { read_json(path)? } else { Map::new() })
 }
 
-/// A token as the config files write it: a string, or an object with `content`.
-pub(super) fn content(token: &Value) -> Option<&str> {
-    token.as_str().or_else(|| token["content"].as_str())
+/// The tokenizers crate panics on some inconsistent files, when it loads them or only when it uses them.
+pub(super) fn guarded<T>(path: &Path, call: impl FnOnce() -> tokenizers::Result<T>) -> Result<T, Error> {
+    let result =
+        catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| Err("its parts contradict one another".into()));
+    result.map_err(|error| fault(path, format!("invalid tokenizer: {error}")))
 }

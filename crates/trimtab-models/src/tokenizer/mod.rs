@@ -1,30 +1,33 @@
 //! Text to token ids and back.
 
+mod build;
 mod chat;
+mod class;
 mod files;
+mod jinja;
+mod python;
+mod settings;
 mod vocab;
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use serde::de::IgnoredAny;
-use serde_json::{Map, Value};
-use tokenizers::{AddedToken, PostProcessor, TruncationDirection};
-use trimtab_core::checkpoint::Checkpoint;
+use tokenizers::{PostProcessor, TruncationDirection};
 use trimtab_core::{device, memory};
 
 use crate::{Error, TextFault, Transformer};
-use files::{NAMED_TOKENS, content, fault, optional_json, read};
+use files::guarded;
+use settings::Settings;
 
 pub use chat::{Chat, Message};
+pub(crate) use settings::warning;
 
 /// A checkpoint's tokenizer and chat template.
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     /// The file that holds the vocabulary.
     path: PathBuf,
-    settings: Map<String, Value>,
+    settings: Settings,
     template: Option<chat::Template>,
 }
 
@@ -44,41 +47,7 @@ pub struct Encoding {
     pub offsets: Vec<Range<usize>>,
 }
 
-/// The tokenizers crate panics on some inconsistent files, when it loads them or only when it uses them.
-fn guarded<T>(path: &Path, call: impl FnOnce() -> tokenizers::Result<T>) -> Result<T, Error> {
-    let result =
-        catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| Err("its parts contradict one another".into()));
-    result.map_err(|error| fault(path, format!("invalid tokenizer: {error}")))
-}
-
 impl Tokenizer {
-    /// Reads `tokenizer.json`, or else `vocab.txt`, or else `vocab.json` with `merges.txt`.
-    pub fn from_checkpoint(checkpoint: &Checkpoint) -> Result<Self, Error> {
-        let folder = checkpoint.folder();
-        let mut settings = optional_json(&folder.join("special_tokens_map.json"))?;
-        settings.extend(optional_json(&folder.join("tokenizer_config.json"))?);
-        let [json, word_pieces, pairs] = ["tokenizer.json", "vocab.txt", "vocab.json"].map(|name| folder.join(name));
-        let (path, description) = if json.exists() {
-            let text = read(&json)?;
-            serde_json::from_str::<IgnoredAny>(&text).map_err(|error| trimtab_core::Error::json(&json, &error))?;
-            (json, text)
-        } else if word_pieces.exists() {
-            let description = vocab::word_piece(&word_pieces, &mut settings)?;
-            (word_pieces, description.to_string())
-        } else if pairs.exists() && folder.join("merges.txt").exists() {
-            let description = vocab::byte_pairs(&pairs, checkpoint.config().get("model_type"), &mut settings)?;
-            (pairs, description.to_string())
-        } else {
-            return Err(Error::NoTokenizer { folder: folder.into() });
-        };
-        let mut inner: tokenizers::Tokenizer = guarded(&path, || description.parse())?;
-        // A file can carry the padding and truncation of its last use, which would change texts silently.
-        inner.with_padding(None).with_truncation(None).map_err(|error| fault(&path, error))?;
-        let missing = missing_tokens(&inner, &settings, &optional_json(&folder.join("added_tokens.json"))?);
-        guarded(&path, || inner.add_tokens(missing))?;
-        Ok(Self { inner, path, template: chat::Template::find(folder, &settings)?, settings })
-    }
-
     fn run(&self, text: &str, special_tokens: bool) -> Result<tokenizers::Encoding, Error> {
         /// The tokenizers crate's peak for each byte of a text, in units of four bytes.
         const VALUES_PER_BYTE: usize = 64;
@@ -131,21 +100,27 @@ impl Tokenizer {
 
     /// Encodes plain text, dropping its start so that it has at most `max_tokens` with the special ones.
     pub fn encode_end(&self, text: &str, max_tokens: usize) -> Result<Vec<u32>, Error> {
-        let added = self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(false));
         let mut encoding = self.run(text, false)?;
-        encoding.truncate(max_tokens.saturating_sub(added), 0, TruncationDirection::Left);
+        encoding.truncate(self.room(max_tokens), 0, TruncationDirection::Left);
         encoding.take_overflowing();
-        Ok(guarded(&self.path, || self.inner.post_process(encoding, None, true))?.get_ids().into())
+        self.with_special_tokens(encoding)
     }
 
     /// Encodes all of a plain text as consecutive parts, each of at most `max_tokens` with its special ones.
     pub fn encode_parts(&self, text: &str, max_tokens: usize) -> Result<Vec<Vec<u32>>, Error> {
-        let added = self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(false));
         let mut first = self.run(text, false)?;
-        first.truncate(max_tokens.saturating_sub(added).max(1), 0, TruncationDirection::Right);
+        first.truncate(self.room(max_tokens).max(1), 0, TruncationDirection::Right);
         let rest = first.take_overflowing();
-        let finish = |part| Ok(guarded(&self.path, || self.inner.post_process(part, None, true))?.get_ids().into());
-        [first].into_iter().chain(rest).map(finish).collect()
+        [first].into_iter().chain(rest).map(|part| self.with_special_tokens(part)).collect()
+    }
+
+    /// How many of `max_tokens` the special tokens leave to a text.
+    fn room(&self, max_tokens: usize) -> usize {
+        max_tokens.saturating_sub(self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(false)))
+    }
+
+    fn with_special_tokens(&self, encoding: tokenizers::Encoding) -> Result<Vec<u32>, Error> {
+        Ok(guarded(&self.path, || self.inner.post_process(encoding, None, true))?.get_ids().into())
     }
 
     /// Encodes plain text as [`encode`](Self::encode) does, with each token's place in it.
@@ -191,7 +166,29 @@ impl Tokenizer {
 
     /// Renders a conversation, up to where the assistant's reply begins.
     pub fn render_chat(&self, messages: &[Message], thinking: bool) -> Result<String, Error> {
-        self.template.as_ref().ok_or_else(|| self.no_template("chat"))?.render(messages, thinking, &self.settings)
+        let template = self.template.as_ref().ok_or_else(|| self.no_template("chat"))?;
+        self.refuse_control_tokens(template, messages)?;
+        template.render(messages, thinking, &self.settings)
+    }
+
+    /// With `sanitize_control_tokens`, `transformers` encodes a control token in a message as ordinary text, which no
+    /// rendered string can express. Other messages are not affected.
+    fn refuse_control_tokens(&self, template: &chat::Template, messages: &[Message]) -> Result<(), Error> {
+        const KEY: &str = "sanitize_control_tokens";
+        let config = self.settings.config();
+        if !config.flag(KEY, false)? {
+            return Ok(());
+        }
+        let is_control = |token: &tokenizers::AddedToken| match config.get("chat_control_tokens") {
+            _ if token.special => true,
+            Some(listed) => listed.as_array().is_some_and(|listed| listed.iter().any(|other| *other == token.content)),
+            None => !token.content.trim().is_empty() && template.mentions(&token.content),
+        };
+        let mut control = self.inner.get_added_tokens_decoder().into_values().filter(is_control);
+        match control.find(|token| messages.iter().any(|message| message.content.contains(&token.content))) {
+            Some(token) => Err(config.fault(KEY, &format!("false for a message with the token {:?}", token.content))),
+            None => Ok(()),
+        }
     }
 
     /// Encodes a rendered conversation. No special tokens are added, since the template writes its own.
@@ -221,45 +218,10 @@ impl Tokenizer {
     pub fn special_tokens(&self) -> Vec<u32> {
         let added =
             self.inner.get_added_tokens_decoder().into_iter().filter(|(_, token)| token.special).map(|(id, _)| id);
-        let mut ids: Vec<_> =
-            added.chain(special_contents(&self.settings).flat_map(|token| self.inner.token_to_id(token))).collect();
+        let named = self.settings.special_tokens().into_iter().flat_map(|token| self.inner.token_to_id(&token.content));
+        let mut ids: Vec<_> = added.chain(named).collect();
         ids.sort_unstable();
         ids.dedup();
         ids
     }
-}
-
-fn special_contents(settings: &Map<String, Value>) -> impl Iterator<Item = &str> {
-    let lists =
-        ["additional_special_tokens", "extra_special_tokens"].into_iter().flat_map(|key| settings.get(key)?.as_array());
-    NAMED_TOKENS.into_iter().flat_map(|key| settings.get(key)).chain(lists.flatten()).flat_map(content)
-}
-
-/// The tokens that the config files add and the tokenizer does not yet match whole, in the order of their ids.
-fn missing_tokens(
-    tokenizer: &tokenizers::Tokenizer,
-    settings: &Map<String, Value>,
-    added: &Map<String, Value>,
-) -> Vec<AddedToken> {
-    let described = settings.get("added_tokens_decoder").and_then(Value::as_object).into_iter().flatten();
-    let mut tokens: Vec<(u64, &str, &Value)> = described
-        .flat_map(|(id, token)| Some((id.parse().ok()?, content(token)?, token)))
-        .chain(added.iter().flat_map(|(content, id)| Some((id.as_u64()?, content.as_str(), &Value::Null))))
-        .chain(
-            special_contents(settings)
-                .flat_map(|token| Some((tokenizer.token_to_id(token)?.into(), token, &Value::Null))),
-        )
-        .collect();
-    tokens.sort_by_key(|(id, ..)| *id);
-    tokens.dedup_by_key(|(id, ..)| *id);
-    tokens.retain(|(_, content, _)| !tokenizer.get_added_vocabulary().get_vocab().contains_key(*content));
-    let token = |(_, content, options): (u64, &str, &Value)| {
-        let flag = |key: &str| options[key] == true;
-        let special = flag("special") || special_contents(settings).any(|special| special == content);
-        AddedToken::from(content, special)
-            .lstrip(flag("lstrip"))
-            .rstrip(flag("rstrip"))
-            .single_word(flag("single_word"))
-    };
-    tokens.into_iter().map(token).collect()
 }

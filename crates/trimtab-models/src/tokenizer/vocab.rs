@@ -1,119 +1,111 @@
-//! Describes, in the form of a `tokenizer.json`, the tokenizers of checkpoints that have only a vocabulary.
+//! A checkpoint's vocabulary, from `tokenizer.json` or from the older files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 use trimtab_core::checkpoint::read_json;
 
-use super::files::{content, fault, read};
+use super::files::{fault, read};
 use crate::Error;
 
-/// Qwen's rule for splitting text into words, which only its `tokenizer.json` would otherwise state.
-const QWEN_WORDS: &str =
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const WHOLE_FILE: &str = "tokenizer.json";
 
-fn set_defaults(settings: &mut Map<String, Value>, tokens: &[(&str, &str)]) {
-    for (key, token) in tokens {
-        settings.entry(*key).or_insert(json!(token));
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Model {
+    BytePairs,
+    WordPiece,
+    Other,
+}
+
+pub(super) struct Vocabulary {
+    pub(super) path: PathBuf,
+    /// In the form of a `tokenizer.json`. The older files give only its `model`.
+    stored: Value,
+}
+
+impl Vocabulary {
+    /// Reads `tokenizer.json`, or else `vocab.txt`, or else `vocab.json` with `merges.txt`. Where a folder has both of
+    /// the older kinds, `wants_pairs` picks the second.
+    pub(super) fn read(folder: &Path, wants_pairs: bool) -> Result<Self, Error> {
+        let [whole, word_pieces, pairs, merges] =
+            [WHOLE_FILE, "vocab.txt", "vocab.json", "merges.txt"].map(|name| folder.join(name));
+        let has_pairs = pairs.exists() && merges.exists();
+        if whole.exists() {
+            Ok(Self { stored: read_json(&whole)?.into(), path: whole })
+        } else if word_pieces.exists() && !(has_pairs && wants_pairs) {
+            let ids: Map<_, _> =
+                read(&word_pieces)?.lines().enumerate().map(|(id, token)| (token.into(), id.into())).collect();
+            Ok(Self { stored: json!({ "model": { "type": "WordPiece", "vocab": ids } }), path: word_pieces })
+        } else if has_pairs {
+            let ids = read_json(&pairs)?;
+            let merges = read_merges(&merges, &ids)?;
+            Ok(Self { stored: json!({ "model": { "type": "BPE", "vocab": ids, "merges": merges } }), path: pairs })
+        } else {
+            Err(Error::NoTokenizer { folder: folder.into() })
+        }
+    }
+
+    pub(super) fn file(&self) -> impl std::fmt::Display {
+        self.path.file_name().unwrap_or_default().display()
+    }
+
+    /// Whether it comes from a `tokenizer.json`, which describes a whole tokenizer.
+    pub(super) fn is_whole(&self) -> bool {
+        self.path.ends_with(WHOLE_FILE)
+    }
+
+    /// Old files do not state the model's type.
+    pub(super) fn model(&self) -> Model {
+        let model = &self.stored["model"];
+        match model["type"].as_str() {
+            Some("BPE") | None if model["merges"].is_array() => Model::BytePairs,
+            Some("WordPiece") | None if model["vocab"].is_object() => Model::WordPiece,
+            _ => Model::Other,
+        }
+    }
+
+    pub(super) fn is_byte_level(&self) -> bool {
+        let parts = ["normalizer", "pre_tokenizer", "post_processor", "decoder"];
+        parts.iter().any(|part| self.stored[part].to_string().contains(r#""ByteLevel""#))
+    }
+
+    pub(super) fn added_tokens(&self) -> &[Value] {
+        self.stored["added_tokens"].as_array().map_or(&[], Vec::as_slice)
+    }
+
+    /// Fails unless the vocabulary has the special token of `key`.
+    pub(super) fn require(&self, key: &str, token: &str) -> Result<(), Error> {
+        let found = self.stored["model"]["vocab"].get(token);
+        found.map(drop).ok_or_else(|| fault(&self.path, format!("the vocabulary lacks the {key} {token:?}")))
+    }
+
+    /// The stored tokenizer, without the padding and truncation of its last use, and without the dropout of training.
+    /// Each would change texts silently.
+    pub(super) fn as_written(mut self) -> Value {
+        for path in ["/padding", "/truncation", "/model/dropout"] {
+            self.stored.pointer_mut(path).map(Value::take);
+        }
+        self.stored
+    }
+
+    /// Adds what a class takes from the files to its own `description`.
+    pub(super) fn put_into(mut self, description: &mut Value) {
+        description["post_processor"] = self.stored["post_processor"].take();
+        for key in ["vocab", "merges"] {
+            if let Some(values) = self.stored["model"].get_mut(key) {
+                description["model"][key] = values.take();
+            }
+        }
     }
 }
 
-/// The text and id of a special token, which must be in the vocabulary.
-fn named(
-    path: &Path,
-    vocabulary: &Map<String, Value>,
-    settings: &Map<String, Value>,
-    key: &str,
-) -> Result<Value, Error> {
-    let token = settings.get(key).and_then(content).unwrap_or_default();
-    let id = vocabulary.get(token).ok_or_else(|| fault(path, format!("the vocabulary lacks the {key} {token:?}")))?;
-    Ok(json!([token, id]))
-}
-
-pub(super) fn word_piece(path: &Path, settings: &mut Map<String, Value>) -> Result<Value, Error> {
-    let tokens = [
-        ("unk_token", "[UNK]"),
-        ("sep_token", "[SEP]"),
-        ("pad_token", "[PAD]"),
-        ("cls_token", "[CLS]"),
-        ("mask_token", "[MASK]"),
-    ];
-    set_defaults(settings, &tokens);
-    let vocabulary: Map<_, _> = read(path)?.lines().enumerate().map(|(id, token)| (token.into(), id.into())).collect();
-    let named = |key| named(path, &vocabulary, settings, key);
-    let unless_off = |key| settings.get(key).is_none_or(|value| *value != false);
-    Ok(json!({
-        "normalizer": {
-            "type": "BertNormalizer",
-            "clean_text": true,
-            "handle_chinese_chars": unless_off("tokenize_chinese_chars"),
-            "strip_accents": settings.get("strip_accents"),
-            "lowercase": unless_off("do_lower_case"),
-        },
-        "pre_tokenizer": { "type": "BertPreTokenizer" },
-        "post_processor": { "type": "BertProcessing", "sep": named("sep_token")?, "cls": named("cls_token")? },
-        "decoder": { "type": "WordPiece", "prefix": "##", "cleanup": true },
-        "model": {
-            "type": "WordPiece",
-            "unk_token": named("unk_token")?[0],
-            "continuing_subword_prefix": "##",
-            "max_input_chars_per_word": 100,
-            "vocab": vocabulary,
-        },
-    }))
-}
-
-pub(super) fn byte_pairs(
-    path: &Path,
-    model_type: Option<&Value>,
-    settings: &mut Map<String, Value>,
-) -> Result<Value, Error> {
-    let vocabulary = read_json(path)?;
-    let merges_path = path.with_file_name("merges.txt");
-    let (text, mut merges) = (read(&merges_path)?, Vec::new());
-    for (line, merge) in
-        (1..).zip(text.lines()).filter(|(_, merge)| !merge.is_empty() && !merge.starts_with("#version"))
-    {
-        let known =
-            |&(a, b): &(&str, &str)| [a, b, &format!("{a}{b}")].iter().all(|token| vocabulary.contains_key(*token));
+fn read_merges(path: &Path, ids: &Map<String, Value>) -> Result<Vec<Value>, Error> {
+    let text = read(path)?;
+    let lines = (1..).zip(text.lines()).filter(|(_, merge)| !merge.is_empty() && !merge.starts_with("#version"));
+    let is_known = |&(a, b): &(&str, &str)| [a, b, &format!("{a}{b}")].iter().all(|token| ids.contains_key(*token));
+    let merge = |(line, merge): (usize, &str)| {
         let cause = "a merge must be two tokens of vocab.json that join into a third";
-        merges.push(
-            merge.split_once(' ').filter(known).ok_or_else(|| trimtab_core::Error::line(&merges_path, line, cause))?,
-        );
-    }
-    let on = |settings: &Map<String, Value>, key| settings.get(key).is_some_and(|value| *value == true);
-    let prefix_space = on(settings, "add_prefix_space");
-    let bytes = |split: bool| json!({ "type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": false, "use_regex": split });
-    let mut description = json!({ "pre_tokenizer": bytes(true), "decoder": bytes(true) });
-    let family = model_type.and_then(Value::as_str).unwrap_or_default();
-    if family == "roberta" {
-        let tokens = [
-            ("cls_token", "<s>"),
-            ("sep_token", "</s>"),
-            ("unk_token", "<unk>"),
-            ("pad_token", "<pad>"),
-            ("mask_token", "<mask>"),
-        ];
-        set_defaults(settings, &tokens);
-        let [sep, cls] = ["sep_token", "cls_token"].map(|key| named(path, &vocabulary, settings, key));
-        description["post_processor"] = json!({ "type": "RobertaProcessing", "sep": sep?, "cls": cls?, "trim_offsets": true, "add_prefix_space": prefix_space });
-    } else {
-        set_defaults(settings, &[("bos_token", "<|endoftext|>"), ("eos_token", "<|endoftext|>")]);
-    }
-    if family.starts_with("qwen") {
-        let words =
-            json!({ "type": "Split", "pattern": { "Regex": QWEN_WORDS }, "behavior": "Isolated", "invert": false });
-        description["normalizer"] = json!({ "type": "NFC" });
-        description["pre_tokenizer"] = json!({ "type": "Sequence", "pretokenizers": [words, bytes(false)] });
-    }
-    if family != "roberta" && on(settings, "add_bos_token") {
-        let bos = named(path, &vocabulary, settings, "bos_token")?;
-        let template =
-            json!([{ "SpecialToken": { "id": "bos", "type_id": 0 } }, { "Sequence": { "id": "A", "type_id": 0 } }]);
-        let tokens = json!({ "bos": { "id": "bos", "ids": [bos[1]], "tokens": [bos[0]] } });
-        description["post_processor"] =
-            json!({ "type": "TemplateProcessing", "single": template, "pair": template, "special_tokens": tokens });
-    }
-    description["model"] = json!({ "type": "BPE", "vocab": vocabulary, "merges": merges });
-    Ok(description)
+        Ok(json!(merge.split_once(' ').filter(is_known).ok_or_else(|| trimtab_core::Error::line(path, line, cause))?))
+    };
+    lines.map(merge).collect()
 }

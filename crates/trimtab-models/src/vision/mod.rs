@@ -1,6 +1,8 @@
 //! Image classifiers.
 
 #[cfg(feature = "images")]
+mod fit;
+#[cfg(feature = "images")]
 mod picture;
 #[cfg(feature = "images")]
 mod resize;
@@ -12,13 +14,13 @@ use burn::tensor::module::max_pool2d;
 use burn::tensor::ops::MaxPoolOptions;
 use burn::tensor::{Device, Tensor};
 use trimtab_core::checkpoint::{Checkpoint, Patch, files};
-use trimtab_core::kernels;
 use trimtab_core::ndarray::{ArrayViewMut1, ArrayViewMut2};
 use trimtab_core::progress::{Progress, Silent};
 
-use crate::Error;
-use crate::arch::{self, Architecture, resnet};
-use crate::convolution::{Convolution, Preparation, Residual};
+use crate::arch::resnet;
+use crate::convolution::Convolutional;
+use crate::plan::{self, Parts};
+use crate::{Error, Kind, Source};
 
 #[cfg(feature = "images")]
 pub use picture::Picture;
@@ -26,11 +28,7 @@ pub use picture::Picture;
 /// A ResNet in timm's or torchvision's names, with its batch norms fixed. Clones share their weights.
 #[derive(Debug, Clone)]
 pub struct ResNet {
-    stem: Convolution,
-    blocks: Vec<Residual>,
-    weight: Tensor<2>,
-    bias: Tensor<1>,
-    preparation: Preparation,
+    layers: Convolutional,
     checkpoint: Checkpoint,
 }
 
@@ -40,9 +38,11 @@ impl ResNet {
     pub fn open(model: &str, progress: &mut dyn Progress) -> Result<Checkpoint, Error> {
         let path = Path::new(model);
         if path.is_file() || (path.join(files::WEIGHTS).exists() && !path.join(files::CONFIG).exists()) {
-            return arch::standard(&Checkpoint::open_weights(path)?);
+            return Ok(plan::standard(&Checkpoint::open_weights(path)?)?.0);
         }
-        crate::open(model, progress)
+        let source = Source::find(model, progress)?;
+        source.outline().require(&[Kind::ResNet])?;
+        source.open(progress)
     }
 
     /// Loads a model from a file, a folder or a hub id.
@@ -56,16 +56,9 @@ impl ResNet {
         device: &Device,
         progress: &mut dyn Progress,
     ) -> Result<Self, Error> {
-        let checkpoint = &arch::standard(checkpoint)?;
-        let config = arch::config(checkpoint);
-        if !resnet::is_timm(&config)? && config.get("model_type").is_some() {
-            let found = Architecture::of(&config)?.kind();
-            return Err(Error::WrongKind { model: checkpoint.name().into(), found, expected: "ResNet" });
-        }
-        let preparation = resnet::preparation(&config)?;
-        crate::weights::require_memory(checkpoint, device, 0)?;
-        let resnet::Layers { stem, blocks, weight, bias } = resnet::load(checkpoint, device, progress)?;
-        Ok(Self { stem, blocks, weight, bias, preparation, checkpoint: checkpoint.clone() })
+        let (loaded, ()) = plan::load(checkpoint, Kind::ResNet, device, progress, |_, _| Ok(()))?;
+        let Parts::ResNet(layers) = loaded.parts else { unreachable!("the kind was checked") };
+        Ok(Self { layers: layers.folded(), checkpoint: loaded.checkpoint })
     }
 
     /// The checkpoint that the model was loaded from.
@@ -75,32 +68,34 @@ impl ResNet {
 
     /// The height and width that the model expects.
     pub fn input_size(&self) -> [usize; 2] {
-        self.preparation.size
+        self.layers.preparation.size
     }
 
     /// Reads a PNG or JPEG file of up to 256 MiB and 2²⁶ pixels. Its EXIF orientation is applied, and its transparency
     /// is ignored. An image of the model's input size is only divided by 255 and normalised.
     #[cfg(feature = "images")]
     pub fn read_image(&self, path: &Path) -> Result<Picture, Error> {
-        Picture::read(path, &self.preparation, &self.weight.device())
+        Picture::read(path, &self.layers.preparation, &self.layers.head.weight.device())
     }
 
     /// The classifier's weight `[classes, channels]` and its bias.
     pub fn head(&self) -> (Tensor<2>, Tensor<1>) {
-        (self.weight.clone(), self.bias.clone())
+        let head = &self.layers.head;
+        (head.weight.val(), head.bias.as_ref().expect("a ResNet's classifier has a bias").val())
     }
 
     /// The last stage's output `[n, channels, h, w]`, after its ReLU, for normalised images `[n, 3, height, width]`.
     pub fn features(&self, images: Tensor<4>) -> Tensor<4> {
         let pooling = MaxPoolOptions::new([3; 2]).with_stride([2; 2]).with_padding([1; 2]);
-        self.blocks.iter().fold(relu(max_pool2d(self.stem.forward(images), pooling)), |x, block| block.forward(x))
+        let stem = relu(max_pool2d(self.layers.stem.forward(images), pooling));
+        self.layers.blocks.iter().fold(stem, |x, block| block.forward(x))
     }
 
     /// The logits `[n, classes]` of [`features`](Self::features).
     pub fn logits(&self, features: Tensor<4>) -> Tensor<2> {
         let [images, channels, height, width] = features.dims();
         let pooled = features.reshape([images, channels, height * width]).mean_dim(2).reshape([images, channels]);
-        kernels::linear(pooled, self.weight.clone(), Some(self.bias.clone()))
+        self.layers.head.forward(pooled)
     }
 
     /// A patch that edits a checkpoint's classifier as it is written.

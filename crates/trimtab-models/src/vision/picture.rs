@@ -5,11 +5,11 @@ use std::path::Path;
 
 use burn::tensor::{DType, Device, Tensor, TensorData};
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage, imageops};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
 use libjpeg_turbo_rs::PixelFormat;
 use trimtab_core::report::InputFile;
 
-use super::resize::{Filter, resize};
+use super::fit::fit;
 use crate::Error;
 use crate::convolution::Preparation;
 
@@ -22,8 +22,6 @@ const MAX_PIXELS: u64 = 1 << 26;
 pub struct Picture {
     /// The normalised pixels, `[1, 3, height, width]`.
     pub pixels: Tensor<4>,
-    /// Whether the file had another size, and was resized and cropped to its centre.
-    pub resized: bool,
     /// The file's name and hash, for a report.
     pub input: InputFile,
 }
@@ -60,26 +58,6 @@ fn decode_jpeg(bytes: &[u8]) -> Result<RgbImage, String> {
     RgbImage::from_raw(image.width as u32, image.height as u32, image.data).ok_or("the image is damaged".into())
 }
 
-fn centre(image: &RgbImage, width: u32, height: u32) -> RgbImage {
-    let offset = |whole: u32, part: u32| (f64::from(whole.saturating_sub(part)) / 2.0).round_ties_even() as u32;
-    imageops::crop_imm(image, offset(image.width(), width), offset(image.height(), height), width, height).to_image()
-}
-
-/// Scales the image to cover the input with its margin, and keeps the centre, as timm does.
-fn fit(image: &RgbImage, [height, width]: [u32; 2], preparation: &Preparation) -> RgbImage {
-    // The ends of a very long image are cut first, since scaling it up whole could fill the memory.
-    const MAX_ASPECT: u64 = 32;
-    let longest = |own: u32, other: u32, across: u32| {
-        (MAX_ASPECT * u64::from(across) * u64::from(own)).div_ceil(other.into()).min(u32::MAX.into()) as u32
-    };
-    let image = centre(image, longest(width, height, image.height()), longest(height, width, image.width()));
-    let cover = |side: u32, found: u32| (f64::from(side) / preparation.crop).floor() / f64::from(found);
-    let scale = cover(height, image.height()).max(cover(width, image.width()));
-    let scaled = |side: u32| (f64::from(side) * scale + 1e-6) as u32;
-    let filter = if preparation.bicubic { Filter::Bicubic } else { Filter::Bilinear };
-    centre(&resize(&image, scaled(image.width()), scaled(image.height()), filter), width, height)
-}
-
 impl Picture {
     pub(super) fn read(path: &Path, preparation: &Preparation, device: &Device) -> Result<Self, Error> {
         let fault = |cause: String| trimtab_core::Error::file(path, cause);
@@ -91,13 +69,13 @@ impl Picture {
         let mut image = decode(&bytes).map_err(fault)?;
         let Preparation { size, mean, std, .. } = *preparation;
         let sides = size.map(|side| side as u32);
-        let resized = [image.height(), image.width()] != sides;
-        if resized {
-            image = fit(&image, sides, preparation);
+        if [image.height(), image.width()] != sides {
+            image = fit(&image, preparation);
         }
+        let [mean, std] = [mean, std].map(|values| values.map(|value| value as f32));
         let channel = |c: usize| image.pixels().map(move |pixel| (f32::from(pixel[c]) / 255.0 - mean[c]) / std[c]);
         let data = TensorData::new((0..3).flat_map(channel).collect(), [1, 3, size[0], size[1]]);
         let pixels = Tensor::from_data(data, (device, DType::F32));
-        Ok(Picture { pixels, resized, input: InputFile::new(path, &bytes) })
+        Ok(Picture { pixels, input: InputFile::new(path, &bytes) })
     }
 }

@@ -6,6 +6,7 @@ mod loading;
 mod parity;
 mod reports;
 mod running;
+mod variants;
 #[cfg(feature = "images")]
 mod vision;
 mod writing;

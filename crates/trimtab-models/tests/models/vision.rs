@@ -13,7 +13,6 @@ fn logits_agree_with_timm_on_exact_resized_and_jpeg_images() {
         let model = ResNet::load(&folder(name), &device::cpu()).unwrap();
         for (file, key) in [("square.png", "logits"), ("wide.png", "wide.png"), ("square.jpg", "square.jpg")] {
             let picture = model.read_image(image(file).as_ref()).unwrap();
-            assert_eq!(picture.resized, file == "wide.png");
             assert_close(values(model.logits(model.features(picture.pixels))), numbers(&expected(name)[key]), 1e-5);
         }
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use burn::tensor::Tensor;
 use trimtab_core::checkpoint::{Checkpoint, Patch};
-use trimtab_models::{CausalLm, Hooks, Site};
+use trimtab_models::{CausalLm, Hooks, Kind, Outline, Site};
 
 use crate::direction::{project_out, stack, units};
 use crate::{Direction, Error};
@@ -29,14 +29,15 @@ pub(super) fn adding(model: &CausalLm, layer: usize, vectors: &[Vec<f32>]) -> Ho
 }
 
 impl Direction {
-    pub(super) fn check(&self, model: &CausalLm) -> Result<(), Error> {
-        let (body, name) = (model.body(), model.checkpoint().name());
-        let model_type = model.checkpoint().config()["model_type"].as_str().unwrap_or_default();
-        let cause = if self.vector.len() != body.width() {
-            format!("the direction's width is {}, but that of `{name}` is {}", self.vector.len(), body.width())
-        } else if self.num_layers != body.layers() {
-            format!("`num_layers` is {}, but `{name}` has {} layers", self.num_layers, body.layers())
-        } else if !self.model_type.is_empty() && self.model_type != model_type {
+    /// Fails unless the direction is for a decoder of this type, width and depth. It needs no weights.
+    pub fn check_fits(&self, model: &Outline) -> Result<(), Error> {
+        model.require(&[Kind::Decoder])?;
+        let Outline { name, model_type, width, layers, .. } = model;
+        let cause = if self.vector.len() != *width {
+            format!("the direction's width is {}, but that of `{name}` is {width}", self.vector.len())
+        } else if self.num_layers != *layers {
+            format!("`num_layers` is {}, but `{name}` has {layers} layers", self.num_layers)
+        } else if !self.model_type.is_empty() && self.model_type != *model_type {
             format!("its `model_type` is {:.40}, but that of `{name}` is {model_type}", self.model_type)
         } else {
             return Ok(());
@@ -60,19 +61,19 @@ impl Direction {
 
     /// Hooks that keep this direction out of the model's stream, at every layer and token.
     pub fn ablating(&self, model: &CausalLm) -> Result<Hooks<'static>, Error> {
-        self.check(model).map(|()| ablating(model, &[self]))
+        self.check_fits(model.outline()).map(|()| ablating(model, &[self]))
     }
 
     /// Hooks that add `strength · r` at this direction's layer, on every token. `strength` may be negative.
     pub fn adding(&self, model: &CausalLm, strength: f64) -> Result<Hooks<'static>, Error> {
-        self.check(model)?;
+        self.check_fits(model.outline())?;
         Ok(adding(model, self.layer, &[self.scaled(strength)?]))
     }
 
     /// The edit of the weights that equals [`ablating`](Self::ablating), with a notice of it in the model card.
     /// A tied head is untied: the final norm rescales each coordinate, so the head must keep its part along `r`.
     pub fn patch(&self, model: &CausalLm) -> Result<Patch, Error> {
-        self.check(model)?;
+        self.check_fits(model.outline())?;
         let notice = format!(
             "> **This checkpoint was edited with trimtab: a refusal direction (layer {}) was ablated from its weights.**\n\
              > Ablation does not tell good declines from bad, and can remove safety refusals too. The model needs a\n\

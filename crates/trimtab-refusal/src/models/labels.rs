@@ -57,7 +57,7 @@ pub(super) fn label<'a>(
 
     let (mut done, total) = (0, split.training.len() + split.validation.len());
     for ids in groups(split.training.iter().chain(&split.validation).map(Vec::as_slice), |ids| ids.len()) {
-        let group = Group::new(&ids, positions);
+        let group = Group::new(model, &ids, positions);
         let (prefill, streams) = group.unedited(model, &layers)?;
         let replies =
             asker.reply(&ids, prefill, &mut Hooks::new(), Need::Label, Step::new(stage, done, total), progress)?;

@@ -36,9 +36,10 @@ pub(super) fn groups<T>(
 
 impl<'a> Group<'a> {
     /// One or more prompts, each of which keeps at least its last `keep` tokens out of the prefix.
-    pub(super) fn new(prompts: &[&'a [u32]], keep: usize) -> Self {
+    pub(super) fn new(model: &CausalLm, prompts: &[&'a [u32]], keep: usize) -> Self {
         let common = |ids: &&[u32]| ids[..ids.len() - keep].iter().zip(prompts[0]).take_while(|(a, b)| a == b).count();
-        let shared = prompts.iter().map(common).min().unwrap_or(0);
+        let can_share = prompts.iter().all(|ids| model.body().can_share_prefix(ids.len()));
+        let shared = prompts.iter().map(common).min().filter(|_| can_share).unwrap_or(0);
         Self { prefix: &prompts[0][..shared], rests: prompts.iter().map(|ids| &ids[shared..]).collect() }
     }
 
@@ -162,7 +163,7 @@ pub(super) fn last_hidden(
     for group in groups(prompts.iter().map(Vec::as_slice), |ids| ids.len()) {
         progress.update(Step::new("Reading next tokens", done, prompts.len()))?;
         done += group.len();
-        let group = Group::new(&group, 1);
+        let group = Group::new(model, &group, 1);
         parts.push(match ablated {
             Some(direction) => group.ablated(model, &[direction])?,
             None => group.unedited(model, &[])?.0.hidden,

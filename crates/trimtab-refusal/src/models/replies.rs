@@ -68,7 +68,7 @@ impl Asker<'_> {
     ) -> Result<Replies, Error> {
         let mut all = Replies::default();
         for group in groups(prompts.iter().map(Vec::as_slice), |ids| ids.len()) {
-            let prefill = Group::new(&group, 1).run(self.model, 1, &mut hooks, None)?;
+            let prefill = Group::new(self.model, &group, 1).run(self.model, 1, &mut hooks, None)?;
             let done = Step::new(stage, all.declined.len(), prompts.len());
             let replies = self.reply(&group, prefill, &mut hooks, need, done, progress)?;
             all.generations.extend(replies.generations);

@@ -35,7 +35,7 @@ impl<'a> ModelScorer<'a> {
     }
 
     fn group(&self, prompts: &[Prompt]) -> Group<'a> {
-        Group::new(&prompts.iter().map(|prompt| self.ids(prompt)).collect::<Vec<_>>(), 1)
+        Group::new(self.model, &prompts.iter().map(|prompt| self.ids(prompt)).collect::<Vec<_>>(), 1)
     }
 
     /// Adds `bypass` and `kl` on a group. The prompts of both share one ablated prefix.

@@ -1,0 +1,167 @@
+//! The one loader. A plan is a model without its values, made from the config and the names of the tensors.
+//! It accounts for both: whatever it neither reads nor knows to be without effect is named in a warning.
+
+use std::collections::BTreeSet;
+
+use burn::module::{Module, Param};
+use burn::tensor::{Device, Tensor};
+use trimtab_core::checkpoint::{Checkpoint, files};
+use trimtab_core::progress::Progress;
+
+use crate::arch::{self, HEAD};
+use crate::config::{Config, listed};
+use crate::convolution::Convolutional;
+use crate::layers::ClassifierHead;
+use crate::weights::{Origin, Weights, fill};
+use crate::{Error, Kind, Outline, Transformer, tokenizer};
+
+/// The ends of the names of buffers that PyTorch has saved with weights, and makes anew.
+const BUFFERS: [&str; 6] = [
+    ".attn.bias",
+    ".attn.masked_bias",
+    ".rotary_emb.inv_freq",
+    "embeddings.position_ids",
+    "embeddings.token_type_ids",
+    ".num_batches_tracked",
+];
+
+#[derive(Module, Debug)]
+pub(crate) struct Decoder {
+    pub(crate) body: Transformer,
+    /// `None` if the token embeddings serve as the head.
+    pub(crate) head: Option<Param<Tensor<2>>>,
+}
+
+#[derive(Module, Debug)]
+pub(crate) struct Encoder {
+    pub(crate) body: Transformer,
+    pub(crate) head: ClassifierHead,
+}
+
+/// The layers of a model of any kind.
+#[derive(Module, Debug)]
+#[allow(clippy::large_enum_variant, reason = "there is one for each model")]
+pub(crate) enum Parts {
+    Decoder(Decoder),
+    Classifier(Encoder),
+    ResNet(Convolutional),
+}
+
+pub(crate) struct Plan {
+    pub(crate) outline: Outline,
+    parts: Parts,
+    /// In the order of their declaration. The first of a text model is that of its token embeddings.
+    pub(crate) origins: Vec<Origin>,
+    /// As in [`Weights`].
+    pub(crate) optional_prefix: &'static str,
+    unknown_keys: Option<String>,
+}
+
+/// A model's layers with their values.
+pub(crate) struct Loaded {
+    pub(crate) checkpoint: Checkpoint,
+    pub(crate) outline: Outline,
+    pub(crate) parts: Parts,
+    /// In the order in which burn's visitors reach the parameters.
+    pub(crate) origins: Vec<Origin>,
+}
+
+pub(crate) fn config(checkpoint: &Checkpoint) -> Config<'_> {
+    Config::new(checkpoint.folder().join(files::CONFIG), checkpoint.config())
+}
+
+impl Plan {
+    /// Without `stored`, the plan checks the config alone, and cannot be loaded.
+    pub(crate) fn new(name: &str, config: &Config, stored: Option<&Checkpoint>) -> Result<Self, Error> {
+        let mut weights = Weights::new(stored);
+        // torchvision's weights come without a config.
+        let is_bare = stored.is_some_and(|stored| stored.config().is_empty());
+        let parts =
+            if is_bare { arch::resnet::declare(config, &mut weights)? } else { arch::declare(config, &mut weights)? };
+        let (kind, body) = match &parts {
+            Parts::Decoder(decoder) => (Kind::Decoder, Some(&decoder.body)),
+            Parts::Classifier(encoder) => (Kind::Classifier, Some(&encoder.body)),
+            Parts::ResNet(_) => (Kind::ResNet, None),
+        };
+        let outline = Outline {
+            name: name.into(),
+            kind,
+            model_type: config.text("model_type", Some(""))?.into(),
+            width: body.map_or(0, |body| body.tokens.lazy_shape()[1]),
+            layers: body.map_or(0, Transformer::layers),
+        };
+        let Weights { origins, optional_prefix, .. } = weights;
+        Ok(Self { outline, parts, origins, optional_prefix, unknown_keys: config.warning(name) })
+    }
+
+    /// The tensor that serves as a decoder's head.
+    pub(crate) fn head(&self) -> &str {
+        if self.is_tied() { &self.origins[0].name } else { HEAD }
+    }
+
+    pub(crate) fn is_tied(&self) -> bool {
+        matches!(self.parts, Parts::Decoder(Decoder { head: None, .. }))
+    }
+
+    fn unused_tensors<'a>(&self, checkpoint: &'a Checkpoint) -> Vec<&'a str> {
+        let used: BTreeSet<_> = self.origins.iter().map(|origin| origin.name.as_str()).collect();
+        let is_buffer = |name: &str| BUFFERS.iter().any(|end| name.ends_with(end));
+        checkpoint.names().filter(|name| !used.contains(name) && !is_buffer(name)).collect()
+    }
+
+    fn warnings(&self, checkpoint: &Checkpoint) -> Vec<String> {
+        let (name, unused) = (checkpoint.name(), self.unused_tensors(checkpoint));
+        let tensors = (!unused.is_empty()).then(|| {
+            format!("`{name}`: tensors that are no part of the model in its config are not used: {}", listed(&unused))
+        });
+        self.unknown_keys.clone().into_iter().chain(tensors).chain(tokenizer::warning(checkpoint)).collect()
+    }
+}
+
+/// The checkpoint with its tensors under the names that its plan expects and with its warnings, and that plan.
+/// A second call changes nothing.
+pub(crate) fn standard(checkpoint: &Checkpoint) -> Result<(Checkpoint, Plan), Error> {
+    let plan_of = |checkpoint: &Checkpoint| Plan::new(checkpoint.name(), &config(checkpoint), Some(checkpoint));
+    let mut checkpoint = checkpoint.renamed(without_wrappers)?;
+    let mut plan = plan_of(&checkpoint)?;
+    // safetensors' `save_model` keeps one name of tied weights, and it may be the head's.
+    let embeddings = plan.origins[0].name.clone();
+    if plan.outline.kind == Kind::Decoder && checkpoint.shape(&embeddings).is_none() {
+        let renamed = checkpoint.renamed(|name| (name == HEAD).then(|| embeddings.clone()))?;
+        let renamed_plan = plan_of(&renamed)?;
+        if renamed_plan.is_tied() {
+            (checkpoint, plan) = (renamed, renamed_plan);
+        }
+    }
+    let warnings = plan.warnings(&checkpoint);
+    Ok((checkpoint.with_warnings(warnings), plan))
+}
+
+/// A tensor's name without what `torch.compile` and the parallel wrappers add to it, if it has any of that.
+fn without_wrappers(name: &str) -> Option<String> {
+    let uncompiled = name.replace("_orig_mod.", "");
+    let bare = uncompiled.trim_start_matches("module.");
+    (bare != name).then(|| bare.into())
+}
+
+/// Loads a model of one `kind` in f32. `beside` first reads whatever else the model needs, so that its faults come
+/// before the wait for the weights.
+pub(crate) fn load<T>(
+    checkpoint: &Checkpoint,
+    kind: Kind,
+    device: &Device,
+    progress: &mut dyn Progress,
+    beside: impl FnOnce(&Checkpoint, &Config) -> Result<T, Error>,
+) -> Result<(Loaded, T), Error> {
+    let (checkpoint, plan) = standard(checkpoint)?;
+    plan.outline.require(&[kind])?;
+    let extra = beside(&checkpoint, &config(&checkpoint))?;
+    let unused = plan.unused_tensors(&checkpoint);
+    let (parts, origins) = fill(plan.parts, &plan.origins, &checkpoint, device, progress)?;
+    // A ResNet's shape is read from its tensors, so one that is left over belongs to another variant.
+    if let (Kind::ResNet, Some(name)) = (kind, unused.first()) {
+        let cause = format!("tensor `{name}` is no part of a plain ResNet");
+        return Err(trimtab_core::Error::file(checkpoint.path(), cause).into());
+    }
+    Ok((Loaded { checkpoint, outline: plan.outline, parts, origins }, extra))
+}
