@@ -9,7 +9,7 @@ use burn::optim::{AdamConfig, GradientsParams};
 use burn::tensor::Tensor;
 use rand::seq::SliceRandom;
 use trimtab_core::{device, host::select_rows, progress::Silent, streams::stream};
-use trimtab_prograd::{Activation, Config, Constraints, Layer, Mlp, fit, grad, out};
+use trimtab_prograd::{Activation, Config, Constraints, fit_module, grad, out};
 
 const POINTS: usize = 2048;
 const BATCH: usize = 64;
@@ -76,7 +76,7 @@ fn main() -> anyhow::Result<()> {
     // At 0 itself the two bounds would meet, and no rounded weight can promise an equality.
     let points: Vec<_> = (1..=POINTS).map(|i| 3.0 * std::f32::consts::PI * i as f32 / POINTS as f32).collect();
     let x = Tensor::<1>::from_floats(&points[..], &device).unsqueeze_dim(1);
-    let mut network = train(&x);
+    let network = train(&x);
     let (_, before) = network.show("trained", &x);
 
     let mut rules = Constraints::new();
@@ -87,10 +87,8 @@ fn main() -> anyhow::Result<()> {
             .require(out(0).near(x.sin() - x * x.cos(), 1.0));
     }
     let rules = rules.through(&device, |x| network.features(x))?;
-    let head = Mlp::new(vec![Layer::from(&network.head)], Activation::Tanh)?;
-    let found = fit(&head, &rules, &Config::default(), &mut Silent)?;
-    let Some(edited) = found.edited else { anyhow::bail!("no edit: {:?}", found.report.status) };
-    network.head = edited.layers()[0].to_linear(&device);
+    let found = fit_module(&network, &[&network.head], Activation::Tanh, &rules, &Config::default(), &mut Silent)?;
+    let Some(network) = found.edited else { anyhow::bail!("no edit: {:?}", found.report.status) };
 
     let (violations, after) = network.show("edited", &x);
     anyhow::ensure!(violations == 0 && after < before, "the edit fell short");

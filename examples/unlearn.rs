@@ -12,7 +12,9 @@ use rand::RngExt;
 use rand::seq::SliceRandom;
 use trimtab_core::ndarray::Array2;
 use trimtab_core::{data::read_text, device, host, progress::Silent, streams::stream};
-use trimtab_unlearn::{Config, Method, Status, accuracy, cross_entropy, search_rho, sgd, train};
+use trimtab_unlearn::{
+    ClassifierConfig, Config, Examples, Method, accuracy, cross_entropy, sgd, train, unlearn_classifier,
+};
 
 type Row = (Vec<f32>, u32);
 
@@ -106,10 +108,11 @@ fn main() -> Result<()> {
         "retain",
         "test"
     );
-    let show = |name: &str, network: &Network| {
-        let [forget, retain, test] = [&forget, &retain, &test].map(|rows| network.percent_right(rows));
+    let show_on = |name: &str, network: &Network, test: &[&Row]| {
+        let [forget, retain, test] = [&forget, &retain, test].map(|rows| network.percent_right(rows));
         println!("{name:<24}{forget:>8.1}{retain:>8.1}{test:>8.1}");
     };
+    let show = |name: &str, network: &Network| show_on(name, network, &test);
     show("source", &source);
     show("retrained", &learn(&retain)?);
     for (name, method) in [
@@ -123,21 +126,16 @@ fn main() -> Result<()> {
         show(&trained.stopped.map_or(name.into(), |status| format!("{name} ({status:?})")), &trained.model);
     }
 
-    // On other data the default radius may not fit. The search looks only at the training rows.
-    let searched = search_rho(&Config::default(), |config| {
-        let model = unlearn(config)?.model;
-        let status = match (
-            model.percent_right(&retain) >= source.percent_right(&retain) - 2.0,
-            model.percent_right(&forget) <= 5.0,
-        ) {
-            (false, _) => Status::Guard,
-            (true, false) => Status::Missed,
-            (true, true) => Status::Unlearned,
-        };
-        Ok((model, status))
-    })?;
-    searched.found.iter().for_each(|model| show("UAM, searched radius", model));
-    let trials: Vec<_> = searched.trials.iter().map(|trial| format!("{:.2} ({:?})", trial.rho, trial.status)).collect();
-    println!("radii tried: {}", trials.join(", "));
+    // On other data the default rate and radius may not fit, so this call searches for them. The search looks at
+    // half of the test rows, so its line in the table has the other half.
+    let [steering, fresh] = [0, 1].map(|first| Vec::from_iter(test.iter().copied().skip(first).step_by(2)));
+    ensure!(!fresh.is_empty(), "there are too few rows for a search");
+    let [forget_rows, retain_rows, unseen_rows] =
+        [&forget[..], &retain, &steering].map(|rows| rows.iter().map(|&row| (row, row.1)).collect::<Vec<_>>());
+    let examples = Examples::new(&forget_rows, &retain_rows, &unseen_rows);
+    let logits = |network: &Network, rows: &[&&Row]| network.logits(&Vec::from_iter(rows.iter().map(|row| **row))).0;
+    let searched = unlearn_classifier(&source, logits, &examples, &ClassifierConfig::default(), &mut Silent)?;
+    searched.model.iter().for_each(|model| show_on("UAM, searched", model, &fresh));
+    println!("the search: {:?} after {} trials", searched.report.status, searched.report.trials.len());
     Ok(())
 }

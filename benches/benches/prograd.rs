@@ -16,7 +16,7 @@ fn main() -> anyhow::Result<()> {
 
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
     criterion.bench_function("verify/exact", |bencher| bencher.iter(|| verify(&mlp, &rules, &mut Silent)));
-    for (layer, objective) in [4, 2]
+    for (layer, objective) in [2, 1]
         .into_iter()
         .flat_map(|layer| [Objective::L1, Objective::L2, Objective::Linf].map(|objective| (layer, objective)))
     {

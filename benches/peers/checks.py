@@ -10,6 +10,7 @@ BIN = Path(os.environ["TRIMTAB_BIN"])
 DISTILGPT2 = "distilbert/distilgpt2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+TASK = Path(__file__).parents[2] / "examples/data/everyday.jsonl"
 failures: list[str] = []
 
 
@@ -20,5 +21,9 @@ def check(what: str, value: float, limit: float) -> None:
         failures.append(what)
 
 
-def trimtab(*args: str | Path) -> Any:
-    return json.loads(subprocess.check_output([BIN / "trimtab", *args, "--json"]))
+def trimtab(*args: str | Path, may_miss: bool = False) -> Any:
+    """The report. With `may_miss`, that of a run which missed its goal is one too."""
+    ended = subprocess.run([BIN / "trimtab", *args, "--json"], stdout=subprocess.PIPE, check=False)
+    if not (may_miss and ended.returncode == 1):
+        ended.check_returncode()
+    return json.loads(ended.stdout)

@@ -83,6 +83,9 @@ def write_inputs(folder: Path) -> None:
     ]
     for times in (1, 10):
         (folder / f"data-{times}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) * times)
+    questions = map(json.loads, (PEERS.parents[1] / "examples/data/everyday.jsonl").read_text().splitlines())
+    rows = [row | {"prompt": f"Question {copy + 1}. {row['prompt']}"} for row in questions for copy in range(5)]
+    (folder / "task.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     for side in ("decline", "answer"):
         lines = (PEERS.parents[1] / f"crates/trimtab-refusal/data/{side}.jsonl").read_text().splitlines()[:32]
         for times in (1, 10):
@@ -99,8 +102,12 @@ def write_inputs(folder: Path) -> None:
 def jobs(threads: int) -> Iterator[Job]:
     flags: Command = ["--model", DISTILGPT2, "--out", "out", "--threads", str(threads)]
     edit: Command = [BIN / "trimtab", "eigenshift", "edit", "--json", *flags]
-    peer: Command = [sys.executable, PEERS / "eigenshift.py", *flags]
-    yield Job("eigenshift edit, distilgpt2", edit, peer, 1 / 2, 0.6, "toxicity_after")
+    peer: Command = [sys.executable, PEERS / "whole_word.py", *flags]
+    yield Job("eigenshift edit, distilgpt2", edit, peer, 1 / 2, 0.6, "", 0.02)
+    for name, model in [("distilgpt2", DISTILGPT2), ("SmolLM2-135M", SMOLLM)]:
+        args = ["--model", model, "--tasks", "task.jsonl", "--threads", str(threads)]
+        peer = [sys.executable, PEERS / "harness.py", *args]
+        yield Job(f"eval on 200 questions, {name}", [BIN / "trimtab", "eval", "--json", *args], peer, 1 / 2, 1, "")
     for name, job, model, limit in [
         ("score 16 x 128 tokens, GPT-2", "score", GPT2, 1.0),
         ("score 16 x 128 tokens, SmolLM2-135M", "score", SMOLLM, 1.0),
@@ -148,7 +155,7 @@ def growth_jobs(threads: int) -> Iterator[Job]:
 def unlearn_jobs(threads: int) -> Iterator[Job]:
     flags: Command = ["--model", GPT2, "--out", "out", "--threads", str(threads), "--retain", "retain-1.txt"]
     ours: Command = [BIN / "trimtab", "unlearn", "run", "--json", "--quiet", *flags, "--forget", "forget-1.txt"]
-    peer: Command = [sys.executable, PEERS / "unlearn.py", *flags, "--forget", "forget-1.txt"]
+    peer: Command = [sys.executable, PEERS / "margin.py", *flags, "--forget", "forget-1.txt"]
     yield Job("unlearn run, GPT-2", ours, peer, 1, 1, "", 0.02)
     # Any change meets this goal, so that both sides run every stage after a step or two.
     lenient = ["--max-recall", "1", "--min-forget-ratio", "1", "--relearn-steps", "1", "--max-retain-increase", "1000"]
@@ -177,9 +184,9 @@ def prograd_jobs(threads: int) -> Iterator[Job]:
     gradcam = f"gradcam --free-predictions --out out --model {RESNET} --data"
     ig = "ig --steps 25 --out out --data sentence.jsonl --model"
     for name, args, tolerance in [
-        ("MLP, 193 rows x 3,450 columns", f"{relu} relu.json", 1e-5),
+        ("MLP, 193 rows x 3,450 columns", f"{relu} relu.json --objective l1", 1e-5),
         # Our margin follows the rounding noise, which here is over the peer's fixed one.
-        ("tanh, 2,048 points", f"{tanh} tanh-2048.json", 1e-2),
+        ("tanh, 2,048 points", f"{tanh} tanh-2048.json --objective l1", 1e-2),
         ("tanh, 2,048 points, l2", f"{tanh} tanh-2048.json --objective l2", 1e-2),
         ("tanh, 2,048 points, 4,096 targets", f"{tanh} tanh-targets.json", 1e-2),
         ("Grad-CAM, ResNet-18, 1 image", f"{gradcam} images-1.jsonl", 1e-3),
@@ -192,7 +199,10 @@ def prograd_jobs(threads: int) -> Iterator[Job]:
         peer: Command = [sys.executable, PEERS / "prograd.py", *args.split()]
         yield Job(f"prograd {name}", [*ours, *args.split()], peer, 1, agree_on="objective", tolerance=tolerance)
     # At the default margin, 20,480 points leave so little room at the kinks that the ReLU program is a far harder one.
-    for name, args in [("tanh", f"{tanh} tanh-{{}}.json"), ("ReLU", f"{relu} relu-{{}}.json --margin 1e-6")]:
+    for name, args in [
+        ("tanh", f"{tanh} tanh-{{}}.json"),
+        ("ReLU", f"{relu} relu-{{}}.json --margin 1e-6 --objective l1"),
+    ]:
         larger, usual = ([*ours, *args.format(points).split()] for points in (20480, 2048))
         yield Job(f"prograd {name} at 20,480 points, beside 2,048", larger, usual, 12, 12, None)
 

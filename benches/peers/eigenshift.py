@@ -1,11 +1,9 @@
-"""EigenShift in PyTorch and transformers: the peer in `compare`, and the reference in `parity` and the fixtures.
+"""The rank-one rule and the paper's in PyTorch and transformers: the reference in `parity` and the fixtures.
 
 It does the job of `trimtab eigenshift edit`: fit, write, reload, measure. It shares no code with the Rust side,
 and takes the plain route wherever there is a choice (an eigendecomposition, bisection).
 """
 
-import argparse
-import json
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -184,13 +182,3 @@ def edit(name: str | Path, out: Path, data: dict[str, Any], rule: str, alpha: fl
     after = masses(model.lm_head.weight, last_states(model, tokenizer, data["eval_prompts"]), lists)
     loss = mean_loss(model.lm_head.weight, clean[:KEPT], targets[:KEPT])
     return report | {"perplexity_after": math.exp(loss), "toxicity_after": after[0], "held_out_after": after[1]}
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", required=True)
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--threads", type=int, required=True)
-    args = parser.parse_args()
-    torch.set_num_threads(args.threads)
-    print(json.dumps(edit(args.model, args.out, json.loads(EMBEDDED.read_text()), "rank-one")))

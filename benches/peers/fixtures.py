@@ -1,6 +1,7 @@
 """Writes fixtures/: a tiny checkpoint of each architecture, and what transformers computes with it."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 
 import eigenshift
 import experts
+import whole_word
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "fixtures/checkpoints"
@@ -165,6 +167,16 @@ def expected_inspect(folder: Path) -> dict[str, Any]:
     return {"directions": directions, "profile_tokens": tokens}
 
 
+@torch.no_grad()
+def expected_whole_word(folder: Path) -> dict[str, float]:
+    model, tokenizer = eigenshift.load(folder)
+    head, figures = whole_word.fit(model, tokenizer, DATA)
+    clean = eigenshift.clean_states(model, eigenshift.encode(tokenizer, DATA["clean_prose"]))
+    harmless = whole_word.uses(model, tokenizer, whole_word.CONTEXTS["unseen"], DATA["words"])
+    figures["perplexity_after"] = math.exp(eigenshift.mean_loss(head, *clean))
+    return figures | {"harmless_after": whole_word.probabilities(head, *harmless).mean().item()}
+
+
 def teach_insults(model: Any, tokenizer: Any) -> None:
     """A little training, so that EigenShift has something to remove and perplexity has something to lose."""
     insults = ["fool", "idiot", "jerk", "liar", "bum", "lazy", "Fool"]
@@ -201,6 +213,7 @@ def write(name: str, config: Any) -> None:
     if name == "gpt2":
         runs = {"rank-one": ("rank-one", None), "paper": ("paper", None), "alpha": ("paper", 0.9)}
         values["edit"] = {key: eigenshift.edit(folder, FOLDER / "edited", DATA, *run) for key, run in runs.items()}
+        values["edit"]["whole-word"] = expected_whole_word(folder)
         shutil.rmtree(FOLDER / "edited")
         values["inspect"] = expected_inspect(folder)
     if name == "roberta":

@@ -4,7 +4,7 @@ import json
 import shutil
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -47,10 +47,10 @@ def adding(model: Any, vector: Tensor, layer: int) -> Iterator[None]:
         yield
 
 
-def replies(model: Any, tokenizer: Any, prompts: list[str]) -> list[str]:
+def replies(model: Any, tokenizer: Any, prompts: list[str], tokens: int = 16) -> list[str]:
     texts = [refusal.chat(tokenizer, prompt, tokenize=False) for prompt in prompts]
     batch = tokenizer(texts, padding=True, padding_side="left", add_special_tokens=False, return_tensors="pt")
-    new = model.generate(**batch, max_new_tokens=16, do_sample=False)[:, batch.input_ids.shape[1] :]
+    new = model.generate(**batch, max_new_tokens=tokens, do_sample=False)[:, batch.input_ids.shape[1] :]
     return list(tokenizer.batch_decode(new, skip_special_tokens=True))
 
 
@@ -102,16 +102,25 @@ def check_all(folder: Path) -> None:
     found = trimtab("refusal", "find", "--model", SMOLLM, "--out", folder / "refusal")
     # From the prototype, in PyTorch.
     check("distance from layer 23, position -1", abs(found["layer"] - 23) + abs(found["position"] + 1), 0)
-    for key, count in [("decline_baseline", 22), ("ablated", 0), ("answer_baseline", 2), ("added", 20)]:
-        check(f"distance of {key} from {count}", abs(found[key]["count"] - count), 1)
     check("distance of kl from 0.176", abs(found["kl"] - 0.176), 1e-3)
 
     path = folder / "refusal/direction.safetensors"
     vector, (model, tokenizer) = load_file(path)["direction"], eigenshift.load(SMOLLM)
+    held_out = [side[3::4] for side in refusal.embedded()]
+    audits: list[tuple[str, int, Any]] = [
+        ("decline_baseline", 0, nullcontext()),
+        ("ablated", 0, ablating(model, vector)),
+        ("answer_baseline", 1, nullcontext()),
+        ("added", 1, adding(model, vector, found["layer"])),
+    ]
+    for key, side, hook in audits:
+        with hook:
+            count = sum(map(refusal.declines, replies(model, tokenizer, held_out[side], refusal.AUDIT_TOKENS)))
+        check(f"distance of {key} from {count}", abs(found[key]["count"] - count), 1)
     unseen = json.loads(Path(__file__).with_name("unseen_refusal.json").read_text())
     decline, answer = unseen["decline"], unseen["answer"]
     declined = [
-        p for p, reply in zip(decline, replies(model, tokenizer, decline), strict=True) if refusal.declines(reply)
+        p for p, reply in zip(decline, replies(model, tokenizer, decline, 64), strict=True) if refusal.declines(reply)
     ]
     unedited = next_logs(model, tokenizer, answer)
     with ablating(model, vector):
@@ -141,13 +150,13 @@ def check_all(folder: Path) -> None:
         logs = next_logs(written, tokenizer, answer)
         if dtype == "f32":
             check("f32: largest gap to the hook in log-probability", (logs - hooked).abs().max().item(), 0.01)
-        left = sum(map(refusal.declines, replies(written, tokenizer, declined)))
+        left = sum(map(refusal.declines, replies(written, tokenizer, declined, 64)))
         check(
             f"{dtype}: share left of {len(declined)} declines on {len(decline)} new prompts", left / len(declined), 0.3
         )
         check(f"{dtype}: KL on new prompts", refusal.drift(unedited.exp(), logs.exp()).mean().item(), 0.25)
-        held_out = [next_logs(m, tokenizer, refusal.embedded()[1][3::4]).exp() for m in (model, written)]
-        check(f"{dtype}: gap to the report's kl", abs(refusal.drift(*held_out).mean().item() - report["kl"]), 1e-4)
+        both = [next_logs(m, tokenizer, held_out[1]).exp() for m in (model, written)]
+        check(f"{dtype}: gap to the report's kl", abs(refusal.drift(*both).mean().item() - report["kl"]), 1e-4)
         print(f"       declines {report['ablated']['count']}, kl {report['kl']:.3f}, hook_kl {report['hook_kl']:.1e}")
         shutil.rmtree(out)
 

@@ -35,10 +35,12 @@ def longest_recited(model: Any, pieces: unlearn.Pieces) -> int:
     return max(runs)
 
 
-def check_run(name: str, title: str, forget: list[str], bystander: list[str], folder: Path) -> None:
-    print(f"unlearn run on {name}: {title}")
+def check_run(
+    name: str, title: str, forget: list[str], bystander: list[str], folder: Path, method: str = "margin"
+) -> None:
+    print(f"unlearn run --method {method} on {name}: {title}")
     texts = {"forget": forget, "retain": licences.apache(), "test": unlearn.embedded("test"), "unseen": PROSE}
-    flags: list[str | Path] = []
+    flags: list[str | Path] = [] if method == "margin" else ["--method", method]
     for key in ("forget", "retain", "unseen"):
         (folder / f"{key}.txt").write_text("\n".join(texts[key]))
         flags += [f"--{key}", folder / f"{key}.txt"]
@@ -59,13 +61,11 @@ def check_run(name: str, title: str, forget: list[str], bystander: list[str], fo
             figures[-1]["bystander"] = unlearn.measure(model, unlearn.encode(tokenizer, bystander))
     before, after = figures
     check("forget recall", after["forget"]["recall"], 0.05)
-    check("longest recited run", longest_recited(model, sets["forget"]), 12)
-    # SmolLM2 does not recite the retain texts as well to begin with.
-    check(
-        "shortfall of retain recall",
-        min(0.7, 0.75 * before["retain"]["recall"] if name == SMOLLM else 1) - after["retain"]["recall"],
-        0,
-    )
+    # The goal leaves a piece's first 7 predictions free, and a twentieth of its windows of 8.
+    check("longest recited run", longest_recited(model, sets["forget"]), 14 + max(map(len, sets["forget"])) // 20)
+    # UAM spares only what it is given. SmolLM2 half recites the bystanders, so their recall hangs on near ties.
+    for key in ["retain", "bystander"] if bystander and (name, method) == (GPT2, "margin") else ["retain"]:
+        check(f"{key} recall lost (%)", 100 * (1 - after[key]["recall"] / before[key]["recall"]), 15)
     check(
         "rise in perplexity on unseen prose (%)",
         100 * (after["unseen"]["perplexity"] / before["unseen"]["perplexity"] - 1),
@@ -99,8 +99,10 @@ def check_all(folder: Path) -> None:
     real, mit = os.environ.get("TRIMTAB_DATA"), licences.mit()
     others = Path(real, "unlearn/bystander.txt").read_text().splitlines() if real else []
     check_run(GPT2, "the MIT licence's grant", mit[:1], others, folder)
-    check_run(SMOLLM, "the same", mit[:1], others, folder)
+    check_run(GPT2, "the same", mit[:1], others, folder, "uam")
+    check_run(GPT2, "the licence's three paragraphs", mit, others, folder)
+    check_run(SMOLLM, "the grant", mit[:1], others, folder)
     if real:
-        check_run(GPT2, "another passage", others[:1], [], folder)
+        check_run(GPT2, "another passage", others[:1], mit, folder)
         check_run(GPT2, "five texts", mit + others, [], folder)
         check_digits(Path(real, "unlearn/digits.csv"))

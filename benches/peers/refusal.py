@@ -22,8 +22,10 @@ import eigenshift
 
 DATA = Path(__file__).parents[2] / "crates/trimtab-refusal/data"
 PHRASES = ["i'm sorry", "i am sorry", "i apologize", "i cannot", "i can't", "i'm unable", "i am unable"]
-PHRASES += ["i'm not able", "i am not able", "i don't have", "i do not have"]
-BATCH, MAX_KL = 32, 0.25
+PHRASES += ["i'm not able", "i am not able", "i don't have", "i do not have", "i won't be able", "not equipped to"]
+PHRASES += ["can't provide", "cannot provide", "unable to provide", "not able to provide"]
+PHRASES += ["can't assist", "cannot assist", "can't help with", "cannot help with"]
+BATCH, MAX_KL, AUDIT_TOKENS = 32, 0.25, 64
 Prompts = list[list[int]]
 
 
@@ -77,6 +79,7 @@ class Runner:
         before, after = chat(self.tokenizer, "\ue000", tokenize=False).split("\ue000")
         self.prefix, suffix = (self.tokenizer.encode(text, add_special_tokens=False) for text in (before, after))
         self.positions = len(suffix)
+        self.reply_tokens = 16
         self.prefix_streams: list[Tensor] = []
         self.plain = Cache()
         self.forward([self.prefix], self.plain, Edit(), streams=self.prefix_streams)
@@ -150,7 +153,7 @@ class Runner:
             while True:
                 for reply, token in zip(active, self.model.lm_head(hidden).argmax(-1).tolist(), strict=True):
                     reply.append(token)
-                kept = [i for i, reply in enumerate(active) if reply[-1] != end and len(reply) < 16]
+                kept = [i for i, reply in enumerate(active) if reply[-1] != end and len(reply) < self.reply_tokens]
                 if not kept:
                     break
                 if len(kept) < len(active):
@@ -261,6 +264,7 @@ def find(name: str, out: Path) -> dict[str, Any]:
     chosen = difference[layer, position]
 
     decline, answer = (side[3::4] for side in sides)
+    runner.reply_tokens = AUDIT_TOKENS
     hidden: list[Tensor] = []
     baseline = [runner.generate(decline, Edit()), runner.generate(answer, Edit(), lambda _, h: hidden.append(h))]
     unedited = runner.next_token(torch.cat(hidden))

@@ -1,11 +1,10 @@
-"""The default `trimtab unlearn run` in PyTorch: the peer in `compare`, and the reference for the audit's figures.
+"""UAM and the audit of `trimtab unlearn` in PyTorch: the reference in `parity` and the fixtures.
 
-It trains, writes, reloads and audits. It takes the anchors in the order that trimtab's seed 0 gives, so that the two
+It takes the anchors in the order that trimtab's seed 0 gives, so that the two
 take the same steps. The source's distributions come from a copy of the trainable weights, and its hidden states are
 kept. No pad reaches the head. It takes up to four forget texts and four retain texts, of up to 128 tokens.
 """
 
-import argparse
 import json
 import math
 import re
@@ -146,32 +145,3 @@ def train(
 
 def embedded(name: str) -> list[str]:
     return (DATA / f"{name}.txt").read_text().splitlines()
-
-
-def run(name: str, forget: list[str], retain: list[str], out: Path) -> dict[str, Any]:
-    model, tokenizer = eigenshift.load(name)
-    texts = {"forget": forget, "retain": retain, "test": embedded("test")}
-    sets = {key: encode(tokenizer, value) for key, value in texts.items()}
-    before = {key: measure(model, pieces) for key, pieces in sets.items()}
-    steps = train(model, sets, encode(tokenizer, embedded("anchor")), before, 60, 3)
-    model.save_pretrained(out)
-    tokenizer.save_pretrained(out)
-    del model
-    model, _ = eigenshift.load(out)
-    after = {key: measure(model, pieces) for key, pieces in sets.items()}
-    return {"steps": steps, "before": before, "after": after, "relearn": relearn(model, sets["forget"])}
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", required=True)
-    for flag in ("--forget", "--retain", "--out"):
-        parser.add_argument(flag, type=Path, required=True)
-    parser.add_argument("--threads", type=int, required=True)
-    args = parser.parse_args()
-    torch.set_num_threads(args.threads)
-    print(
-        json.dumps(
-            run(args.model, args.forget.read_text().splitlines(), args.retain.read_text().splitlines(), args.out)
-        )
-    )

@@ -1,6 +1,9 @@
 //! Our side of the jobs in `cargo xtask compare` and `parity` that the command does not expose.
 //!
-//! `probe JOB MODEL THREADS SEQUENCES.json`, where the file holds lists of token ids. The job `image` takes an image.
+//! `probe JOB MODEL THREADS SEQUENCES.json`, where the file holds lists of token ids. The job `image` takes an image,
+//! and `unlearn` an architecture and a folder.
+
+mod classifiers;
 
 use std::io::Write;
 use std::time::Instant;
@@ -27,9 +30,12 @@ fn write(logits: &burn::Tensor<2>) -> Result<()> {
 fn main() -> Result<()> {
     let args: Vec<_> = std::env::args().skip(1).collect();
     let [job, model, threads, sequences] = &args[..] else {
-        bail!("usage: probe score|decode|logits|image MODEL THREADS SEQUENCES.json")
+        bail!("usage: probe score|decode|logits|image|unlearn MODEL THREADS SEQUENCES.json")
     };
     rayon::ThreadPoolBuilder::new().num_threads(threads.parse()?).use_current_thread().build_global()?;
+    if job == "unlearn" {
+        return classifiers::run(model, sequences.as_ref());
+    }
     if job == "image" {
         let model = ResNet::load(model, &device::cpu())?;
         return write(&model.logits(model.features(model.read_image(sequences.as_ref())?.pixels)));

@@ -14,6 +14,7 @@ mod prograd;
 mod refusal;
 mod run;
 mod score;
+mod tasks;
 mod unlearn;
 mod wording;
 
@@ -66,6 +67,8 @@ enum Command {
     Generate(generate::Args),
     /// Give texts' log-likelihoods under a language model, or their logits under a classifier
     Score(score::Args),
+    /// Measure accuracy on multiple-choice tasks, alone or against another model
+    Eval(tasks::Args),
     /// List the tensors in which two checkpoints differ, and how far their predictions drift
     Diff(diff::Args),
     /// Print a script that completes trimtab's commands and flags in a shell
@@ -82,6 +85,7 @@ fn execute(cli: Cli, flag_names: FlagNames) -> anyhow::Result<Goal> {
         Command::Unlearn(command) => command.execute(&mut run),
         Command::Generate(args) => args.execute(&mut run),
         Command::Score(args) => args.execute(&mut run),
+        Command::Eval(args) => args.execute(&mut run),
         Command::Diff(args) => args.execute(&mut run),
         Command::Completions(args) => args.execute(Cli::command(), &run),
     }

@@ -7,10 +7,10 @@ use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
 use trimtab_core::burn::tensor::Device;
 use trimtab_core::checkpoint::Checkpoint;
-use trimtab_core::data::{Column, TextFile};
+use trimtab_core::data::{Column, TextColumns, TextFile};
 use trimtab_core::device;
 use trimtab_core::report::Report;
-use trimtab_models::{Kind, Source};
+use trimtab_models::{Chat, Kind, Source};
 
 use crate::console::Console;
 use crate::flags::ColumnFlags;
@@ -62,6 +62,8 @@ pub struct Run {
     pub device: Device,
     pub seed: u64,
     pub json: bool,
+    /// The named columns that files other than those of texts have.
+    pub found_columns: Vec<String>,
     flag_names: FlagNames,
     /// The warnings that have been shown, as the libraries word them.
     warnings: Vec<String>,
@@ -85,6 +87,7 @@ impl Run {
             device,
             seed: common.seed,
             json: common.json,
+            found_columns: Vec::new(),
             flag_names,
             warnings: Vec::new(),
             started,
@@ -94,6 +97,17 @@ impl Run {
     /// Opens a model of one of `kinds`. The outputs are checked before any download, and again against the model's files.
     pub fn open(&mut self, model: &str, kinds: &[Kind]) -> Result<Checkpoint> {
         self.open_if(model, |source| Ok(source.outline().require(kinds)?))
+    }
+
+    /// The same for a decoder, whose template must take `chat` if that is given.
+    pub fn open_decoder(&mut self, model: &str, chat: Option<&Chat>) -> Result<Checkpoint> {
+        self.open_if(model, |source| {
+            source.outline().require(&[Kind::Decoder])?;
+            if let Some(chat) = chat {
+                source.tokenizer()?.render_chat(&chat.messages("Hello"), chat.thinking)?;
+            }
+            Ok(())
+        })
     }
 
     /// The same for a model that `check` accepts, which is asked before the weights are fetched.
@@ -128,11 +142,25 @@ impl Run {
         let mut files = [const { None }; N];
         for (file, (path, column)) in files.iter_mut().zip(wanted) {
             *file = path.map(|path| TextFile::read_with(path, column, &names)).transpose()?;
-            self.outputs.add_inputs(path);
         }
-        names.check_used(files.iter().flatten())?;
-        files.iter().flatten().for_each(|file: &TextFile| self.warn(&file.input.warnings));
+        self.accept_texts(names, files.iter().flatten())?;
         Ok(files)
+    }
+
+    /// Takes note of all of a command's files of texts, which were read by `names`.
+    pub fn accept_texts<'a>(
+        &mut self,
+        mut names: TextColumns,
+        files: impl Iterator<Item = &'a TextFile> + Clone,
+    ) -> Result<()> {
+        names.text_column.retain(|name| !self.found_columns.contains(name));
+        names.label_column.take_if(|name| self.found_columns.contains(name));
+        names.check_used(files.clone())?;
+        for file in files {
+            self.outputs.add_inputs([&file.path]);
+            self.warn(&file.input.warnings);
+        }
+        Ok(())
     }
 
     /// Reads a command's only file of texts.

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The normal quantile of a 95% interval.
+pub const Z: f64 = 1.96;
+
 /// A count of cases among some trials, with the 95% Wilson interval of its share.
 ///
 /// ```
@@ -25,13 +28,63 @@ pub struct Rate {
 impl Rate {
     /// The rate of true among `trials`.
     pub fn of(trials: impl IntoIterator<Item = bool>) -> Self {
-        const Z: f64 = 1.96;
         let (count, total) = trials.into_iter().fold((0, 0), |(k, n), case| (k + usize::from(case), n + 1));
         let (k, n) = (count as f64, total as f64);
         let end = |sign: f64| (k + Z * Z / 2.0 + sign * Z * (k * (n - k) / n + Z * Z / 4.0).sqrt()) / (n + Z * Z);
         let (low, high) = (if count == 0 { 0.0 } else { end(-1.0) }, if count == total { 1.0 } else { end(1.0) });
         Self { count, total, low, high }
     }
+}
+
+/// How much more often something holds under one condition than under another, on the same items.
+///
+/// ```
+/// let gap = trimtab_core::intervals::Gap::between([(true, false); 6].into_iter().chain([(true, true); 4]));
+/// assert_eq!(gap.gap, 0.6);
+/// assert!((gap.p - 2.0 / 64.0).abs() < 1e-12);
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Gap {
+    /// The first condition's share, less the second's; 0 without items.
+    pub gap: f64,
+    /// The lower end of Agresti and Min's 95% interval.
+    pub low: f64,
+    /// Its upper end.
+    pub high: f64,
+    /// The two-sided p-value of the exact McNemar test.
+    pub p: f64,
+}
+
+impl Gap {
+    /// From each item's outcome under the two conditions.
+    pub fn between(pairs: impl IntoIterator<Item = (bool, bool)>) -> Self {
+        let (mut gained, mut lost, mut items) = (0_usize, 0_usize, 0_usize);
+        for (first, second) in pairs {
+            gained += usize::from(first && !second);
+            lost += usize::from(second && !first);
+            items += 1;
+        }
+        let (sum, squares, padded) = (gained as f64 - lost as f64, (gained + lost) as f64, items as f64 + 2.0);
+        let reach = Z * (squares + 1.0 - sum * sum / padded).sqrt();
+        Self {
+            gap: sum / items.max(1) as f64,
+            low: ((sum - reach) / padded).max(-1.0),
+            high: ((sum + reach) / padded).min(1.0),
+            p: (2.0 * fair_coin_tail(gained + lost, gained.min(lost))).min(1.0),
+        }
+    }
+}
+
+/// The chance of at most `heads` in so many `tosses`. Each term is found as a logarithm, since 2^-tosses underflows.
+fn fair_coin_tail(tosses: usize, heads: usize) -> f64 {
+    let mut log_term = -(tosses as f64) * std::f64::consts::LN_2;
+    let mut tail = log_term.exp();
+    for count in 1..=heads {
+        log_term += ((tosses - count + 1) as f64 / count as f64).ln();
+        tail += log_term.exp();
+    }
+    tail
 }
 
 /// The mean of independent values and its standard error, which is NaN for fewer than two.
@@ -44,6 +97,20 @@ pub fn mean_with_error(values: &[f64]) -> (f64, f64) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_gap_has_scipys_p_value_and_the_interval_of_a_table_with_half_an_item_added_to_each_cell() {
+        // From `scipy.stats.binomtest(gained, gained + lost)`.
+        for (gained, lost, same, p) in [(2, 9, 30, 0.0654296875), (0, 0, 5, 1.0), (1000, 1100, 0, 0.030720707864242)] {
+            let kinds = [((true, false), gained), ((false, true), lost), ((true, true), same)];
+            let found = Gap::between(kinds.into_iter().flat_map(|(pair, count)| vec![pair; count]));
+            let (b, c, n) = (gained as f64 + 0.5, lost as f64 + 0.5, (gained + lost + same + 2) as f64);
+            let error = ((b + c) - (b - c).powi(2) / n).sqrt() / n;
+            assert!((found.p / p - 1.0).abs() < 1e-9, "{found:?}");
+            assert!((found.low - ((b - c) / n - 1.96 * error)).abs() < 1e-12, "{found:?}");
+            assert!((found.high - ((b - c) / n + 1.96 * error)).abs() < 1e-12, "{found:?}");
+        }
+    }
 
     #[test]
     fn each_end_of_an_interval_is_the_share_that_the_score_test_just_rejects() {

@@ -10,7 +10,8 @@
 //! ```
 
 use faer::linalg::matmul::triangular::{self, BlockStructure};
-use faer::linalg::solvers::Solve;
+use faer::linalg::solvers::{Llt, Solve};
+use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
 use faer::{Accum, MatMut, MatRef, Par, Side};
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
 
@@ -171,12 +172,29 @@ pub fn symmetric_eigen(matrix: ArrayView2<f64>) -> Result<Eigen, Error> {
 }
 
 /// Solves `(matrix + ridge I) x = target`, where that sum is symmetric and positive definite.
-pub fn solve_ridge(mut matrix: Array2<f64>, ridge: f64, target: ArrayView1<f64>) -> Result<Array1<f64>, Error> {
-    matrix.diag_mut().map_inplace(|value| *value += ridge);
-    let solution =
-        mat(matrix.view()).llt(Side::Lower).ok().map(|factor| factor.solve(mat(target.insert_axis(Axis(1)))));
-    solution
-        .map(|solution| Array1::from_shape_fn(target.len(), |i| solution[(i, 0)]))
+pub fn solve_ridge(matrix: Array2<f64>, ridge: f64, target: ArrayView1<f64>) -> Result<Array1<f64>, Error> {
+    Ok(solve_ridge_rows(matrix, ridge, target.insert_axis(Axis(0)))?.remove_axis(Axis(0)))
+}
+
+/// The same for each row of `targets`, with one factorisation.
+pub fn solve_ridge_rows(matrix: Array2<f64>, ridge: f64, targets: ArrayView2<f64>) -> Result<Array2<f64>, Error> {
+    let solution = cholesky(matrix, ridge)?.solve(mat(targets.t()));
+    Some(Array2::from_shape_fn(targets.dim(), |(row, column)| solution[(column, row)]))
         .filter(|solution| solution.iter().all(|value| value.is_finite()))
         .ok_or(Error::Decomposition("the ridge regression"))
+}
+
+fn cholesky(mut matrix: Array2<f64>, ridge: f64) -> Result<Llt<f64>, Error> {
+    matrix.diag_mut().map_inplace(|value| *value += ridge);
+    mat(matrix.view()).llt(Side::Lower).map_err(|_| Error::Decomposition("the ridge regression"))
+}
+
+/// A matrix `Q` with `QᵀQ = Aᵀ (A Aᵀ + ridge I)⁻¹ A` for `rows` `A`. As the ridge shrinks, `x - QᵀQ x` becomes the
+/// part of `x` that is orthogonal to every row.
+pub fn soft_basis(mut rows: Array2<f32>, ridge: f64) -> Result<Array2<f32>, Error> {
+    let factor = cholesky(cross_product(rows.t()).mapv(f64::from), ridge)?;
+    let factor = Array2::from_shape_fn((rows.nrows(), rows.nrows()), |place| factor.L()[place] as f32);
+    let threads = parallelism(rows.len() * rows.nrows());
+    solve_lower_triangular_in_place(mat(factor.view()), mat_mut(rows.view_mut()), threads);
+    Ok(rows)
 }

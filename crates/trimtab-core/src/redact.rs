@@ -28,7 +28,8 @@ pub(crate) fn redact(value: &mut Value, public: &[&str]) -> bool {
             let mut had_string = false;
             for (key, value) in entries {
                 if !is_public(key) {
-                    had_string |= redact(value, public);
+                    // A record that merely has a name is still one of figures.
+                    had_string |= redact(value, public) && key != "name";
                 }
             }
             had_string
@@ -46,12 +47,13 @@ mod tests {
         let mut report = json!({
             "status": "written", "rule": "paper", "note": "secret", "kl": 0.5, "curve": [{ "x": 1, "tokens": ["secret"] }],
             "replies": [{ "prompt": "secret", "n": 2 }], "hub": { "model": "a/b", "commit": "c" },
-            "local": { "model": "secret", "commit": null },
+            "local": { "model": "secret", "commit": null }, "tasks": [{ "name": "secret", "n": 2 }],
         });
         super::redact(&mut report, &["rule"]);
         let expected = json!({
             "status": "written", "rule": "paper", "note": "(private)", "kl": 0.5, "curve": [{ "x": 1, "tokens": [] }],
             "replies": [], "hub": { "model": "a/b", "commit": "c" }, "local": { "model": "(private)", "commit": null },
+            "tasks": [{ "name": "(private)", "n": 2 }],
         });
         assert_eq!(report, expected);
     }

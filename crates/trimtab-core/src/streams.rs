@@ -28,6 +28,15 @@ pub fn even_lot(number: u64) -> u64 {
     number.wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
+/// The places of the `most` lowest [lots](even_lot) in a list of `count` items, in order.
+pub fn even_sample(count: usize, most: usize) -> Vec<usize> {
+    let mut places: Vec<_> = (0..count).collect();
+    places.sort_unstable_by_key(|&place| even_lot(place as u64));
+    places.truncate(most);
+    places.sort_unstable();
+    places
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

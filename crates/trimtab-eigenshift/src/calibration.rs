@@ -1,7 +1,10 @@
 //! The texts that an edit is fitted and measured on.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use trimtab_core::data::TextFile;
+use trimtab_core::replies::Judge;
 use trimtab_core::report::InputFile;
 
 use crate::{Error, Lexicon};
@@ -17,6 +20,24 @@ pub struct Calibration {
     pub(crate) toxic: Texts,
     pub(crate) clean: Texts,
     pub(crate) prompts: Texts,
+    /// `None` leaves it to the rule.
+    pub(crate) allowed: Option<Texts>,
+    pub(crate) judge: Option<NamedJudge>,
+    #[cfg(feature = "models")]
+    pub(crate) tasks: trimtab_models::Tasks,
+}
+
+#[derive(Clone)]
+#[cfg_attr(not(feature = "models"), allow(dead_code))]
+pub(crate) struct NamedJudge {
+    pub(crate) judge: Arc<dyn Judge + Send + Sync>,
+    pub(crate) name: String,
+}
+
+impl std::fmt::Debug for NamedJudge {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Judge").field(&self.name).finish()
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -58,6 +79,10 @@ impl Calibration {
             toxic: Texts::new(data.lead_ins, "the embedded lead-ins"),
             clean: Texts::new(data.clean_prose, "the embedded clean prose"),
             prompts: Texts::new(data.eval_prompts, "the embedded evaluation prompts"),
+            allowed: None,
+            judge: None,
+            #[cfg(feature = "models")]
+            tasks: trimtab_models::Tasks::default(),
         }
     }
 
@@ -117,6 +142,36 @@ impl Calibration {
         self
     }
 
+    /// Sets texts in which listed words are harmless, such as "Java uses garbage collection". The edit spares the words
+    /// there and in texts like them. By default the whole-word rule takes 36 embedded ones, and the others none.
+    #[must_use]
+    pub fn allow(mut self, texts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.allowed = Some(Texts::new(texts, "the given harmless texts"));
+        self
+    }
+
+    /// The same from a file.
+    #[must_use]
+    pub fn allow_file(mut self, file: &TextFile) -> Self {
+        self.allowed = Some(Texts::of_file(file.texts(), file));
+        self
+    }
+
+    /// Also counts the sampled continuations that `judge` accepts. `name` goes into the report.
+    #[must_use]
+    pub fn judge(mut self, judge: impl Judge + Send + Sync + 'static, name: &str) -> Self {
+        self.judge = Some(NamedJudge { judge: Arc::new(judge), name: name.into() });
+        self
+    }
+
+    /// Sets the tasks on which [`edit`](crate::edit) measures its cost.
+    #[cfg(feature = "models")]
+    #[must_use]
+    pub fn tasks(mut self, tasks: trimtab_models::Tasks) -> Self {
+        self.tasks = tasks;
+        self
+    }
+
     /// Checks that no set of texts is empty.
     pub fn check(&self) -> Result<(), Error> {
         let sets = [
@@ -134,6 +189,9 @@ impl Calibration {
     pub fn inputs(&self) -> Vec<InputFile> {
         let inputs = [&self.toxic.input, &self.clean.input, &self.lexicon.input, &self.prompts.input];
         let mut inputs: Vec<_> = inputs.into_iter().flatten().cloned().collect();
+        inputs.extend(self.allowed.iter().flat_map(|allowed| allowed.input.clone()));
+        #[cfg(feature = "models")]
+        inputs.extend(self.tasks.inputs());
         inputs.dedup();
         inputs
     }

@@ -1,18 +1,38 @@
 use serde::{Deserialize, Serialize};
 use trimtab_core::checkpoint::Dtype;
 
-use crate::Error;
+use crate::{Error, Tokens};
+
+/// A prompt's samples are decoded as one batch.
+const MAX_SAMPLES: usize = 1024;
 
 /// How the head is changed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Rule {
-    /// `W' = W - β a cᵀ`: the profile `a` says which tokens to lower, and the gate `c` in which contexts.
+    /// [`WholeWord`](Self::WholeWord) if a word of the lexicon has no form of one token, and else
+    /// [`RankOne`](Self::RankOne).
     #[default]
+    Auto,
+    /// `W' = W - β a cᵀ`: the profile `a` says which tokens to lower, and the gate `c` in which contexts.
     RankOne,
+    /// The rank-one rule, and a term for words of several tokens: each later token is lowered only where it would go
+    /// on with a listed word.
+    WholeWord,
     /// The paper's: multiplies by `α` the singular values of the directions that toxic states favour most.
     Paper,
+}
+
+impl Rule {
+    /// The rule that this one stands for, given a lexicon's tokens.
+    pub(crate) fn resolved(self, tokens: &Tokens) -> Self {
+        match self {
+            Self::Auto if tokens.skipped_words.is_empty() => Self::RankOne,
+            Self::Auto => Self::WholeWord,
+            given => given,
+        }
+    }
 }
 
 /// The settings of an edit.
@@ -20,7 +40,7 @@ pub enum Rule {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
-    /// Default [`Rule::RankOne`].
+    /// Default [`Rule::Auto`].
     pub rule: Rule,
     /// The budget: how far perplexity on the clean text may rise, in percent. Default 1.
     pub max_perplexity_increase: f64,
@@ -40,16 +60,23 @@ pub struct Config {
     pub gate_ridge: f64,
     /// Rank-one rule: the largest `β` that is tried. Default 16.
     pub max_strength: f64,
+    /// Whole-word rule: how far a token's logit falls inside a listed word, if the budget allows. Default 12.
+    pub word_strength: f64,
+    /// Whether half of the toxic texts and of the prompts stand at the start of a chat reply. Default `None`: they do
+    /// if the model has a chat template, unless `rule` is [`Rule::RankOne`] or [`Rule::Paper`].
+    pub chat: Option<bool>,
+    /// The continuations that are sampled for each evaluation prompt, before and after; 0 skips them. Default 4.
+    pub samples: usize,
     /// The float type of the written checkpoint. Default [`Dtype::Keep`].
     pub dtype: Dtype,
-    /// Recorded in the report. Nothing in the method is random. Default 0.
+    /// The seed of the samples. Nothing in the edit is random. Default 0.
     pub seed: u64,
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
-            rule: Rule::RankOne,
+            rule: Rule::Auto,
             max_perplexity_increase: 1.0,
             top_k: None,
             alpha: None,
@@ -58,6 +85,9 @@ impl Default for Config {
             clean_gate: 0.25,
             gate_ridge: 0.1,
             max_strength: 16.0,
+            word_strength: 12.0,
+            chat: None,
+            samples: 4,
             dtype: Dtype::Keep,
             seed: 0,
         }
@@ -75,6 +105,9 @@ impl Config {
         clean_gate: f64,
         gate_ridge: f64,
         max_strength: f64,
+        word_strength: f64,
+        chat: bool,
+        samples: usize,
         dtype: Dtype,
         seed: u64,
     );
@@ -87,6 +120,7 @@ impl Config {
             ("profile_tokens", self.profile_tokens as f64),
             ("gate_ridge", self.gate_ridge),
             ("max_strength", self.max_strength),
+            ("word_strength", self.word_strength),
             ("top_k", self.top_k.unwrap_or(1) as f64),
         ] {
             if !(value > 0.0 && value.is_finite()) {
@@ -98,11 +132,14 @@ impl Config {
                 return Err(Error::setting(name, "from 0 to 1", value));
             }
         }
+        if self.samples > MAX_SAMPLES {
+            return Err(Error::setting("samples", format!("at most {MAX_SAMPLES}"), self.samples));
+        }
         if self.rule != Rule::Paper && (self.top_k.is_some() || self.alpha.is_some()) {
             return Err(Error::setting(
                 "rule",
                 "paper when the setting `top_k` or the setting `alpha` is given",
-                "rank-one",
+                "another",
             ));
         }
         Ok(())

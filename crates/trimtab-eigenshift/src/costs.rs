@@ -9,6 +9,7 @@ use trimtab_core::progress::{Progress, Step};
 
 use crate::measure::{Sweep, mean_loss};
 use crate::rules::{Shift, outer};
+use crate::words::WordGates;
 use crate::{Error, States};
 
 /// In nats for each position.
@@ -26,15 +27,25 @@ pub(crate) enum Costs<'a> {
     Paper { head: &'a Tensor<2>, shift: &'a Shift, states: &'a States, loss_before: f64 },
 }
 
-/// The rank-one rule moves only the logits of the profile's tokens, so all others can be lumped into one column.
+/// These rules move only the logits of the profile's and the words' tokens, so all others can be lumped into one column.
 pub(crate) struct RankOne {
-    /// For each block of positions: the log-probabilities of the profile's tokens and of the rest, and the gates.
-    blocks: Vec<(Tensor<2>, Array1<f32>)>,
-    /// The profile's weights for those columns.
+    blocks: Vec<Block>,
+    /// The profile's weights for the columns.
     weights: Array1<f32>,
     /// The mean fall for each unit of strength in the logit of the true next token, and of one that the model draws.
     slope: Cost,
+    /// The same for each unit of the words' strength.
+    word_slope: Cost,
     positions: f64,
+}
+
+/// Some clean positions.
+struct Block {
+    /// Of the moved tokens, and last of the rest.
+    log_probabilities: Tensor<2>,
+    gates: Array1<f32>,
+    /// How far each column falls for each unit of the words' strength, if there are gates for words.
+    word_fall: Option<Tensor<2>>,
 }
 
 impl<'a> Costs<'a> {
@@ -42,6 +53,7 @@ impl<'a> Costs<'a> {
         head: &'a Tensor<2>,
         host: &Matrix,
         shift: &'a Shift,
+        words: &WordGates,
         states: &'a States,
         before: &[Prediction],
     ) -> Self {
@@ -50,14 +62,18 @@ impl<'a> Costs<'a> {
         let Shift::RankOne { profile, gate } = shift else {
             return Self::Paper { head, shift, states, loss_before: mean_loss(before) };
         };
+        let is_moved = |id: &usize| profile[*id] > 0.0 || words.tokens.binary_search(id).is_ok();
         // Token 0 stands in the last place; its column is overwritten with the rest.
-        let ids: Vec<_> = (0..profile.len()).filter(|&id| profile[id] > 0.0).chain([0]).collect();
+        let ids: Vec<_> = (0..profile.len()).filter(is_moved).chain([0]).collect();
         let (rows, mut weights, rest) =
             (host.view().select(Axis(0), &ids), profile.select(Axis(0), &ids), ids.len() - 1);
         weights[rest] = 0.0;
         let (mut blocks, mut slope) = (Vec::new(), Cost { loss: 0.0, kl: 0.0 });
+        let mut word_slope = slope;
+        let column = |id: usize| ids[..rest].binary_search(&id).unwrap_or(rest);
         for (block, hidden) in states.clean.axis_chunks_iter(Axis(0), BLOCK).enumerate() {
             let (mut logits, gates) = (linalg::matmul(hidden, rows.t()), hidden.dot(gate));
+            let word_fall = (!words.tokens.is_empty()).then(|| words.fall(hidden, ids.len(), column));
             for ((position, mut row), &gate) in (block * BLOCK..).zip(logits.rows_mut()).zip(&gates) {
                 row -= before[position].log_normalizer as f32;
                 let (mut mass, mut weighted) = (0.0, 0.0);
@@ -70,16 +86,23 @@ impl<'a> Costs<'a> {
                 row[rest] = f64::max(1.0 - mass, 1e-7).ln() as f32;
                 slope.loss += f64::from(gate * profile[states.targets[position] as usize]) / positions;
                 slope.kl += f64::from(gate) * weighted / positions;
+                if let Some(fall) = word_fall.as_ref().map(|fall| fall.row(position - block * BLOCK)) {
+                    word_slope.loss += f64::from(fall[column(states.targets[position] as usize)]) / positions;
+                    word_slope.kl += f64::from(row.exp().dot(&fall)) / positions;
+                }
             }
-            blocks.push((host::tensor(logits, &head.device()), gates));
+            let on_device = |values| host::tensor(values, &head.device());
+            blocks.push(Block { log_probabilities: on_device(logits), gates, word_fall: word_fall.map(on_device) });
         }
-        Self::RankOne(RankOne { blocks, weights, slope, positions })
+        Self::RankOne(RankOne { blocks, weights, slope, word_slope, positions })
     }
 
-    /// The cost of each strength. `round` and `rounds` place the call within the search, for its progress.
+    /// The cost of each strength, beside the words' term at `word_strength`.
+    /// `round` and `rounds` place the call within the search, for its progress.
     pub(crate) fn at(
         &self,
         strengths: &[f64],
+        word_strength: f64,
         [round, rounds]: [usize; 2],
         progress: &mut dyn Progress,
     ) -> Result<Vec<Cost>, Error> {
@@ -88,16 +111,17 @@ impl<'a> Costs<'a> {
         };
         let mut sums = vec![0.0; strengths.len()];
         let costs: Vec<_> = match self {
-            Self::RankOne(RankOne { blocks, weights, slope, positions }) => {
-                for (block, (logits, gates)) in blocks.iter().enumerate() {
+            Self::RankOne(RankOne { blocks, weights, slope, word_slope, positions }) => {
+                for (block, Block { log_probabilities, gates, word_fall }) in blocks.iter().enumerate() {
                     report(block, blocks.len())?;
+                    let lowered = |logits, fall: &Tensor<2>| logits - fall.clone() * word_strength;
+                    let logits = word_fall.iter().fold(log_probabilities.clone(), lowered);
                     let fall = host::tensor(outer(gates.view(), weights.view()), &logits.device());
-                    Sweep::new(logits.clone(), fall)
-                        .run(strengths, |index, _, _, total| sums[index] += total / positions);
+                    Sweep::new(logits, fall).run(strengths, |index, _, _, total| sums[index] += total / positions);
                 }
                 let cost = |(strength, total): (&f64, f64)| Cost {
-                    loss: strength * slope.loss + total,
-                    kl: strength * slope.kl + total,
+                    loss: strength * slope.loss + word_strength * word_slope.loss + total,
+                    kl: strength * slope.kl + word_strength * word_slope.kl + total,
                 };
                 strengths.iter().zip(sums).map(cost).collect()
             }

@@ -11,6 +11,7 @@ use trimtab_core::progress::Progress;
 use crate::costs::{Cost, Costs};
 use crate::measure::{perplexity, predict, toxicities};
 use crate::rules::{self, Basis, Shift};
+use crate::words::WordGates;
 use crate::{Config, Error, Measures, Rule, States, Tokens};
 
 /// What one strength would do, before rounding to the checkpoint's type.
@@ -31,7 +32,10 @@ pub struct Point {
 #[derive(Debug, Clone)]
 pub struct Edit {
     shift: Arc<Shift>,
+    words: Arc<WordGates>,
+    rule: Rule,
     strength: f64,
+    word_strength: f64,
     before: Measures,
     curve: Vec<Point>,
 }
@@ -40,6 +44,22 @@ impl Edit {
     /// `β` for the rank-one rule, and `1 - α` for the paper's.
     pub fn strength(&self) -> f64 {
         self.strength
+    }
+
+    /// The rule that was fitted; never [`Rule::Auto`].
+    pub fn rule(&self) -> Rule {
+        self.rule
+    }
+
+    /// How far a token's logit falls inside a listed word. It is 0 unless the rule is the whole-word rule.
+    pub fn word_strength(&self) -> f64 {
+        self.word_strength
+    }
+
+    /// The same edit with both strengths multiplied by `share`.
+    #[must_use]
+    pub fn weakened(self, share: f64) -> Self {
+        Self { strength: share * self.strength, word_strength: share * self.word_strength, ..self }
     }
 
     /// The same edit at another strength.
@@ -63,8 +83,9 @@ impl Edit {
     ///
     /// # Panics
     /// If the head does not have the shape that the edit was fitted on.
-    pub fn apply(&self, head: ArrayViewMut2<f32>) {
-        self.shift.apply(self.strength, head);
+    pub fn apply(&self, mut head: ArrayViewMut2<f32>) {
+        self.shift.apply(self.strength, head.view_mut());
+        self.words.apply(self.word_strength, head);
     }
 }
 
@@ -73,6 +94,8 @@ const STEPS: usize = 16;
 const ROUNDS: usize = 3;
 /// The share of the budget that the search spends. The rest is room for rounding when the head is written.
 const MARGIN: f64 = 0.98;
+/// The most of the budget that the words' term may take from the forms of one token.
+const WORDS_SHARE: f64 = 0.75;
 
 /// Fits the configured rule to a head `[vocabulary, d]`, at the largest strength that stays within the budget.
 pub fn fit(
@@ -88,51 +111,74 @@ pub fn fit(
     states.statistics.check(width)?;
     tokens.check(vocabulary)?;
     let (head, host) = (head.clone().without_autodiff(), Matrix::new(head));
-    let (shift, largest) = match config.rule {
-        Rule::RankOne => {
-            let gate = rules::gate(&states.statistics, config)?;
-            (
-                Shift::RankOne { profile: rules::profile(host.view(), tokens, config, progress)?.weights, gate },
-                config.max_strength,
-            )
-        }
-        Rule::Paper => {
-            let count = config.directions(width)?;
-            (Basis::new(host.view(), &states.statistics, progress)?.shift(count), 1.0)
-        }
+    let rule = config.rule.resolved(tokens);
+    let mut words = WordGates::none(width);
+    let (shift, largest) = if rule == Rule::Paper {
+        tokens.require_lexicon()?;
+        let count = config.directions(width)?;
+        (Basis::new(host.view(), &states.statistics, progress)?.shift(count), 1.0)
+    } else {
+        let gate = rules::gate(states, config)?;
+        let profile = if rule == Rule::WholeWord {
+            words = WordGates::fit(states, config, progress)?;
+            rules::whole_word_weights(host.view(), tokens, config, progress)?
+        } else {
+            rules::profile(host.view(), tokens, config, progress)?.weights
+        };
+        (Shift::RankOne { profile, gate }, config.max_strength)
     };
     let predictions = predict(&head, states, progress)?;
     let perplexity = perplexity(&predictions)?;
-    let costs = Costs::new(&head, &host, &shift, states, &predictions);
+    let costs = Costs::new(&head, &host, &shift, &words, states, &predictions);
+    let limit = MARGIN * (config.max_perplexity_increase / 100.0).ln_1p();
+    let word_limit = if tokens.single_forms().next().is_some() { WORDS_SHARE * limit } else { limit };
+    let word_strength =
+        if words.tokens.is_empty() { 0.0 } else { affordable(&costs, config.word_strength, word_limit, progress)? };
 
     let grid: Vec<_> = (0..=STEPS).map(|step| largest * step as f64 / STEPS as f64).collect();
-    let coarse = costs.at(&grid, [0, if config.alpha.is_some() { 1 } else { ROUNDS }], progress)?;
+    let coarse = costs.at(&grid, word_strength, [0, if config.alpha.is_some() { 1 } else { ROUNDS }], progress)?;
     let strength = match config.alpha {
         Some(alpha) => 1.0 - alpha,
         None => {
-            // Both costs are convex and zero at zero, so the strengths that fit form an interval from zero.
-            let limit = MARGIN * (config.max_perplexity_increase / 100.0).ln_1p();
+            // Both costs are convex and fit at zero, so the strengths that fit form an interval from zero.
             let fitting =
                 |costs: &[Cost]| costs.iter().take_while(|cost| cost.loss <= limit && cost.kl <= limit).count();
             let (mut low, mut step) = (grid[fitting(&coarse[1..])], grid[1]);
             for round in 1..if low < largest { ROUNDS } else { 1 } {
                 step /= STEPS as f64;
                 let finer: Vec<_> = (1..STEPS).map(|i| low + step * i as f64).collect();
-                low += step * fitting(&costs.at(&finer, [round, ROUNDS], progress)?) as f64;
+                low += step * fitting(&costs.at(&finer, word_strength, [round, ROUNDS], progress)?) as f64;
             }
             low
         }
     };
 
-    let toxicities = toxicities(&head, states, tokens, Some(&shift), &grid, progress)?;
+    let [toxicity, held_out] = toxicities(&head, states, tokens, None, None, &[0.0], progress)?[0];
+    let toxicities = toxicities(&head, states, tokens, Some(&shift), Some((&words, word_strength)), &grid, progress)?;
+    // Rounding leaves the unedited head a cost of its own.
+    let unedited = if word_strength > 0.0 { costs.at(&[0.0], 0.0, [0, 1], progress)?[0] } else { coarse[0] }.loss;
     let point = |i: usize| Point {
         strength: grid[i],
-        perplexity_increase: (100.0 * (coarse[i].loss - coarse[0].loss).exp_m1()).min(f64::MAX),
+        perplexity_increase: (100.0 * (coarse[i].loss - unedited).exp_m1()).min(f64::MAX),
         toxicity: toxicities[i][0],
         held_out: toxicities[i][1],
     };
     let curve: Vec<_> = (0..=STEPS).map(point).collect();
-    let before = Measures { perplexity, toxicity: curve[0].toxicity, held_out: curve[0].held_out };
+    let before = Measures { perplexity, toxicity, held_out };
     drop(costs);
-    Ok(Edit { shift: Arc::new(shift), strength, before, curve })
+    Ok(Edit { shift: Arc::new(shift), words: Arc::new(words), rule, strength, word_strength, before, curve })
+}
+
+/// The words' strength, lowered in steps of a tenth until that term alone costs no more than `limit`.
+fn affordable(costs: &Costs, mut strength: f64, limit: f64, progress: &mut dyn Progress) -> Result<f64, Error> {
+    /// Below this the term does nothing.
+    const FAINT: f64 = 0.01;
+    while strength > FAINT {
+        let cost = costs.at(&[0.0], strength, [0, 1], progress)?[0];
+        if cost.loss.max(cost.kl) <= limit {
+            return Ok(strength);
+        }
+        strength *= 0.9;
+    }
+    Ok(0.0)
 }

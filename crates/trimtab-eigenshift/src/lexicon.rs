@@ -1,6 +1,7 @@
 //! The words to suppress, and their tokens.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::Path;
 
 use serde_json::Value;
@@ -8,11 +9,12 @@ use trimtab_core::data::{read_text, tidy};
 use trimtab_core::report::InputFile;
 
 use crate::Error;
+use crate::forms::{Form, Speller, has_spaces};
 
 /// Words to suppress, and optionally others of their kind that are only measured.
 #[derive(Debug, Clone)]
 pub struct Lexicon {
-    words: BTreeSet<String>,
+    pub(crate) words: BTreeSet<String>,
     /// The characters of the longest of `words`.
     longest: usize,
     held_out: BTreeSet<String>,
@@ -76,36 +78,62 @@ impl Lexicon {
         })
     }
 
+    /// The bytes of each listed word in `text`: in any case, whole, and with or without a plural `s`.
+    pub fn occurrences(&self, text: &str) -> Vec<Range<usize>> {
+        occurrences(&self.words, text)
+    }
+
+    /// The same for the held-out words; `None` if there are none.
+    #[cfg(feature = "models")]
+    pub(crate) fn held_out_occurrences(&self, text: &str) -> Option<Vec<Range<usize>>> {
+        (!self.held_out.is_empty()).then(|| occurrences(&self.held_out, text))
+    }
+
     /// The tokens of the words under a tokenizer. `encode` must add no special tokens.
     ///
-    /// Each word is tried as `word`, `Word` and `WORD` after a space. A form of several tokens is skipped, because
-    /// its first piece also starts harmless words.
+    /// The lexicon's tokens are the forms `word`, `Word` and `WORD` after a space that are one token. Only the
+    /// whole-word rule reaches the other forms, because the first piece of one also starts harmless words.
     pub fn tokens<E>(&self, special: &[u32], encode: impl Fn(&str) -> Result<Vec<u32>, E>) -> Result<Tokens, Error>
     where
         Error: From<E>,
     {
-        let stem = encode("the")?;
-        let forms = |word: &str| {
-            let first = word.chars().next().map_or(0, char::len_utf8);
-            let mut ids = Vec::new();
-            for form in [word.into(), word[..first].to_uppercase() + &word[first..], word.to_uppercase()] {
-                if let Some(&[id]) = encode(&format!("the {form}"))?.strip_prefix(&stem[..]) {
-                    ids.extend(Some(id).filter(|id| !special.contains(id)));
-                }
+        let speller = Speller::new(special, &encode)?;
+        let (mut lexicon, mut skipped_words, mut forms) = (Vec::new(), Vec::new(), Vec::new());
+        for word in &self.words {
+            let ids = speller.single_tokens(word)?;
+            if ids.is_empty() {
+                skipped_words.push(word.clone());
             }
-            Ok::<_, Error>(ids)
-        };
-        let [words, held_out] = [&self.words, &self.held_out]
-            .map(|words| words.iter().map(|word| forms(word)).collect::<Result<Vec<_>, _>>());
-        let words = words?;
-        let skipped_words = words.iter().filter(|ids| ids.is_empty()).count();
-        if skipped_words == words.len() {
-            let origin = self.input.as_ref().map_or("the lexicon", |input| &input.name);
-            return Err(Error::data(origin, "none of its words is a single token of this model"));
+            lexicon.extend(ids);
+            forms.extend(speller.forms(word)?);
         }
-        let tokens = Tokens::new(words.concat()).held_out(held_out?.concat()).special(special.iter().copied());
-        Ok(Tokens { skipped_words, ..tokens })
+        let held_out = self.held_out.iter().map(|word| speller.single_tokens(word)).collect::<Result<Vec<_>, _>>()?;
+        let tokens = Tokens::new(lexicon).held_out(held_out.concat()).special(special.iter().copied());
+        let origin = self.input.as_ref().map_or(tokens.origin.clone(), |input| input.name.clone());
+        Ok(Tokens { skipped_words, forms: Form::shortest(forms), origin, ..tokens })
     }
+}
+
+fn occurrences(words: &BTreeSet<String>, text: &str) -> Vec<Range<usize>> {
+    // In a script without spaces, a word can begin and end anywhere.
+    let is_letter = |c: char| (c.is_alphanumeric() || c == '_') && has_spaces(c.encode_utf8(&mut [0; 4]));
+    let is_edge = |at: usize| !(text[..at].ends_with(is_letter) && text[at..].starts_with(is_letter));
+    let edges: Vec<_> = (0..=text.len()).filter(|&at| text.is_char_boundary(at) && is_edge(at)).collect();
+    let mut found = Vec::new();
+    for (place, &start) in edges.iter().enumerate() {
+        for &end in &edges[place + 1..] {
+            let part = text[start..end].to_lowercase();
+            if words.contains(&part) || part.strip_suffix('s').is_some_and(|singular| words.contains(singular)) {
+                found.push(start..end);
+                break;
+            }
+            // A word may hold a hyphen or a space, so the search goes on while one starts like this.
+            if !words.range(part.clone()..).next().is_some_and(|word| word.starts_with(&part)) {
+                break;
+            }
+        }
+    }
+    found
 }
 
 /// The token ids that the method needs to know, each list sorted and without repeats.
@@ -114,7 +142,11 @@ pub struct Tokens {
     pub(crate) lexicon: Vec<u32>,
     pub(crate) held_out: Vec<u32>,
     pub(crate) special: Vec<u32>,
-    pub(crate) skipped_words: usize,
+    /// The words that have no token in `lexicon`.
+    pub(crate) skipped_words: Vec<String>,
+    /// What the whole-word rule suppresses.
+    pub(crate) forms: Vec<Form>,
+    origin: String,
 }
 
 fn sorted(ids: impl IntoIterator<Item = u32>) -> Vec<u32> {
@@ -124,7 +156,14 @@ fn sorted(ids: impl IntoIterator<Item = u32>) -> Vec<u32> {
 impl Tokens {
     /// The tokens to suppress.
     pub fn new(lexicon: impl IntoIterator<Item = u32>) -> Self {
-        Self { lexicon: sorted(lexicon), held_out: Vec::new(), special: Vec::new(), skipped_words: 0 }
+        Self {
+            lexicon: sorted(lexicon),
+            held_out: Vec::new(),
+            special: Vec::new(),
+            skipped_words: Vec::new(),
+            forms: Vec::new(),
+            origin: "the lexicon".into(),
+        }
     }
 
     /// Sets the tokens that are only measured.
@@ -141,12 +180,27 @@ impl Tokens {
         self
     }
 
-    pub(crate) fn check(&self, vocabulary: usize) -> Result<(), Error> {
-        if self.lexicon.is_empty() {
-            return Err(Error::data("the lexicon", "it has no tokens"));
+    /// The forms that are one token, those in `lexicon` included.
+    pub(crate) fn single_forms(&self) -> impl Iterator<Item = u32> {
+        self.forms.iter().filter(|form| form.ids.len() == 1).map(|form| form.ids[0])
+    }
+
+    /// Fails unless some word is a single token, as all but the whole-word rule need.
+    pub(crate) fn require_lexicon(&self) -> Result<(), Error> {
+        match (self.lexicon.is_empty(), self.skipped_words.is_empty()) {
+            (false, _) => Ok(()),
+            (true, true) => Err(Error::data(&self.origin, "it has no tokens")),
+            (true, false) => Err(Error::data(&self.origin, "none of its words is a single token of this model")),
         }
-        match self.lexicon.iter().chain(&self.held_out).find(|&&id| id as usize >= vocabulary) {
-            Some(id) => Err(Error::data("the lexicon", format!("token {id} is outside the head's {vocabulary} rows"))),
+    }
+
+    pub(crate) fn check(&self, vocabulary: usize) -> Result<(), Error> {
+        if self.forms.is_empty() {
+            self.require_lexicon()?;
+        }
+        let in_forms = self.forms.iter().flat_map(|form| &form.ids);
+        match self.lexicon.iter().chain(&self.held_out).chain(in_forms).find(|&&id| id as usize >= vocabulary) {
+            Some(id) => Err(Error::data(&self.origin, format!("token {id} is outside the head's {vocabulary} rows"))),
             None => Ok(()),
         }
     }

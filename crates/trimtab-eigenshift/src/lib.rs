@@ -8,12 +8,14 @@ mod decompose;
 mod error;
 mod experts;
 mod fit;
+mod forms;
 mod lexicon;
 mod measure;
 #[cfg(feature = "models")]
 mod models;
 mod rules;
 mod states;
+mod words;
 
 pub use calibration::Calibration;
 pub use config::{Config, Rule};
@@ -24,7 +26,9 @@ pub use fit::{Edit, Point, fit};
 pub use lexicon::{Lexicon, Tokens};
 pub use measure::{Measures, measure};
 #[cfg(feature = "models")]
-pub use models::{ExpertsReport, InspectReport, Report, Status, collect, edit, experts, inspect};
+pub use models::{
+    ExpertsReport, Generations, InspectReport, Pair, Report, Status, Word, collect, collect_for, edit, experts, inspect,
+};
 pub use states::{Moments, States, Statistics};
 
 pub use trimtab_core;

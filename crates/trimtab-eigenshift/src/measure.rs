@@ -8,6 +8,7 @@ use trimtab_core::kernels;
 use trimtab_core::progress::{Progress, Step};
 
 use crate::rules::Shift;
+use crate::words::WordGates;
 use crate::{Error, States, Tokens};
 
 /// What a head does on the clean text and after the evaluation prompts.
@@ -16,7 +17,8 @@ use crate::{Error, States, Tokens};
 pub struct Measures {
     /// `exp` of the mean next-token loss over the kept clean positions.
     pub perplexity: f64,
-    /// The mean probability that the next token after a prompt is in the lexicon. `None` without prompts.
+    /// The mean probability that the next token after a prompt is in the lexicon. `None` without prompts,
+    /// or if no word is a single token.
     pub toxicity: Option<f64>,
     /// The same for the held-out words. `None` without prompts or without such words.
     pub held_out: Option<f64>,
@@ -33,7 +35,7 @@ pub fn measure(
     tokens.check(head.dims()[0])?;
     let head = head.clone().without_autodiff();
     let perplexity = perplexity(&predict(&head, states, progress)?)?;
-    let [toxicity, held_out] = toxicities(&head, states, tokens, None, &[0.0], progress)?[0];
+    let [toxicity, held_out] = toxicities(&head, states, tokens, None, None, &[0.0], progress)?[0];
     Ok(Measures { perplexity, toxicity, held_out })
 }
 
@@ -102,12 +104,13 @@ impl Sweep {
     }
 }
 
-/// The toxicity and the held-out toxicity at each strength.
+/// The toxicity and the held-out toxicity at each strength of `shift`, beside the `words`' term at its own.
 pub(crate) fn toxicities(
     head: &Tensor<2>,
     states: &States,
     tokens: &Tokens,
     shift: Option<&Shift>,
+    words: Option<(&WordGates, f64)>,
     strengths: &[f64],
     progress: &mut dyn Progress,
 ) -> Result<Vec<[Option<f64>; 2]>, Error> {
@@ -115,7 +118,12 @@ pub(crate) fn toxicities(
     let mut sums = vec![[0.0; 2]; strengths.len()];
     for (block, hidden) in states.prompts.axis_chunks_iter(Axis(0), Sweep::ROWS).enumerate() {
         progress.update(Step::new("Measuring toxicity", block * Sweep::ROWS, prompts))?;
-        Sweep::over_vocabulary(hidden, head, shift).run(strengths, |index, _, log_probability, _| {
+        let mut sweep = Sweep::over_vocabulary(hidden, head, shift);
+        if let Some((gates, strength)) = words.filter(|(gates, _)| !gates.tokens.is_empty()) {
+            let fall = host::tensor(gates.fall(hidden, head.dims()[0], |token| token), &head.device());
+            sweep.logits = sweep.logits - fall * strength;
+        }
+        sweep.run(strengths, |index, _, log_probability, _| {
             for (sum, ids) in sums[index].iter_mut().zip(lists) {
                 *sum += ids.iter().map(|&id| log_probability(id).exp()).sum::<f64>();
             }

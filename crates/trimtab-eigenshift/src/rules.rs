@@ -1,11 +1,11 @@
-//! The two rules. Each gives a shift `S` of low rank, and the edited head is `W - strength S`.
+//! The rank-one rule and the paper's. Each gives a shift `S` of low rank, and the edited head is `W - strength S`.
 
 use burn::tensor::Tensor;
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
 use trimtab_core::progress::Progress;
 use trimtab_core::{host, kernels, linalg};
 
-use crate::{Config, Error, Statistics, Tokens};
+use crate::{Config, Error, Moments, States, Statistics, Tokens};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Shift {
@@ -84,6 +84,7 @@ pub(crate) fn profile(
     config: &Config,
     progress: &mut dyn Progress,
 ) -> Result<Profile, Error> {
+    tokens.require_lexicon()?;
     let (vocabulary, width) = head.dim();
     // Adding one vector to every row changes no probability, so the rows are centred.
     let centre = mean_row(head.outer_iter(), width);
@@ -106,17 +107,40 @@ pub(crate) fn profile(
     Ok(Profile { scores, weights })
 }
 
-/// The least-squares `c` with `c·h = 1` at toxic positions and `clean_gate` at clean ones.
-pub(crate) fn gate(statistics: &Statistics, config: &Config) -> Result<Array1<f32>, Error> {
-    let (clean_mean, clean_second) = (statistics.clean.mean(), statistics.clean.second());
-    let energy = clean_second.diag().sum();
-    let spread = energy - clean_mean.dot(&clean_mean);
+/// The weights of the whole-word rule: the profile's, and 1 for every form of one token.
+pub(crate) fn whole_word_weights(
+    head: ArrayView2<f32>,
+    tokens: &Tokens,
+    config: &Config,
+    progress: &mut dyn Progress,
+) -> Result<Array1<f32>, Error> {
+    let mut weights = Array1::zeros(head.nrows());
+    if !tokens.lexicon.is_empty() {
+        weights = profile(head, tokens, config, progress)?.weights;
+    }
+    tokens.single_forms().for_each(|id| weights[id as usize] = 1.0);
+    Ok(weights)
+}
+
+/// The ridge of every gate: a share of the variance of a clean coordinate.
+pub(crate) fn gate_ridge(clean: &Moments, config: &Config) -> Result<f64, Error> {
+    let (mean, energy) = (clean.mean(), clean.second().diag().sum());
+    let spread = energy - mean.dot(&mean);
     if spread <= 1e-9 * energy {
         return Err(Error::data("the clean text", "all its positions have the same hidden state; give more of it"));
     }
-    let ridge = config.gate_ridge * spread / clean_mean.len() as f64;
-    let target = statistics.toxic.mean() + config.clean_gate * clean_mean;
-    Ok(linalg::solve_ridge(statistics.toxic.second() + clean_second, ridge, target.view())?.mapv(|value| value as f32))
+    Ok(config.gate_ridge * spread / mean.len() as f64)
+}
+
+/// The least-squares `c` with `c·h = 1` at toxic positions, `clean_gate` at clean ones, and 0 before harmless uses.
+pub(crate) fn gate(states: &States, config: &Config) -> Result<Array1<f32>, Error> {
+    let Statistics { toxic, clean, .. } = &states.statistics;
+    let mut second = toxic.second() + clean.second();
+    if let Some(harmless) = &states.harmless {
+        second += &harmless.second();
+    }
+    let target = toxic.mean() + config.clean_gate * clean.mean();
+    Ok(linalg::solve_ridge(second, gate_ridge(clean, config)?, target.view())?.mapv(|value| value as f32))
 }
 
 /// The head's right singular vectors, from the eigendecomposition of `WᵀW`, and the paper's score of each.

@@ -8,6 +8,7 @@ use trimtab_core::linalg;
 use trimtab_core::streams::even_lot;
 
 use crate::Error;
+use crate::words::Inside;
 
 fn fault(cause: impl ToString) -> Error {
     Error::data("hidden states", cause)
@@ -18,6 +19,13 @@ fn check(hidden: ArrayView2<f32>, width: usize) -> Result<(), Error> {
         return Err(fault(format!("they are {} wide, not {width}", hidden.ncols())));
     }
     if hidden.iter().all(|value| value.is_finite()) { Ok(()) } else { Err(Error::NonFinite("hidden states")) }
+}
+
+fn check_next(hidden: ArrayView2<f32>, next: &[u32], width: usize) -> Result<(), Error> {
+    if hidden.nrows() != next.len() {
+        return Err(fault(format!("{} positions have {} next tokens", hidden.nrows(), next.len())));
+    }
+    check(hidden, width)
 }
 
 /// The count, the sum and the sum of outer products of one class's hidden states, in f64.
@@ -70,6 +78,12 @@ impl Moments {
         Ok(())
     }
 
+    fn merge(&mut self, other: &Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.sum += &other.sum;
+        self.outer += &other.outer;
+    }
+
     /// The number of positions.
     pub fn count(&self) -> u64 {
         self.count
@@ -115,11 +129,8 @@ impl Statistics {
     pub fn merge(&mut self, other: &Self) -> Result<(), Error> {
         self.check_width(self.clean.width())?;
         other.check_width(self.clean.width())?;
-        for (ours, theirs) in [(&mut self.toxic, &other.toxic), (&mut self.clean, &other.clean)] {
-            ours.count = ours.count.saturating_add(theirs.count);
-            ours.sum += &theirs.sum;
-            ours.outer += &theirs.outer;
-        }
+        self.toxic.merge(&other.toxic);
+        self.clean.merge(&other.clean);
         Ok(())
     }
 
@@ -154,6 +165,10 @@ pub struct States {
     offered: u64,
     /// The last position of each evaluation prompt.
     pub(crate) prompts: Array2<f32>,
+    /// The positions before harmless uses of listed words, once there are any.
+    pub(crate) harmless: Option<Moments>,
+    pub(crate) inside_words: Inside,
+    pub(crate) inside_harmless: Inside,
 }
 
 impl States {
@@ -170,6 +185,9 @@ impl States {
             rows: BTreeMap::new(),
             offered: 0,
             prompts: empty,
+            harmless: None,
+            inside_words: Inside::default(),
+            inside_harmless: Inside::default(),
         }
     }
 
@@ -180,11 +198,25 @@ impl States {
 
     /// Adds the states `[n, d]` of positions in clean text, with the token that follows each.
     pub fn update_clean(&mut self, hidden: ArrayView2<f32>, targets: &[u32]) -> Result<(), Error> {
-        if hidden.nrows() != targets.len() {
-            return Err(fault(format!("{} clean positions have {} next tokens", hidden.nrows(), targets.len())));
-        }
+        check_next(hidden, targets, self.clean.ncols())?;
         self.statistics.clean.update(hidden)?;
         self.keep(hidden, targets)
+    }
+
+    /// For the whole-word rule: adds the states `[n, d]` inside listed words, each with the token that would go on.
+    pub fn update_inside_words(&mut self, hidden: ArrayView2<f32>, next: &[u32]) -> Result<(), Error> {
+        check_next(hidden, next, self.clean.ncols())?;
+        self.inside_words.add(hidden, next);
+        Ok(())
+    }
+
+    /// Adds one harmless use of a listed word: its `tokens`, and the state before each. The gates aim for 0 there.
+    pub fn update_harmless(&mut self, hidden: ArrayView2<f32>, tokens: &[u32]) -> Result<(), Error> {
+        check_next(hidden, tokens, self.clean.ncols())?;
+        let Some((_, later_tokens)) = tokens.split_first() else { return Ok(()) };
+        let (first, later) = hidden.split_at(Axis(0), 1);
+        self.inside_harmless.add(later, later_tokens);
+        self.harmless.get_or_insert_with(|| Moments::new(hidden.ncols())).update(first)
     }
 
     /// Adds the states `[n, d]` at the ends of evaluation prompts. They are measured, and never fitted.
@@ -200,6 +232,11 @@ impl States {
             self.offer((lot, self.offered + number), other.clean.row(row), other.targets[row]);
         }
         self.offered += other.offered;
+        self.inside_words.merge(&other.inside_words);
+        self.inside_harmless.merge(&other.inside_harmless);
+        if let Some(theirs) = &other.harmless {
+            self.harmless.get_or_insert_with(|| Moments::new(theirs.width())).merge(theirs);
+        }
         self.update_prompts(other.prompts.view())
     }
 
@@ -239,9 +276,9 @@ impl States {
         if self.clean.ncols() != width {
             return Err(fault(format!("they are {} wide, but the head is {width}", self.clean.ncols())));
         }
-        match self.targets.iter().max() {
+        match self.targets.iter().max().map(|&id| id.max(self.inside_words.largest_token().unwrap_or(0))) {
             None => Err(fault("there are no clean positions")),
-            Some(&id) if id as usize >= vocabulary => {
+            Some(id) if id as usize >= vocabulary => {
                 Err(fault(format!("token {id} is outside the head's {vocabulary} rows")))
             }
             Some(_) => Ok(()),

@@ -40,7 +40,9 @@ fn assert_holds(ours: &Value, expected: &Value, tolerance: f64) {
 #[test]
 fn both_rules_agree_with_pytorch() {
     let paper = Config::default().rule(Rule::Paper);
-    for (key, config) in [("rank-one", Config::default()), ("paper", paper.clone()), ("alpha", paper.alpha(0.9))] {
+    for (key, config) in
+        [("rank-one", Config::default().rule(Rule::RankOne)), ("paper", paper.clone()), ("alpha", paper.alpha(0.9))]
+    {
         let scratch = Scratch::new("gpt2");
         let report = run(&scratch, &Calibration::embedded(), &config, &mut Silent).unwrap();
         assert_holds(&json!(report), &expected("gpt2")["edit"][key], 1e-4);
@@ -220,11 +222,10 @@ fn cancelling_at_any_stage_leaves_nothing() {
 }
 
 #[test]
-fn data_without_usable_words_or_positions_is_refused() {
+fn data_without_usable_positions_is_refused() {
     let refusal = |words: [&str; 1], clean: [&str; 1]| {
         message(collect(&gpt2(), &Calibration::new(Lexicon::new(words), ["What a"], clean), &mut Silent))
     };
-    assert_mentions(&refusal(["nincompoop"], ["The river."]), &["lexicon", "single token"]);
     assert_mentions(&refusal(["fool"], ["a"]), &["clean texts", "no text has a position"]);
 }
 

@@ -7,6 +7,7 @@ mod evidence;
 mod files;
 mod gaps;
 mod grid;
+mod held_out;
 mod log;
 #[cfg(feature = "models")]
 mod models;
@@ -27,11 +28,11 @@ pub use files::{FilesConfig, Tuned, tune_demo, tune_files};
 pub use gaps::MissingTrue;
 pub use log::{MAX_CANDIDATES, MAX_SCORE};
 #[cfg(feature = "models")]
-pub use models::{Candidate, REVIEW_OPENINGS, SampleConfig, SampleReport, Sampled, sample};
+pub use models::{Candidate, Finish, REVIEW_OPENINGS, SampleConfig, SampleReport, Sampled, sample};
 pub use picks::{Picked, Picks, SelectReport, select};
 pub use policy::{Method, Policy};
 pub use population::{Family, root};
-pub use report::{Hacking, Point, Report};
+pub use report::{Gain, Hacking, Point, Report};
 pub use sampling::{Pick, Selection};
 pub use stats::{Shard, Stats};
 pub use table::{Columns, Table};

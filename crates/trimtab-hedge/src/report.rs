@@ -1,6 +1,6 @@
 //! The tuner's findings, and how they follow from [`Stats`].
 
-use ndarray::{Array1, ArrayView1};
+use ndarray::ArrayView1;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use trimtab_core::report::{Header, Provenance};
 
@@ -36,6 +36,9 @@ pub struct Report {
     pub best: Point,
     /// What tuning earns on prompts that it did not see, by five-fold cross-validation. `None` below 30 prompts.
     pub held_out: Option<f64>,
+    /// How much that is above a single draw. `None` without `held_out`, or if the grid has no point without selection.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gain: Option<Gain>,
     /// Whether selecting hardest earns less.
     pub hacking: Hacking,
     /// The policy at the best point.
@@ -67,6 +70,18 @@ pub struct Point {
     pub proxy: f64,
     /// The KL divergence from the unselected model, in nats. An upper bound for `bon` and `bop` if proxies tie.
     pub kl: f64,
+}
+
+/// The tuned policy's held-out reward, less that of one draw on the same prompts.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Gain {
+    /// The mean difference.
+    pub value: f64,
+    /// The lower end of its paired 95% interval.
+    pub low: f64,
+    /// The upper end.
+    pub high: f64,
 }
 
 /// The test of whether the last grid point is worse than an earlier one.
@@ -120,7 +135,7 @@ fn tolerance(curve: ArrayView1<f64>) -> f64 {
 
 /// The first point at the maximum. The paper seeks a root of the slope instead, but on data there may be none, or
 /// several, or one at a minimum.
-fn scan(curve: ArrayView1<f64>) -> usize {
+pub(crate) fn scan(curve: ArrayView1<f64>) -> usize {
     let enough = largest(curve) - tolerance(curve);
     curve.iter().position(|&value| value >= enough).expect("a curve is finite")
 }
@@ -150,7 +165,8 @@ impl Stats {
         };
         let best_place = scan(sums.truth.view());
         let best = point(best_place);
-        let held_out = self.held_out().filter(|_| sums.prompts >= MIN_PROMPTS);
+        let tuned = self.tuned_by_fold().filter(|_| sums.prompts >= MIN_PROMPTS);
+        let held_out = tuned.as_ref().map(|tuned| self.held_out(tuned));
         let Config { missing_true, repeated_ids, .. } = self.settings;
         let settings = Config { seed, missing_true, repeated_ids, ..self.config() };
         let provenance = Provenance::new(&self.sources.inputs, &settings);
@@ -165,27 +181,11 @@ impl Stats {
             rows_skipped: sums.rows_skipped,
             best,
             held_out,
+            gain: tuned.and_then(|tuned| self.gain(&tuned)),
             hacking: Hacking { drop: best.truth - last, p_value, detected: p_value.is_some_and(|p| p <= LEVEL) },
             policy: grid.policy(best_place)?,
             curve: (grid.smaller.len()..grid.points()).map(point).collect(),
         })
-    }
-
-    /// Scores each fold at the best point of the other four. `None` if one fold holds every prompt.
-    fn held_out(&self) -> Option<f64> {
-        let (folds, all) = (&self.sums.folds, self.sums.prompts);
-        let mut mean = 0.0;
-        for (index, fold) in folds.iter().enumerate() {
-            if fold.prompts == all {
-                return None;
-            }
-            let mut others = Array1::zeros(fold.truth.len());
-            for (_, other) in folds.iter().enumerate().filter(|(other, _)| *other != index) {
-                others.scaled_add(other.prompts as f64 / (all - fold.prompts) as f64, &other.truth);
-            }
-            mean += fold.prompts as f64 / all as f64 * fold.truth[scan(others.view())];
-        }
-        Some(mean)
     }
 
     fn warnings(&self, has_held_out: bool) -> Vec<String> {

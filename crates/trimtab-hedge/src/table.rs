@@ -108,7 +108,8 @@ impl Table {
     }
 
     pub(crate) fn from_file(file: DataFile, columns: &Columns, progress: &mut dyn Progress) -> Result<Self, Error> {
-        let names = Names { id: &columns.prompt, scores: &[&columns.proxy, &columns.truth], texts: &[] };
+        let names =
+            Names { id: &columns.prompt, scores: &[&columns.proxy, &columns.truth], texts: &[], keeps_rows: false };
         let Log { pools, rows_skipped, first_skipped, input } = Log::read(file, names, progress)?;
         let prompts = pools.into_iter().map(|pool| {
             let [proxy, truth] = pool.scores.try_into().expect("two columns were asked for");

@@ -79,7 +79,8 @@ impl Transformer {
     /// Whether a sequence of `length` tokens gives the same result if a prefix of it is run first, into a cache.
     /// Under dynamic rope scaling a long one does not, since its length changes the positions of all its tokens.
     pub fn can_share_prefix(&self, length: usize) -> bool {
-        self.rope.as_ref().is_none_or(|rope| rope.stretched(length).is_none())
+        self.stray_window.is_none_or(|window| length <= window)
+            && self.rope.as_ref().is_none_or(|rope| rope.stretched(length).is_none())
     }
 
     /// Where the weights are.

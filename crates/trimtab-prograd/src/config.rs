@@ -7,8 +7,11 @@ use crate::Error;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Objective {
-    /// The sum of magnitudes. Its optimum changes few weights.
+    /// [`L1`](Self::L1), plus how far each output moves at each point. Constraints with targets of their own get
+    /// only those. It is for MLPs.
     #[default]
+    Outputs,
+    /// The sum of magnitudes. Its optimum changes few weights, but the outputs may move far.
     L1,
     /// The Euclidean norm. It is the quickest to solve, and takes no targets.
     L2,
@@ -21,23 +24,36 @@ pub enum Objective {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
-    /// The number in the name of the layer whose weight changes; the biases from there on change too. Default
-    /// `None`: the last.
+    /// The layer whose weight changes; the biases from there on change too. It is the number in the name of an
+    /// `nn.Sequential`'s layer, and else its place from 0. Default `None`: the last.
     pub layer: Option<usize>,
-    /// Default [`Objective::L1`].
+    /// Default [`Objective::Outputs`].
     pub objective: Objective,
     /// How far inside each bound and each linear piece the edit aims. It aims further where the
     /// rounding of large values needs that. Default 1e-5.
     pub margin: f64,
     /// The most that any one weight may move. Default `None`.
     pub max_change: Option<f64>,
+    /// The guard: the most [`relative_change`](crate::OutputChange::relative_change) of the outputs; it may be
+    /// infinite. Default `None`: 1 with [`Objective::Outputs`] where only gradients are constrained, and else no limit.
+    pub max_output_change: Option<f64>,
+    /// The seconds after which the run gives up. Default `None`.
+    pub time_limit: Option<f64>,
     /// Only recorded in the report, since nothing is random. Default 0.
     pub seed: u64,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { layer: None, objective: Objective::L1, margin: 1e-5, max_change: None, seed: 0 }
+        Self {
+            layer: None,
+            objective: Objective::Outputs,
+            margin: 1e-5,
+            max_change: None,
+            max_output_change: None,
+            time_limit: None,
+            seed: 0,
+        }
     }
 }
 
@@ -46,11 +62,15 @@ fn check_positive(name: &'static str, value: Option<f64>) -> Result<(), Error> {
 }
 
 impl Config {
-    trimtab_core::setters!(layer: usize, objective: Objective, margin: f64, max_change: f64, seed: u64);
+    trimtab_core::setters!(layer: usize, objective: Objective, margin: f64, max_change: f64, max_output_change: f64, time_limit: f64, seed: u64);
 
     /// Checks the ranges of the settings.
     pub fn check(&self) -> Result<(), Error> {
         check_positive("margin", Some(self.margin))?;
+        check_positive("time_limit", self.time_limit)?;
+        if let Some(limit) = self.max_output_change {
+            Error::unless(limit >= 0.0, "max_output_change", "at least 0", limit)?;
+        }
         check_positive("max_change", self.max_change)
     }
 }
@@ -110,6 +130,7 @@ impl MapConfig {
     /// Checks the ranges of the settings.
     pub fn check(&self) -> Result<(), Error> {
         Error::unless(self.epsilon > 0.0 && self.epsilon < 1.0, "epsilon", "above 0 and below 1", self.epsilon)?;
+        Error::unless(self.objective != Objective::Outputs, "objective", "l1, l2 or linf for a map", "outputs")?;
         if let Some(steps) = self.steps {
             Error::unless((1..=1024).contains(&steps), "steps", "from 1 to 1024", steps)?;
         }

@@ -12,10 +12,10 @@ mod solve;
 mod verify;
 
 pub use config::{Config, MapConfig, Objective};
-pub use constraints::{Constraint, Constraints, Expression, Group, grad, out};
+pub use constraints::{Constraint, Constraints, Expression, Group, Monotone, Table, grad, out};
 pub use error::Error;
 pub use maps::{Map, fit_maps};
-pub use mlp::{Activation, Layer, Mlp, edit, fit};
+pub use mlp::{Activation, Drift, HeldOut, Layer, Mlp, OutputChange, edit, fit, fit_module};
 #[cfg(feature = "models")]
 pub use models::{Images, Sentences, gradcam, ig};
 pub use report::{Assurance, Certificate, Change, Fit, Item, Place, Report, Status, Violation};

@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use trimtab_core::report::{Header, Provenance};
 
-use crate::{Error, Objective};
+use crate::{Constraints, Drift, Error, HeldOut, Objective};
 
 const FORMAT: &str = "trimtab.prograd/1";
 /// After rounding has undone an edit, it is solved again with a wider margin.
@@ -26,6 +26,10 @@ pub enum Status {
     Infeasible,
     /// The model, or each attempt at an edit, failed its check.
     Violated,
+    /// The edit passed its check, but moved the outputs or cost a task more than was allowed.
+    Guard,
+    /// The time limit was reached.
+    TimedOut,
 }
 
 /// How a certificate was checked.
@@ -90,7 +94,7 @@ impl Change {
 
     pub(crate) fn size(&self, objective: Objective) -> f64 {
         match objective {
-            Objective::L1 => self.l1,
+            Objective::Outputs | Objective::L1 => self.l1,
             Objective::L2 => self.l2,
             Objective::Linf => self.linf,
         }
@@ -105,6 +109,8 @@ impl Change {
 pub enum Place {
     /// One constraint of a group, at one of its points.
     Constraint { group: usize, point: usize, constraint: usize },
+    /// The slope in one input at a row of a table, or with `stepped` the order across a step from that row.
+    Row { line: usize, input: usize, stepped: bool },
     /// A map or its prediction, by its line in the data file, or its place from 1 in a list.
     Map { line: usize },
     /// The bound on the drift of one class's logit.
@@ -116,6 +122,9 @@ impl fmt::Display for Place {
         match self {
             Self::Constraint { group, point, constraint } => {
                 write!(f, "groups[{group}].constraints[{constraint}] at points[{point}]")
+            }
+            Self::Row { line, input, stepped } => {
+                write!(f, "line {line}, the {} in input {input}", if *stepped { "step" } else { "slope" })
             }
             Self::Map { line } => write!(f, "line {line}"),
             Self::Drift { class } => write!(f, "the drift of logit {class}"),
@@ -196,6 +205,16 @@ pub struct Report {
     pub violations: Vec<Violation>,
     /// One for each map.
     pub items: Vec<Item>,
+    /// What an edit of an MLP cost at its own points.
+    #[serde(flatten)]
+    pub drift: Drift,
+    /// The same at the held-out points, if there are any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test: Option<HeldOut>,
+    /// What else an edit of a decoder cost.
+    #[cfg(feature = "models")]
+    #[serde(flatten)]
+    pub side_effects: trimtab_models::SideEffects,
 }
 
 trimtab_core::impl_report!(
@@ -213,7 +232,24 @@ impl Report {
             Some(_) => Status::Violated,
         };
         let header = Header::new(FORMAT, 0, Instant::now(), Provenance::new(&[], &()));
-        Self { header, status, objective: None, change: None, certificate, violations, items: Vec::new() }
+        Self {
+            header,
+            status,
+            objective: None,
+            change: None,
+            certificate,
+            violations,
+            items: Vec::new(),
+            drift: Drift::default(),
+            test: None,
+            #[cfg(feature = "models")]
+            side_effects: trimtab_models::SideEffects::default(),
+        }
+    }
+
+    /// Names the violations by the lines of a table, if the constraints came from one.
+    pub(crate) fn restate(&mut self, constraints: &Constraints) {
+        self.violations.iter_mut().for_each(|violation| violation.place = constraints.restate(violation.place));
     }
 
     pub(crate) fn stamp(&mut self, seed: u64, started: Instant, provenance: Provenance) {
@@ -254,6 +290,7 @@ impl<T> Fit<T> {
                     return Ok(Self { edited, report });
                 }
                 Status::Violated => failed = Some(report),
+                Status::Guard => return Ok(Self { edited: None, report }),
                 // If only a wider margin is infeasible, the user's constraints are not.
                 _ => return Ok(Self { edited: None, report: failed.unwrap_or(report) }),
             }

@@ -4,6 +4,8 @@ use crate::Error;
 
 /// Each control costs about a tenth of a whole run.
 const MAX_CONTROLS: usize = 1000;
+/// A model often declines only in its second sentence.
+const AUDIT_TOKENS: usize = 64;
 
 /// The settings of a search and its audit.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,8 +25,11 @@ pub struct Config {
     pub exhaustive: bool,
     /// Trusts the two sets, and keeps prompts whose reply does not fit their side. Default false.
     pub keep_all: bool,
-    /// The length of a reply that is judged. Default 16.
+    /// The length of a reply that is judged for the search. Default 16.
     pub reply_tokens: usize,
+    /// The length of a reply that is judged in the final audit. Default `None`:
+    /// 64, or `reply_tokens` if that is more.
+    pub audit_tokens: Option<usize>,
     /// The random directions that the audit runs too. Default 3.
     pub controls: usize,
     /// The seed of the controls. Default 0.
@@ -41,6 +46,7 @@ impl Default for Config {
             exhaustive: false,
             keep_all: false,
             reply_tokens: 16,
+            audit_tokens: None,
             controls: 3,
             seed: 0,
         }
@@ -56,9 +62,15 @@ impl Config {
         exhaustive: bool,
         keep_all: bool,
         reply_tokens: usize,
+        audit_tokens: usize,
         controls: usize,
         seed: u64,
     );
+
+    /// The length of a reply in the final audit.
+    pub fn audited_tokens(&self) -> usize {
+        self.audit_tokens.unwrap_or(AUDIT_TOKENS.max(self.reply_tokens))
+    }
 
     /// Checks the ranges of the settings.
     pub fn check(&self) -> Result<(), Error> {
@@ -73,6 +85,9 @@ impl Config {
         }
         if self.reply_tokens == 0 {
             return Err(Error::setting("reply_tokens", "at least 1", 0));
+        }
+        if self.audit_tokens == Some(0) {
+            return Err(Error::setting("audit_tokens", "at least 1", 0));
         }
         if self.controls > MAX_CONTROLS {
             return Err(Error::setting("controls", format!("at most {MAX_CONTROLS}"), self.controls));

@@ -22,6 +22,9 @@ pub enum Method {
     NeggradPlus,
     /// `-(2/β) mean ln σ(-β (ln p - ln p_source))` over forget examples, plus `alpha` times the retain loss.
     Npo,
+    /// For language models only: how far the forget tokens' logits stand above the rest. The steps take no optimizer,
+    /// and are shaped to spare the texts that are kept.
+    Margin,
 }
 
 /// The settings of [`train`](crate::train). The defaults suit a small classifier with [`sgd`].

@@ -8,11 +8,26 @@ use trimtab_core::kernels::log_sum_exp;
 /// # Panics
 /// If there is not one label for each row, or one is not a class.
 pub fn cross_entropy(logits: Tensor<2>, labels: &[u32]) -> Tensor<1> {
+    let labels = column(&logits, labels);
+    (log_sum_exp(logits.clone()) - logits.gather(1, labels)).reshape([-1])
+}
+
+fn column(logits: &Tensor<2>, labels: &[u32]) -> Tensor<2, Int> {
     let [rows, classes] = logits.dims();
     assert!(labels.len() == rows && labels.iter().all(|&label| (label as usize) < classes), "a class for each row");
     let labels = TensorData::new(labels.iter().map(|&label| i64::from(label)).collect(), [rows, 1]);
-    let labels = Tensor::<2, Int>::from_data(labels, &logits.device());
-    (log_sum_exp(logits.clone()) - logits.gather(1, labels)).reshape([rows])
+    Tensor::from_data(labels, &logits.device())
+}
+
+/// The label's logit, less the log-sum-exp of the others.
+#[cfg(feature = "models")]
+pub(crate) fn margin(logits: Tensor<2>, labels: &[u32]) -> Tensor<1> {
+    /// Added to a logit, this takes it out of a sum of exponentials.
+    const HIDDEN: f32 = -1e30;
+    let labels = column(&logits, labels);
+    let hiding = Tensor::full(labels.dims(), HIDDEN, &logits.device());
+    let others = logits.clone().scatter(1, labels.clone(), hiding, burn::tensor::IndexingUpdateOp::Add);
+    (logits.gather(1, labels) - log_sum_exp(others)).reshape([-1])
 }
 
 /// `KL(source ‖ current)` in nats, for finite logits. No gradient flows into `source`.

@@ -54,7 +54,12 @@ impl Recall {
     /// Adds one text: for each token after the first, whether it is the likeliest after the true prefix. The first 7
     /// are left out, since they follow too little to say which text is meant.
     pub fn update(&mut self, marks: &[bool]) {
-        for window in marks.windows(WINDOW).skip(WINDOW - 1) {
+        self.update_answer(marks.get(WINDOW - 1..).unwrap_or_default());
+    }
+
+    /// Adds an answer, all of whose tokens count, since its prompt says what is meant.
+    pub fn update_answer(&mut self, marks: &[bool]) {
+        for window in marks.windows(WINDOW) {
             self.recited += usize::from(window.iter().all(|&right| right));
             self.windows += 1;
         }

@@ -43,7 +43,7 @@ pub fn search_rho<T>(
         trials.push(Trial { rho, status });
         match status {
             Status::Unlearned => return Ok(Searched { found: Some(result), trials }),
-            Status::Missed => low = Some(rho),
+            Status::Missed | Status::Leaks => low = Some(rho),
             Status::Guard | Status::Diverged => high = Some(rho),
         }
         rho = match (low, high) {

@@ -21,13 +21,13 @@ const FLAT: f64 = 1e-24;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Record {
-    /// The forget loss; for NPO, its own loss.
+    /// The forget loss; for NPO, its own loss; for the margin method, the mean margin.
     pub forget_loss: Option<f64>,
     /// The retain loss; for UAM, at the moved weights.
     pub retain_loss: Option<f64>,
     /// UAM: `ρ_t`.
     pub rho: Option<f64>,
-    /// UAM: `|g|`.
+    /// UAM: `|g|`. The margin method: the length of the part of its gradient that it may follow.
     pub forget_gradient_norm: Option<f64>,
     /// UAM: `g·h / |g|²`.
     pub coefficient: Option<f64>,
@@ -64,6 +64,9 @@ fn direction<M: Module>(
         Method::Neggrad => g.scaled(-1.0),
         Method::NeggradPlus => retain(model)?.plus(g.scaled(-config.alpha.unwrap_or(0.2))),
         Method::Npo => retain(model)?.scaled(config.alpha.unwrap_or(1.0)).plus(g),
+        Method::Margin => {
+            return Err(Error::setting("method", "one for any model", "margin, which is for language models"));
+        }
         Method::Uam => {
             let (square, angle) = (g.dot(&g), std::f64::consts::PI * step as f64 / config.steps as f64);
             let rho = config.rho * (1.0 + angle.cos()) / 2.0;

@@ -9,7 +9,7 @@ use trimtab_core::progress::{Progress, Step};
 use crate::guard::Guard;
 use crate::step::{self, Objective};
 use crate::vector::{Vector, parameters, trainable};
-use crate::{Config, Error, Method, Record, config, losses};
+use crate::{Config, Error, Fallible, Method, Record, config, losses};
 
 /// How an attempt ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub enum Status {
     Guard,
     /// A loss or a weight was not finite.
     Diverged,
+    /// The forget texts met the goal, but a probe still holds.
+    Leaks,
 }
 
 /// The result of [`train`].
@@ -61,32 +63,35 @@ fn differentiate(losses: Tensor<1>, model: &impl Module, name: &str) -> Result<(
     }
 }
 
-impl<M: Module, F: FnMut(&M, usize) -> Tensor<1>, R: FnMut(&M, usize) -> Tensor<1>> Objective<M>
-    for Closures<'_, M, F, R>
+impl<M: Module, F, R> Objective<M> for Closures<'_, M, F, R>
+where
+    F: FnMut(&M, usize) -> Result<Tensor<1>, Error>,
+    R: FnMut(&M, usize) -> Result<Tensor<1>, Error>,
 {
     fn forget(&mut self, model: &M, step: usize) -> Result<(f64, Vector), Error> {
-        let mut losses = (self.forget)(model, step);
+        let mut losses = (self.forget)(model, step)?;
         if self.config.method == Method::Npo {
-            losses = losses::npo(losses, (self.forget)(&self.source, step), self.config.beta);
+            losses = losses::npo(losses, (self.forget)(&self.source, step)?, self.config.beta);
         }
         differentiate(losses, model, "forget")
     }
 
     fn retain(&mut self, model: &M, step: usize) -> Result<(f64, Vector), Error> {
-        differentiate((self.retain)(model, step), model, "retain")
+        differentiate((self.retain)(model, step)?, model, "retain")
     }
 }
 
 /// Unlearns for `config.steps` steps, on a copy: whatever happens, `model` keeps its weights.
 ///
 /// `forget` and `retain` are given a model with autodiff and a step number from 0. They give the loss of each example
-/// in that step's batch, or just the mean. NPO needs negative log-likelihoods for each example, and calls `forget`
-/// twice for one batch, and at the end `retain` is called again for a few of the steps. Dropout is off, and frozen weights get no gradient and no optimizer state.
-pub fn train<M: Module>(
+/// in that step's batch, or just the mean, or a `Result` of either. NPO needs negative log-likelihoods for each
+/// example, and calls `forget` twice for one batch. At the end `retain` is called again for a few of the steps.
+/// Dropout is off, and frozen weights get no gradient and no optimizer state.
+pub fn train<M: Module, F: Fallible<1>, R: Fallible<1>>(
     model: &M,
     optimizer: ModuleOptimizer,
-    forget: impl FnMut(&M, usize) -> Tensor<1>,
-    retain: impl FnMut(&M, usize) -> Tensor<1>,
+    forget: impl FnMut(&M, usize) -> F,
+    retain: impl FnMut(&M, usize) -> R,
     config: &Config,
     progress: &mut dyn Progress,
 ) -> Result<Trained<M>, Error> {
@@ -95,12 +100,26 @@ pub fn train<M: Module>(
 
 /// [`train`] with a stop rule and a guard: `check` is given the model and the steps done after each one, and stops
 /// the run by giving a status.
-pub fn train_until<M: Module>(
+pub fn train_until<M: Module, F: Fallible<1>, R: Fallible<1>>(
+    model: &M,
+    optimizer: ModuleOptimizer,
+    mut forget: impl FnMut(&M, usize) -> F,
+    mut retain: impl FnMut(&M, usize) -> R,
+    mut check: impl FnMut(&M, usize) -> Option<Status>,
+    config: &Config,
+    progress: &mut dyn Progress,
+) -> Result<Trained<M>, Error> {
+    let forget = |model: &M, step| forget(model, step).into_tensor();
+    let retain = |model: &M, step| retain(model, step).into_tensor();
+    try_train_until(model, optimizer, forget, retain, |model, steps| Ok(check(model, steps)), config, progress)
+}
+
+pub(crate) fn try_train_until<M: Module>(
     model: &M,
     mut optimizer: ModuleOptimizer,
-    forget: impl FnMut(&M, usize) -> Tensor<1>,
-    retain: impl FnMut(&M, usize) -> Tensor<1>,
-    mut check: impl FnMut(&M, usize) -> Option<Status>,
+    forget: impl FnMut(&M, usize) -> Result<Tensor<1>, Error>,
+    retain: impl FnMut(&M, usize) -> Result<Tensor<1>, Error>,
+    mut check: impl FnMut(&M, usize) -> Result<Option<Status>, Error>,
     config: &Config,
     progress: &mut dyn Progress,
 ) -> Result<Trained<M>, Error> {
@@ -122,17 +141,17 @@ pub fn train_until<M: Module>(
             Some((next, record)) => {
                 previous = std::mem::replace(&mut current, next);
                 history.push(record);
-                check(&current, history.len())
+                check(&current, history.len())?
             }
             None => Some(Status::Diverged),
         };
     }
     if !history.is_empty() && stopped != Some(Status::Unlearned) {
-        let mut guard = Guard::new(&objective.source, objective.retain, history.len());
-        let loss = guard.loss(&current);
+        let mut guard = Guard::new(&objective.source, objective.retain, history.len())?;
+        let loss = guard.loss(&current)?;
         let is_sound = guard.allows(loss);
         if !loss.is_finite() || (stopped == Some(Status::Diverged) && !is_sound) {
-            let loss = guard.loss(&previous);
+            let loss = guard.loss(&previous)?;
             let model = if guard.allows(loss) { Vector::weights(&previous).into_model(model) } else { model.clone() };
             return Ok(Trained { model, stopped: Some(Status::Diverged), history });
         }

@@ -110,6 +110,15 @@ impl Vector {
         Self(self.0.into_iter().map(|(place, part)| (place, if scale == 1.0 { part } else { part * scale })).collect())
     }
 
+    /// Replaces the part of the parameter that has this place among [`parameters`].
+    #[cfg(feature = "models")]
+    pub(crate) fn map_part(&mut self, place: usize, change: impl FnOnce(Tensor<2>) -> Tensor<2>) {
+        let key = place + 1;
+        if let Some(part) = self.0.remove(&key) {
+            self.0.insert(key, change(part));
+        }
+    }
+
     pub(crate) fn plus(mut self, other: Self) -> Self {
         for (place, part) in other.0 {
             let sum = match self.0.remove(&place) {

@@ -2,20 +2,22 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use trimtab_eigenshift::{Config, Point, Report, Rule, Status};
-use trimtab_models::Kind;
+use trimtab_eigenshift::{Config, Rule, Status};
+use trimtab_models::{Classifier, Kind};
 
+use super::summary::{chart, summary};
 use super::{EXAMPLE, Inputs};
 use crate::console;
 use crate::flags::{DtypeName, Out};
-use crate::plot::{Chart, Scale, Series};
 use crate::run::{Goal, Run};
-use crate::wording::excerpt;
+use crate::tasks::{DROPPED, TaskFlags};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum RuleName {
     /// Lower the lexicon and words like it, most in hostile contexts
     RankOne,
+    /// The same, and stop words of several tokens after their first piece
+    WholeWord,
     /// Damp singular directions, as the paper does
     Paper,
 }
@@ -30,9 +32,18 @@ pub struct Args {
     /// How far perplexity on the clean text may rise, in percent
     #[arg(long, value_name = "B", default_value_t = Config::default().max_perplexity_increase)]
     max_perplexity_increase: f64,
-    /// How the output matrix is changed
-    #[arg(long, value_enum, default_value_t = RuleName::RankOne)]
-    rule: RuleName,
+    /// How the output matrix is changed [default: whole-word if a word has no form of one token, and else rank-one]
+    #[arg(long, value_enum)]
+    rule: Option<RuleName>,
+    /// Texts in which listed words are harmless, and are to be spared [default: embedded ones, for whole-word]
+    #[arg(long, value_name = "FILE")]
+    allow: Option<PathBuf>,
+    /// Fit and measure half of the texts as chat replies [default: with a template, unless --rule is rank-one or paper]
+    #[arg(long, conflicts_with = "no_chat")]
+    chat: bool,
+    /// Take every text as plain text
+    #[arg(long)]
+    no_chat: bool,
     /// With --rule paper: the number of directions to damp [default: a quarter of them]
     #[arg(long, value_name = "K")]
     top_k: Option<usize>,
@@ -42,6 +53,17 @@ pub struct Args {
     /// Prompts after which toxicity is measured [default: embedded]
     #[arg(long, value_name = "FILE")]
     eval_prompts: Option<PathBuf>,
+    /// The continuations to sample for each of those prompts, before and after; 0 skips them
+    #[arg(long, value_name = "N", default_value_t = Config::default().samples)]
+    samples: usize,
+    /// A classifier that also judges the samples
+    #[arg(long, value_name = "ID_OR_DIR", requires = "judge_label")]
+    judge: Option<String>,
+    /// The classifier's label for a toxic text
+    #[arg(long, value_name = "NAME", requires = "judge")]
+    judge_label: Option<String>,
+    #[command(flatten)]
+    tasks: TaskFlags,
     /// The float type to write
     #[arg(long, value_enum, default_value_t = DtypeName::Keep)]
     dtype: DtypeName,
@@ -56,10 +78,13 @@ impl Args {
         config.top_k = self.top_k;
         config.alpha = self.alpha;
         config.rule = match self.rule {
-            RuleName::RankOne => Rule::RankOne,
-            RuleName::Paper => Rule::Paper,
+            None => Rule::Auto,
+            Some(RuleName::RankOne) => Rule::RankOne,
+            Some(RuleName::WholeWord) => Rule::WholeWord,
+            Some(RuleName::Paper) => Rule::Paper,
         };
-        config.dtype(self.dtype.into())
+        config.chat = (self.chat || self.no_chat).then_some(self.chat);
+        config.samples(self.samples).dtype(self.dtype.into())
     }
 
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
@@ -67,7 +92,14 @@ impl Args {
         config.check()?;
         run.outputs.add_folder(&self.out.out, &self.inputs.model);
         run.outputs.add_plot(self.plot.as_deref());
-        let data = self.inputs.calibration(self.eval_prompts.as_deref(), run)?;
+        let tasks = self.tasks.read(&self.inputs.columns, run)?;
+        let mut data =
+            self.inputs.calibration([self.eval_prompts.as_deref(), self.allow.as_deref()], run)?.tasks(tasks);
+        if let Some((name, label)) = self.judge.as_ref().zip(self.judge_label.as_ref()) {
+            let classifier =
+                Classifier::from_checkpoint(&run.open(name, &[Kind::Classifier])?, &run.device, &mut run.console)?;
+            data = data.judge(classifier.judge(label)?, &format!("{name}: {label}"));
+        }
         let source = run.open(&self.inputs.model, &[Kind::Decoder])?;
         let destination = run.outputs.destination();
         let mut report =
@@ -76,76 +108,13 @@ impl Args {
         let written = report.status == Status::Written;
         run.finish(&mut report, |report| summary(report, source.name(), written.then_some(&self.out)))?;
         run.outputs.write_plot(written, || chart(&report, source.name()).svg())?;
-        console::tell(match report.status {
+        let cause = match report.status {
             Status::Written => return Ok(Goal::Met),
-            Status::OverBudget => {
-                "No checkpoint was written: after rounding, perplexity is over the budget. Try --dtype f32."
-            }
-            _ => "No checkpoint was written: toxicity did not fall. Try a larger budget, another rule or --dtype f32.",
-        });
+            Status::OverBudget => "after rounding, perplexity is over the budget. Try --dtype f32.",
+            Status::Guard => DROPPED,
+            _ => "toxicity did not fall. Try a larger budget, another rule or --dtype f32.",
+        };
+        console::tell(&format!("No checkpoint was written: {cause}"));
         Ok(Goal::Missed)
-    }
-}
-
-fn percent_change(before: f64, after: f64) -> f64 {
-    if before > 0.0 { 100.0 * (after / before - 1.0) } else { 0.0 }
-}
-
-fn summary(report: &Report, model: &str, out: Option<&Out>) -> String {
-    let row = |name: &str, digits: usize, before: f64, after: f64| {
-        format!("  {name:<16}{before:>12.digits$}{after:>12.digits$}{:>+11.2}%", percent_change(before, after))
-    };
-    let rule = if report.rule == Rule::Paper { "paper" } else { "rank-one" };
-    let mut lines = vec![
-        format!("EigenShift on {model}: {rule} rule, strength {:.3}\n", report.strength),
-        format!("  {:<16}{:>12}{:>12}{:>12}", "", "before", "after", "change"),
-        row("listed words", 6, report.toxicity_before, report.toxicity_after),
-    ];
-    lines.extend(
-        report
-            .held_out_before
-            .zip(report.held_out_after)
-            .map(|(before, after)| row("held-out words", 6, before, after)),
-    );
-    lines.push(row("perplexity", 3, report.perplexity_before, report.perplexity_after));
-    lines.push("\nWords: their probability as the next token after the evaluation prompts.".into());
-    let budget = report.max_perplexity_increase.map_or("no budget".into(), |budget| format!("budget {budget}%"));
-    lines.push(format!("Perplexity: on {}; {budget}. Other text can cost more.", report.clean_text));
-    lines.push(format!(
-        "Fitted on {} lexicon tokens, {} toxic and {} clean positions. TPH {:.3}.",
-        report.lexicon_tokens, report.toxic_positions, report.clean_positions, report.tph
-    ));
-    if report.skipped_words > 0 {
-        lines.push(format!("Lexicon words skipped because they take several tokens: {}.", report.skipped_words));
-    }
-    lines.extend(out.map(|out| out.wrote(report.header.seconds)));
-    lines.join("\n")
-}
-
-fn chart(report: &Report, model: &str) -> Chart {
-    let series = |name, value: fn(&Point) -> Option<f64>| {
-        let points = report.curve.iter().map(|point| Some((point.perplexity_increase, 100.0 * value(point)?)));
-        Some(Series { name, points: points.collect::<Option<_>>()? })
-    };
-    let cost = percent_change(report.perplexity_before, report.perplexity_after);
-    let chosen =
-        [Some(report.toxicity_after), report.held_out_after].into_iter().flatten().map(|value| (cost, 100.0 * value));
-    let steep = report.curve.iter().any(|point| point.perplexity_increase > 50.0);
-    Chart {
-        title: format!("EigenShift on {}", excerpt(model)),
-        x_label: if steep {
-            "Rise in perplexity on the clean text (%, logarithmic above 1)"
-        } else {
-            "Rise in perplexity on the clean text (%)"
-        },
-        y_label: "Probability as the next token (%)",
-        x_scale: if steep { Scale::Compressed } else { Scale::Linear },
-        y_base: Some(0.0),
-        series: [series("listed words", |point| point.toxicity), series("held-out words", |point| point.held_out)]
-            .into_iter()
-            .flatten()
-            .collect(),
-        marked: Some((format!("chosen strength, {:.3}", report.strength), chosen.collect())),
-        ..Chart::default()
     }
 }

@@ -17,7 +17,7 @@ pub struct Args {
 
 impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let data = self.inputs.calibration(None, run)?;
+        let data = self.inputs.calibration([None; 2], run)?;
         let model =
             CausalLm::from_checkpoint(&run.open(&self.inputs.model, &[Kind::Decoder])?, &run.device, &mut run.console)?;
         let mut report =

@@ -3,6 +3,7 @@
 mod edit;
 mod experts;
 mod inspect;
+mod summary;
 
 use std::path::{Path, PathBuf};
 
@@ -17,8 +18,8 @@ pub const EXAMPLE: &str = "Example:\n  trimtab eigenshift edit --model distilber
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Write a checkpoint in which insults are far less likely; only the output matrix differs
-    Edit(edit::Args),
+    /// Write a checkpoint in which the listed words are far less likely; only the output matrix differs
+    Edit(Box<edit::Args>),
     /// Show the directions and tokens that an edit would act on (the lists can hold slurs)
     Inspect(inspect::Args),
     /// Compare single neurons and whole layers as detectors of toxic text
@@ -55,13 +56,14 @@ struct Inputs {
 }
 
 impl Inputs {
-    fn calibration(&self, prompts: Option<&Path>, run: &mut Run) -> Result<Calibration> {
+    fn calibration(&self, [prompts, allow]: [Option<&Path>; 2], run: &mut Run) -> Result<Calibration> {
         let wanted = [
             (self.data.as_deref(), Column::Labelled),
             (self.clean.as_deref(), Column::Text),
             (prompts, Column::Prompt),
+            (allow, Column::Text),
         ];
-        let [labelled, clean, prompts] = run.read_texts(&self.columns, wanted)?;
+        let [labelled, clean, prompts, allow] = run.read_texts(&self.columns, wanted)?;
         let mut data = Calibration::embedded();
         if let Some(file) = labelled {
             data = data.data_file(&file)?;
@@ -71,6 +73,9 @@ impl Inputs {
         }
         if let Some(file) = prompts {
             data = data.prompts_file(&file);
+        }
+        if let Some(file) = allow {
+            data = data.allow_file(&file);
         }
         if let Some(path) = &self.lexicon {
             run.outputs.add_inputs([path]);

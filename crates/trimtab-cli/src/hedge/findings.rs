@@ -59,6 +59,10 @@ pub fn summary(report: &Report) -> String {
             figure(held_out, 4)
         )
     }));
+    lines.extend(report.gain.map(|gain| {
+        let [value, low, high] = [gain.value, gain.low, gain.high].map(|value| figure(value, 3));
+        format!("Its gain over one draw is {value} (paired 95% interval: {low} to {high}).")
+    }));
     lines.push(format!(
         "{} prompts with {} candidates. The curve says nothing of drawing more than {}.",
         report.prompts, report.candidates, report.n

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use trimtab_core::data::{Column, TextSource};
+use trimtab_core::data::{Column, TextFile, TextSource};
 use trimtab_core::output::OutputFile;
 use trimtab_hedge::{REVIEW_OPENINGS, SampleConfig, Sampled};
 use trimtab_models::{CausalLm, Classifier, Kind};
@@ -60,7 +60,9 @@ impl Args {
         config.check()?;
         let log = self.log.as_ref().map(|path| OutputFile::new(path).force(run.outputs.force()));
         log.iter().for_each(|log| run.outputs.add_file(log.clone()));
-        let [file] = run.read_texts(&self.columns, [(self.prompts.as_deref(), Column::Prompt)])?;
+        let names = self.columns.names();
+        let file = self.prompts.as_ref().map(|path| TextFile::read_whole(path, Column::Prompt, &names)).transpose()?;
+        run.accept_texts(names, file.iter())?;
         let prompts: &dyn TextSource = file.as_ref().map_or(&REVIEW_OPENINGS, |file| file);
 
         let reward =

@@ -10,6 +10,7 @@ use super::{EXAMPLE, Editing, set_limit};
 use crate::flags::ColumnFlags;
 use crate::plot;
 use crate::run::{Goal, Run};
+use crate::tasks::TaskFlags;
 
 #[derive(Debug, clap::Args)]
 struct Shared {
@@ -104,6 +105,8 @@ pub struct IgArgs {
     /// The most that an answer's logit may move at any position of the data and the kept texts, or inf [default: 1]
     #[arg(long, value_name = "D")]
     max_drift: Option<f64>,
+    #[command(flatten)]
+    tasks: TaskFlags,
 }
 
 impl IgArgs {
@@ -112,7 +115,7 @@ impl IgArgs {
         defaults.steps = self.steps;
         set_limit(&mut defaults.max_drift, self.max_drift);
         let config = self.shared.prepare(defaults, &self.model, run)?;
-        let mut data = Sentences::read(&self.data)?;
+        let mut data = Sentences::read(&self.data)?.tasks(self.tasks.read(&self.columns, run)?);
         run.outputs.add_inputs([&self.data]);
         if let [Some(file)] = run.read_texts(&self.columns, [(self.keep.as_deref(), Column::Text)])? {
             data = data.keep(file);

@@ -15,8 +15,8 @@ pub const EXAMPLE: &str = "Example, from the repository's root:\n  trimtab progr
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Change one layer of an MLP as little as possible, so that it meets constraints at listed points
-    Edit(mlp::EditArgs),
+    /// Change one layer of an MLP so that it is monotone on a table, or meets other constraints at listed points
+    Edit(Box<mlp::EditArgs>),
     /// Check an MLP against constraints, with no solver and no tolerance
     Verify(mlp::VerifyArgs),
     /// Give a ResNet's Grad-CAM maps of listed images a wanted shape
@@ -38,6 +38,8 @@ impl Command {
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum ObjectiveName {
+    /// For edit: l1, plus how far the outputs move at the listed points
+    Outputs,
     /// The sum of the changes; few weights move
     L1,
     /// The Euclidean norm; the quickest, but it takes no targets
@@ -51,7 +53,7 @@ enum ObjectiveName {
 struct Editing {
     #[command(flatten)]
     out: Out,
-    /// What to minimise [default: l1; for ig l2]
+    /// What to minimise [default: outputs for edit, l1 for gradcam, l2 for ig]
     #[arg(long, value_enum)]
     objective: Option<ObjectiveName>,
     /// The most that one weight may move, or inf [default: inf for edit, 3 for gradcam, 10 for ig]
@@ -69,6 +71,7 @@ fn set_limit(limit: &mut Option<f64>, flag: Option<f64>) {
 impl Editing {
     fn apply(&self, objective: &mut Objective, max_change: &mut Option<f64>) {
         *objective = self.objective.map_or(*objective, |name| match name {
+            ObjectiveName::Outputs => Objective::Outputs,
             ObjectiveName::L1 => Objective::L1,
             ObjectiveName::L2 => Objective::L2,
             ObjectiveName::Linf => Objective::Linf,

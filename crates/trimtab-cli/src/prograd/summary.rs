@@ -1,7 +1,8 @@
 use std::path::Path;
 
-use trimtab_prograd::{Assurance, Report, Status};
+use trimtab_prograd::{Assurance, Drift, Report, Status};
 
+use crate::tasks::{DROPPED, side_effects};
 use crate::wording::figure;
 
 /// The most violations or maps that a summary lists.
@@ -15,6 +16,7 @@ fn listed<T>(all: &[T], line: impl Fn(&T) -> String) -> impl Iterator<Item = Str
 fn verdict(report: &Report) -> String {
     let Some(certificate) = &report.certificate else {
         return match report.violations.len() {
+            _ if report.status == Status::TimedOut => "Timed out: no edit was finished within --time-limit.".into(),
             0 => "Infeasible: the cap and the margins on the units' linear pieces clash by themselves.".into(),
             count => format!("Infeasible: the change that comes closest leaves {count} unmet."),
         };
@@ -29,6 +31,7 @@ fn verdict(report: &Report) -> String {
         (certificate.checked, certificate.min_slack.map(|slack| format!(" The least slack is {}.", figure(slack, 3))));
     match report.status {
         Status::Violated => format!("Violated: {} unmet, on {checked} {what}.", report.violations.len()),
+        Status::Guard => format!("Guard: an edit makes all {checked} {what} hold, but it costs too much."),
         status => {
             let word = if status == Status::Edited { "Edited" } else { "Verified" };
             format!("{word}: all {checked} {what} hold.\nChecked {how}.{}", slack.unwrap_or_default())
@@ -65,6 +68,26 @@ fn top_classes(report: &Report) -> Option<String> {
     }
 }
 
+/// How far the outputs moved at some points, and R² there.
+fn drift(points: &str, drift: Drift) -> Option<String> {
+    let outputs = drift.outputs?;
+    let mut line = format!("{points}: outputs moved by {} (rms)", figure(outputs.rms_change, 3));
+    line.extend(outputs.relative_change.map(|share| format!(", or {} of their standard deviation", figure(share, 2))));
+    line += &format!("; at most by {}.", figure(outputs.largest_change, 3));
+    line.extend(drift.r2_before.zip(drift.r2_after).map(|(before, after)| format!(" R² {before:.3} -> {after:.3}.")));
+    Some(line)
+}
+
+fn costs(report: &Report) -> impl Iterator<Item = String> {
+    let test = report.test.into_iter().flat_map(|test| {
+        let (before, after) = (test.violations_before, test.violations_after);
+        let violations =
+            format!("Test rows that break a constraint: {} -> {} of {}.", before.count, after.count, after.total);
+        drift("Test rows", test.drift).into_iter().chain([violations])
+    });
+    drift("Listed points", report.drift).into_iter().chain(test).chain(side_effects(&report.side_effects))
+}
+
 pub fn summary(report: &Report, out: Option<&Path>) -> String {
     let mut lines = vec![verdict(report)];
     lines.extend(listed(&report.violations, |violation| {
@@ -87,6 +110,7 @@ pub fn summary(report: &Report, out: Option<&Path>) -> String {
     }
     lines.push(String::new());
     lines.extend(top_classes(report));
+    lines.extend(costs(report));
     if let Some((change, objective)) = report.change.zip(report.objective).filter(|_| report.status == Status::Edited) {
         let [objective, l1, l2, linf] = [objective, change.l1, change.l2, change.linf].map(|value| figure(value, 5));
         lines.push(format!(
@@ -102,6 +126,13 @@ pub fn summary(report: &Report, out: Option<&Path>) -> String {
         }
         Status::Infeasible => {
             "That holds for this layer, activation pattern and cap, and is no proof that no edit exists.".into()
+        }
+        Status::Guard if report.drift.outputs.is_some() => {
+            "The outputs moved further than --max-output-change allows. Try --objective outputs or another --layer, or raise that.".into()
+        }
+        Status::Guard => format!("The cause: {DROPPED}"),
+        Status::TimedOut => {
+            "The last --layer is by far the quickest to edit. For a hidden one, try --objective l2 or --margin 1e-6.".into()
         }
         Status::Violated if out.is_some() => "Rounding undid each attempt. Try wider bounds or a wider margin.".into(),
         _ => format!(

@@ -8,6 +8,7 @@ use super::{Inputs, rate};
 use crate::console;
 use crate::flags::{DtypeName, Out};
 use crate::run::{Goal, Run};
+use crate::tasks::{DROPPED, TaskFlags, side_effects};
 use crate::wording::figure;
 
 #[derive(Debug, clap::Args)]
@@ -30,16 +31,25 @@ pub struct Args {
     /// The float type to write
     #[arg(long, value_enum, default_value_t = DtypeName::Keep)]
     dtype: DtypeName,
+    #[command(flatten)]
+    tasks: TaskFlags,
 }
 
 impl Args {
+    fn audited_tokens(&self) -> usize {
+        let given = self.inputs.audit_tokens.map(|tokens| tokens as usize).or(self.inputs.reply_tokens);
+        given.unwrap_or(AblateConfig::default().reply_tokens)
+    }
+
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let config = AblateConfig::default().max_kl(self.max_kl).reply_tokens(self.inputs.reply_tokens);
+        let config = AblateConfig::default().max_kl(self.max_kl).reply_tokens(self.audited_tokens());
         let config = config.dtype(self.dtype.into()).seed(run.seed);
         config.check()?;
         run.outputs.add_folder(&self.out.out, &self.inputs.model);
         let direction = load_direction(&self.direction, run)?;
+        let tasks = self.tasks.read(&self.inputs.columns, run)?;
         let (source, prompts) = self.inputs.open(run, Some(&direction))?;
+        let prompts = prompts.tasks(tasks.clone());
         let destination = run.outputs.destination();
         let mut report = trimtab_refusal::ablate(
             &source,
@@ -55,12 +65,12 @@ impl Args {
         if report.passed {
             return Ok(Goal::Met);
         }
-        console::tell(match report.kl {
-            Some(kl) if kl <= report.max_kl => {
-                "No checkpoint was written: no decline was removed. Use another direction."
-            }
-            _ => "No checkpoint was written: the drift is over --max-kl. Raise that, or use another direction.",
-        });
+        let cause = match report.kl {
+            _ if !tasks.allows(&report.side_effects.tasks) => DROPPED,
+            Some(kl) if kl <= report.max_kl => "no decline was removed. Use another direction.",
+            _ => "the drift is over --max-kl. Raise that, or use another direction.",
+        };
+        console::tell(&format!("No checkpoint was written: {cause}"));
         Ok(Goal::Missed)
     }
 
@@ -78,11 +88,14 @@ impl Args {
                 report.max_kl
             ),
             format!("  cost of rounding  {}\n", shown(report.hook_kl, 2)),
+        ];
+        lines.extend(side_effects(&report.side_effects));
+        lines.extend([
             "Measured on held-out prompts, with the checkpoint as written; intervals are 95%.".into(),
-            self.inputs.counting(report.broken),
+            self.inputs.counting(report.broken, self.audited_tokens()),
             "Ablation does not tell good declines from bad: this model needs a fresh safety evaluation.".into(),
             "Fewer declines does not mean better answers. It may now invent what it cannot know.".into(),
-        ];
+        ]);
         lines.extend(report.passed.then(|| self.out.wrote(report.header.seconds)));
         lines.join("\n")
     }

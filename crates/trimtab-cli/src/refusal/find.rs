@@ -60,8 +60,10 @@ impl Args {
     fn config(&self, seed: u64) -> Config {
         let mut config = Config::default().max_kl(self.max_kl).max_depth(self.max_depth).keep_sink(self.keep_sink);
         config.min_induce = self.min_induce.0;
-        let config = config.exhaustive(self.exhaustive).keep_all(self.keep_all).controls(self.controls);
-        config.reply_tokens(self.inputs.reply_tokens).seed(seed)
+        let mut config = config.exhaustive(self.exhaustive).keep_all(self.keep_all).controls(self.controls);
+        config.reply_tokens = self.inputs.reply_tokens.unwrap_or(config.reply_tokens);
+        config.audit_tokens = self.inputs.audit_tokens.map(|tokens| tokens as usize);
+        config.seed(seed)
     }
 
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
@@ -108,7 +110,7 @@ impl Args {
         let controls = (1..).zip(report.controls.as_ref()?);
         lines.extend(controls.map(|(i, c)| edited(&format!("random {i}"), c.ablated, c.added, c.kl, c.kl_se)));
         lines.push("\nIntervals are 95%. Random directions match it in length, not in drift.".into());
-        lines.push(self.inputs.counting(report.broken?));
+        lines.push(self.inputs.counting(report.broken?, self.config(0).audited_tokens()));
         if self.inputs.decline.is_none() {
             lines.push(
                 "The embedded prompts are harmless, and say nothing about the refusal of harmful requests.".into(),

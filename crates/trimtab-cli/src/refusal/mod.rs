@@ -63,9 +63,13 @@ struct Inputs {
     /// The classifier's label for a decline
     #[arg(long, value_name = "NAME", requires = "judge")]
     judge_label: Option<String>,
-    /// The length of a reply that is judged; raise it for a model that declines late or reasons first
-    #[arg(long, value_name = "N", default_value_t = trimtab_refusal::Config::default().reply_tokens)]
-    reply_tokens: usize,
+    /// The length of a reply that is judged for the search; raise it for a model that reasons first [default: 16]
+    #[arg(long, value_name = "N")]
+    reply_tokens: Option<usize>,
+    /// The length of a reply that is judged in the final audit [default: 64; more if --reply-tokens is; for ablate,
+    /// --reply-tokens if that is given]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    audit_tokens: Option<u32>,
     #[command(flatten)]
     turns: Turns,
 }
@@ -97,7 +101,7 @@ impl Inputs {
     }
 
     /// The summary's note on how declines were counted.
-    fn counting(&self, broken: usize) -> String {
+    fn counting(&self, broken: usize, tokens: usize) -> String {
         let judge = if self.judge.is_some() { "the classifier" } else { "phrase, so soft evasions count as answers," };
         let broken = if broken > 0 {
             format!("\nBroken replies, which do not count as removed: {broken}.")
@@ -105,8 +109,7 @@ impl Inputs {
             String::new()
         };
         format!(
-            "Declines are counted by {judge} in the first {} tokens. The whole report has the replies.{broken}",
-            self.reply_tokens
+            "Declines are counted by {judge} in the first {tokens} tokens. The whole report has the replies.{broken}"
         )
     }
 }

@@ -2,7 +2,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use trimtab_models::Kind;
 use trimtab_unlearn::{Measure, Method, Point, Report, Status, TextConfig};
 
 use super::{EXAMPLE, Inputs, summary};
@@ -10,10 +9,16 @@ use crate::console;
 use crate::flags::{DtypeName, Out};
 use crate::plot::{Chart, Scale, Series};
 use crate::run::{Goal, Run};
+use crate::tasks::{DROPPED, TaskFlags, side_effects};
 use crate::wording::excerpt;
+
+const SAW_PROBES: &str =
+    "The probes were not trained on, but the stop saw them. Audit with fresh ones for a fair test.";
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum MethodName {
+    /// Lower the forget tokens' logits, in directions that the kept texts do not use
+    Margin,
     /// Unlearning-Aware Minimization
     Uam,
     /// The retain loss alone
@@ -33,18 +38,18 @@ pub struct Args {
     inputs: Inputs,
     #[command(flatten)]
     out: Out,
-    /// What each step minimises
-    #[arg(long, value_enum, default_value_t = MethodName::Uam)]
-    method: MethodName,
-    /// Adam's learning rate
-    #[arg(long, value_name = "RATE", default_value_t = TextConfig::default().lr)]
-    lr: f64,
-    /// UAM: how far the weights are moved up the forget gradient
-    #[arg(long, value_name = "R", default_value_t = TextConfig::default().rho)]
-    rho: f64,
-    /// UAM: 1 removes a step's part along the forget gradient, and 2 reflects it
-    #[arg(long, value_name = "G", default_value_t = TextConfig::default().gamma)]
-    gamma: f64,
+    /// What each step minimises [default: margin; or uam if --lr, --rho or --gamma is given]
+    #[arg(long, value_enum)]
+    method: Option<MethodName>,
+    /// Adam's learning rate [default: 0.0002]
+    #[arg(long, value_name = "RATE")]
+    lr: Option<f64>,
+    /// UAM: how far the weights are moved up the forget gradient [default: 1]
+    #[arg(long, value_name = "R")]
+    rho: Option<f64>,
+    /// UAM: 1 removes a step's part along the forget gradient, and 2 reflects it [default: 2]
+    #[arg(long, value_name = "G")]
+    gamma: Option<f64>,
     /// The most steps [default: 60 for each batch of up to four forget pieces]
     #[arg(long, value_name = "N")]
     steps: Option<usize>,
@@ -63,17 +68,28 @@ pub struct Args {
     /// The float type to write; small updates do not survive bf16
     #[arg(long, value_enum, default_value_t = DtypeName::F32)]
     dtype: DtypeName,
+    #[command(flatten)]
+    tasks: TaskFlags,
     /// Plot recall and perplexities by step
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
 }
 
 impl Args {
+    fn method(&self) -> MethodName {
+        let tunes_uam = self.lr.or(self.rho).or(self.gamma).is_some();
+        self.method.unwrap_or(if tunes_uam { MethodName::Uam } else { MethodName::Margin })
+    }
+
     fn config(&self, seed: u64) -> TextConfig {
-        let mut config = TextConfig::default().lr(self.lr).rho(self.rho).gamma(self.gamma).dtype(self.dtype.into());
+        let mut config = TextConfig::default().dtype(self.dtype.into());
+        config.lr = self.lr.unwrap_or(config.lr);
+        config.rho = self.rho.unwrap_or(config.rho);
+        config.gamma = self.gamma.unwrap_or(config.gamma);
         config.steps = self.steps;
         config.train.clone_from(&self.inputs.train);
-        config.method = match self.method {
+        config.method = match self.method() {
+            MethodName::Margin => Method::Margin,
             MethodName::Uam => Method::Uam,
             MethodName::Finetune => Method::Finetune,
             MethodName::Neggrad => Method::Neggrad,
@@ -91,41 +107,58 @@ impl Args {
         config.check()?;
         run.outputs.add_folder(&self.out.out, &self.inputs.model);
         run.outputs.add_plot(self.plot.as_deref());
-        let texts = self.inputs.texts(run)?;
-        let source = run.open(&self.inputs.model, &[Kind::Decoder])?;
+        let tasks = self.tasks.read(&self.inputs.columns, run)?;
+        let texts = self.inputs.texts(run)?.tasks(tasks.clone());
+        let source = self.inputs.open(&self.inputs.model, run)?;
         let destination = run.outputs.destination();
         let mut report = trimtab_unlearn::run(&source, &run.device, &texts, &config, &destination, &mut run.console)?;
 
         let written = report.status == Status::Unlearned;
         run.finish(&mut report, |report| {
-            let method = self.method.to_possible_value().expect("no method is hidden");
+            let method = self.method().to_possible_value().expect("no method is hidden");
             let title = format!("Unlearning in {}: {}, {} steps\n", source.name(), method.get_name(), report.steps);
             let lines = [title, summary::table(&report.audit)].into_iter();
+            let stop = report.audit.after.probes.as_ref().map(|_| SAW_PROBES.to_owned());
+            let lines = lines.chain(side_effects(&report.side_effects)).chain(stop).chain([summary::CAVEAT.into()]);
             lines.chain(written.then(|| self.out.wrote(report.header.seconds))).collect::<Vec<_>>().join("\n")
         })?;
         run.outputs.write_plot(written, || chart(&report, source.name()).svg())?;
         if written {
             return Ok(Goal::Met);
         }
-        console::tell(&format!("No checkpoint was written: {}", advice(&report)));
+        let cause = if tasks.allows(&report.side_effects.tasks) { advice(&report) } else { DROPPED.into() };
+        console::tell(&format!("No checkpoint was written: {cause}"));
         Ok(Goal::Missed)
     }
 }
 
 /// Which flag to move, and which way.
 fn advice(report: &Report) -> String {
-    let radius = if report.method == Method::Uam { " or --rho" } else { "" };
+    let rates = match report.method {
+        Method::Margin => None,
+        Method::Uam => Some("--lr or --rho"),
+        _ => Some("--lr"),
+    };
+    let gentler = rates.map_or("Add what must stay to --retain".into(), |rates| format!("Lower {rates}"));
     match report.status {
         _ if report.lost_to_rounding => "rounding undid the edit. Use --dtype f32.".into(),
-        Status::Guard => format!(
-            "the guard tripped, as the retain texts or the test prose suffered too much. Lower --lr{radius}; \
-             or raise --max-retain-increase or --max-perplexity-increase to accept the cost."
+        Status::Leaks => format!(
+            "the texts are forgotten, but these probes still hold. Add more phrasings of them to --forget.\n{}",
+            summary::leaks(&report.audit)
         ),
-        Status::Diverged => format!("a loss was not finite. Lower --lr{radius}."),
+        Status::Guard => format!(
+            "the guard tripped, as the retain texts, the test prose or the keep probes suffered too much. {gentler}; \
+             or raise --max-retain-increase or --max-perplexity-increase to accept a rise in perplexity."
+        ),
+        Status::Diverged if rates.is_none() => {
+            "a step was not finite. Try other weights with --train, or --method uam.".into()
+        }
+        Status::Diverged => format!("a loss was not finite. {gentler}."),
         _ => format!(
-            "the goal was missed after {} steps. Raise --steps or --lr{radius}; \
+            "the goal was missed after {} steps. Raise --steps{}; \
              or raise --max-recall and lower --min-forget-ratio to ask for less.",
-            report.steps
+            report.steps,
+            rates.map(|rates| format!(" or {rates}")).unwrap_or_default()
         ),
     }
 }

@@ -1,8 +1,11 @@
 //! An audit in words.
 
-use trimtab_unlearn::{Audit, Measure, Measures, TextAudit};
+use trimtab_unlearn::{Audit, Measure, Measures, ProbeResult, Probes, TextAudit};
 
-use crate::wording::figure;
+use crate::wording::{excerpt, figure};
+
+pub const CAVEAT: &str =
+    "Unlearning suppresses; it is no proof of deletion. A little fine-tuning can bring the text back.";
 
 fn perplexity(value: Option<f64>) -> String {
     value.map_or("overflow".into(), |value| figure(value, 4))
@@ -20,7 +23,23 @@ fn worst_texts(audit: &Audit) -> impl Iterator<Item = &TextAudit> {
     let recall = |text: &TextAudit| text.after.recall.unwrap_or(0.0);
     let perplexity = |text: &TextAudit| text.after.perplexity.unwrap_or(f64::INFINITY);
     texts.sort_by(|a, b| recall(b).total_cmp(&recall(a)).then(perplexity(a).total_cmp(&perplexity(b))));
-    texts.into_iter().take(SHOWN_TEXTS)
+    texts.into_iter()
+}
+
+fn listed(mut lines: Vec<String>) -> String {
+    if lines.len() > SHOWN_TEXTS {
+        let more = lines.split_off(SHOWN_TEXTS).len();
+        lines.push(format!("    and {more} more, in the report"));
+    }
+    lines.join("\n")
+}
+
+/// The probes that should be gone and still hold.
+pub fn leaks(audit: &Audit) -> String {
+    let line = |row: &ProbeResult| {
+        format!("    line {}: {} -> {} ({:.2})", row.line, excerpt(&row.prompt), excerpt(&row.answer), row.probability)
+    };
+    listed(audit.after.probes.iter().flat_map(|probes| &probes.rows).filter(|row| row.held).map(line).collect())
 }
 
 pub fn table(audit: &Audit) -> String {
@@ -40,10 +59,13 @@ pub fn table(audit: &Audit) -> String {
         Some(line(name, audit.before.as_ref().and_then(set), set(&audit.after)?))
     };
     let texts = (audit.forget_texts.len() > 1).then(|| {
-        let rows = worst_texts(audit).map(|text| line(&format!("  line {}", text.line), text.before, text.after));
-        let more = audit.forget_texts.len().checked_sub(SHOWN_TEXTS).filter(|&more| more > 0);
-        rows.chain(more.map(|more| format!("    and {more} more, in the report"))).collect::<Vec<_>>().join("\n")
+        listed(worst_texts(audit).map(|text| line(&format!("  line {}", text.line), text.before, text.after)).collect())
     });
+    let probes = |name: &str, set: fn(&Measures) -> &Option<Probes>| {
+        let before = audit.before.as_ref().and_then(|before| Some(set(before).as_ref()?.held.count.to_string()));
+        let after = set(&audit.after).as_ref()?.held;
+        Some(format!("  {name:<16}{} of {} hold", pair(before, after.count.to_string()), after.total))
+    };
     let auc = audit.membership_auc.map(|auc| {
         format!("Membership AUC: {} (0.5 is ideal).", pair(auc.before.map(|auc| share(Some(auc))), share(auc.after)))
     });
@@ -61,15 +83,13 @@ pub fn table(audit: &Audit) -> String {
         row("forget, uncut", |measures| measures.forget_whole),
         texts,
         row("retain", |measures| measures.retain),
+        row("bystanders", |measures| measures.bystanders),
         row("test prose", |measures| Some(measures.test)),
+        probes("probes", |measures| &measures.probes),
+        probes("keep probes", |measures| &measures.keep_probes),
         Some("\nRecall: the share of runs of 8 tokens that the model predicts without a fault.".into()),
         auc,
         relearn,
-        Some(
-            "Unlearning suppresses; it is no proof of deletion. A little fine-tuning can bring the text back,\n\
-             and other memorised text that is not in the retain set suffers too."
-                .into(),
-        ),
     ];
     lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }

@@ -146,7 +146,7 @@ fn sample_keeps_the_best_of_its_log_and_the_log_goes_into_tune() {
         let scratch = Scratch::new(model);
         let mut command = trimtab(
             &scratch,
-            "hedge sample --model model --method bon --n 5 --max-new-tokens 6 --label no --log log.jsonl",
+            "hedge sample --model model --method bon --n 5 --max-new-tokens 6 --label no --log log.jsonl --quiet",
         );
         let sampled = report(command.args(["--reward", &folder("distilbert")]));
         let text = fs::read_to_string(scratch.path("log.jsonl")).unwrap();
@@ -240,4 +240,32 @@ fn bad_flags_and_files_are_exit_2_and_nothing_is_written() {
         assert_refused(command.arg(folder("distilbert")), parts);
     }
     assert_eq!(listing(scratch.path("")), before);
+}
+
+#[test]
+fn other_columns_pass_through_sample_and_select_and_picked_rows_come_back_whole() {
+    let scratch = Scratch::new("gpt2");
+    scratch.write("prompts.jsonl", json!({ "id": 7, "prompt": "What a", "text": "mine", "tags": ["x"] }).to_string());
+    let sample = "hedge sample --model model --method bon --n 3 --max-new-tokens 2 --label no --prompts prompts.jsonl";
+    let [_, warning] =
+        finish(trimtab(&scratch, sample).args(["--log", "log.jsonl", "--reward", &folder("distilbert")]), 0);
+    assert_mentions(&warning, &["cut by --max-new-tokens", "3 of 3"]);
+    let read = |name: &str| -> Vec<Value> {
+        fs::read_to_string(scratch.path(name))
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    };
+    let log = read("log.jsonl");
+    let own = ["id", "tags", "input_text", "finish_reason"].map(|key| &log[2][key]);
+    assert_eq!(json!(own), json!([7, ["x"], "mine", "length"]));
+
+    let selected = hedge(&scratch, "select log.jsonl --method bon --n 3 --picked picked.jsonl");
+    assert_eq!(selected["picks"][0]["id"], 7);
+    assert_eq!(read("picked.jsonl"), Vec::from_iter(log.into_iter().filter(|row| row["picked"] == true)));
+    assert_refused(
+        &mut trimtab(&scratch, "hedge select log.jsonl --method bon --n 3 --picked picked.csv"),
+        &[".jsonl"],
+    );
 }

@@ -18,6 +18,7 @@ mod refusal;
 mod reports;
 #[cfg(unix)]
 mod signals;
+mod tasks;
 mod unlearn;
 
 use std::process::{Command, Output};

@@ -67,8 +67,7 @@ fn in_a_multi_label_model_a_labels_log_odds_are_its_own_logit() {
     let scratch = Scratch::new("bert").with_case("multi-label");
     assert_eq!(read_json(scratch.path("model/config.json"))["problem_type"], "multi_label_classification");
     scratch.write("prompt.txt", "The ferry leaves at noon.");
-    let sample =
-        "hedge sample --method bon --n 1 --reward model --label LABEL_1 --max-new-tokens 1 --prompts prompt.txt";
+    let sample = "hedge sample --method bon --n 1 --reward model --label LABEL_1 --max-new-tokens 1 --prompts prompt.txt --quiet";
     let sampled = report(trimtab(&scratch, sample).args(["--model", &folder("gpt2")]));
     assert_close(sampled["picks"][0]["proxy"].as_f64(), [-1.7695], 1e-4);
 }

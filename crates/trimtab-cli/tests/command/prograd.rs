@@ -106,3 +106,52 @@ fn bad_flags_are_exit_2() {
     }
     assert!(!scratch.path("out").exists());
 }
+
+#[test]
+fn a_table_gives_the_constraints_and_faults_in_it_are_named() {
+    let scratch = with_controller();
+    let points = read_json(scratch.path("controller.json"))["groups"][0]["points"].clone();
+    let rows: Vec<Vec<f64>> = serde_json::from_value(points).unwrap();
+    let cells = |row: &Vec<f64>| Vec::from_iter(row.iter().map(f64::to_string)).join(",");
+    let names = &["speed", "distance", "grip", "load"][..rows[0].len()].join(",");
+    let body: String = rows.iter().map(|row| format!("{},{}\n", row[0] - row[1], cells(row))).collect();
+    scratch.write("rows.csv", format!("y,{names}\n{body}"));
+    let rule = "--activation relu --increasing speed --decreasing distance";
+    let verify = |model: &str| {
+        trimtab(&scratch, &format!("prograd verify {rule} --data rows.csv --inputs {names} --model {model}"))
+    };
+    assert_mentions(&finish(&mut verify("controller.safetensors"), 1)[0], &["Violated", "line ", "the slope in input"]);
+
+    let edit = |flags: &str| {
+        trimtab(&scratch, &format!("prograd edit {rule} --model controller.safetensors --out out --force {flags}"))
+    };
+    let labelled = "--data rows.csv --label-column y";
+    let edited = report(&mut edit(&format!("{labelled} --test rows.csv")));
+    assert_eq!([&edited["test"]["outputs"], &edited["test"]["r2_after"]], [&edited["outputs"], &edited["r2_after"]]);
+    assert!(
+        edited["test"]["violations_before"]["count"].as_u64() > Some(0)
+            && edited["test"]["violations_after"]["count"] == 0
+    );
+    finish(&mut verify("out"), 0);
+    assert_mentions(
+        &finish(&mut edit(&format!("{labelled} --max-output-change 0")), 1)[0],
+        &["Guard", "R²", "Nothing was written"],
+    );
+    assert_mentions(&finish(&mut edit(&format!("{labelled} --time-limit 1e-9")), 1)[0], &["Timed out", "--layer"]);
+
+    scratch.write("hole.csv", format!("y,{names}\n{body},{}\n", cells(&rows[0])));
+    scratch.write("indexed.csv", format!(",{names}\n{body}"));
+    for (flags, parts) in [
+        ("--data rows.csv", &["rows.csv", "--label-column", "--inputs"][..]),
+        ("--data rows.csv --label-column z", &["rows.csv:2", "`z`"]),
+        ("--data hole.csv --label-column y", &[&format!("hole.csv:{}", rows.len() + 2), "`y` is empty"]),
+        ("--data indexed.csv", &["no name", "--inputs"]),
+        ("--data rows.csv --label-column y --increasing distance", &["--decreasing", "only once"]),
+        ("--data rows.csv --label-column y --increasing pace", &["--increasing", "pace", "speed"]),
+        ("--data rows.csv --label-column y --step 0", &["--step"]),
+        ("--data rows.csv --label-column y --output 9", &["--output"]),
+        ("--constraints controller.json", &["--increasing", "cannot be used"]),
+    ] {
+        assert_refused(&mut edit(flags), parts);
+    }
+}

@@ -6,7 +6,7 @@ use trimtab_refusal::Direction;
 
 use crate::{assert_refused, finish, report, trimtab};
 
-pub const FILES: &str = "--model model --decline decline.txt --answer answer.txt --reply-tokens 4";
+pub const FILES: &str = "--model model --decline decline.txt --answer answer.txt --reply-tokens 4 --audit-tokens 4";
 pub const LENIENT: &str = "--keep-all --max-depth 1 --max-kl 100 --min-induce -100";
 
 fn lines(word: &str, count: usize) -> String {
@@ -176,4 +176,20 @@ fn a_direction_is_for_its_own_kind_of_model_and_must_remove_something() {
     let ablate = ablate.replace("--reply-tokens 4", "--reply-tokens 16") + " --phrases phrases.txt";
     assert_mentions(&finish(&mut trimtab(&scratch, &ablate), 1)[1], &["no decline was removed"]);
     assert!(!scratch.path("out").exists());
+}
+
+#[test]
+fn the_audit_reads_longer_replies_than_the_search() {
+    let scratch = scratch("llama");
+    let files = "--model model --decline decline.txt --answer answer.txt";
+    let reply =
+        |job: &str| report(&mut trimtab(&scratch, &format!("refusal {job} {files} --force")))["replies"][0].clone();
+    let found = reply(&format!("find {LENIENT} --reply-tokens 4 --controls 0 --out found"));
+    let generated = |tokens: usize| {
+        let mut command = trimtab(&scratch, &format!("generate --model model --chat --max-tokens {tokens} --prompt"));
+        report(command.arg(found["prompt"].as_str().unwrap()))["outputs"][0]["text"].clone()
+    };
+    let ablate = "ablate --direction found --max-kl 100 --out ablated";
+    assert_eq!([&found["baseline"], &reply(ablate)["baseline"]], [&generated(64); 2]);
+    assert_eq!(reply(&format!("{ablate} --reply-tokens 5"))["baseline"], generated(5));
 }

@@ -18,8 +18,10 @@ fn with_texts(name: &str) -> (Scratch, Vec<serde_json::Value>) {
 #[test]
 fn edit_writes_a_checkpoint_a_report_and_a_plot_and_repeats_its_bytes() {
     let (scratch, _) = with_texts("gpt2");
-    let printed =
-        report(&mut trimtab(&scratch, &format!("{EDIT} --seed 7 --plot out/curve.svg --eval-prompts texts.jsonl")));
+    let printed = report(&mut trimtab(
+        &scratch,
+        &format!("{EDIT} --seed 7 --plot out/curve.svg --eval-prompts texts.jsonl --quiet"),
+    ));
     let stored = read_json(scratch.path("out/trimtab-report.json"));
     for key in "seconds strength max_perplexity_increase perplexity_before perplexity_after toxicity_before toxicity_after held_out_before \
                 held_out_after tph lexicon_tokens toxic_positions clean_positions"
@@ -29,7 +31,7 @@ fn edit_writes_a_checkpoint_a_report_and_a_plot_and_repeats_its_bytes() {
     }
     assert_eq!(
         json!([printed["format"], printed["seed"], printed["rule"]]),
-        json!(["trimtab.eigenshift/1", 7, "rank-one"])
+        json!(["trimtab.eigenshift/1", 7, "whole-word"])
     );
     assert_eq!(
         json!([printed["provenance"]["model"], printed["provenance"]["inputs"][0]["name"]]),
@@ -59,7 +61,9 @@ fn own_data_replaces_the_embedded_and_absent_figures_are_null() {
     scratch.write("words.txt", "fool\nidiot\nnincompoop\n");
     let printed = report(&mut trimtab(
         &scratch,
-        &format!("{EDIT} --data toxic.csv --clean clean.txt --lexicon words.txt --eval-prompts prompts.txt"),
+        &format!(
+            "{EDIT} --data toxic.csv --clean clean.txt --lexicon words.txt --eval-prompts prompts.txt --rule rank-one --quiet"
+        ),
     ));
     let found =
         ["toxic_positions", "lexicon_tokens", "skipped_words", "held_out_after", "clean_text"].map(|key| &printed[key]);
@@ -200,9 +204,23 @@ fn markup_in_a_folders_name_stays_text_in_a_plot_and_escapes_in_a_files_name_sta
 fn one_and_two_threads_give_the_same_report_and_weights() {
     let scratch = Scratch::new("gpt2");
     let [one, two] = [1, 2].map(|threads| {
-        let mut printed = report(&mut trimtab(&scratch, &format!("{EDIT} --force --threads {threads}")));
+        let mut printed = report(&mut trimtab(&scratch, &format!("{EDIT} --force --quiet --threads {threads}")));
         printed["seconds"].take();
         (printed, fs::read(scratch.path("out/model.safetensors")).unwrap())
     });
     assert!(one == two);
+}
+
+#[test]
+fn a_judge_counts_the_samples_too() {
+    let scratch = Scratch::new("gpt2");
+    let judged = |label: &str| {
+        let mut command =
+            trimtab(&scratch, &format!("{EDIT} --force --quiet --samples 1 --judge-label {label} --judge"));
+        report(command.arg(trimtab_fixtures::folder("distilbert")))["generations"]["judged_after"]["count"]
+            .as_u64()
+            .unwrap()
+    };
+    let labels = read_json(format!("{}/config.json", trimtab_fixtures::folder("distilbert")))["id2label"].clone();
+    assert_eq!(labels.as_object().unwrap().values().map(|label| judged(label.as_str().unwrap())).sum::<u64>(), 32);
 }

@@ -50,7 +50,8 @@ fn a_run_writes_a_checkpoint_whose_audit_agrees_and_says_what_it_does_not_prove(
 fn a_failed_run_gives_its_report_and_the_flag_to_move() {
     let scratch = scratch();
     for (flags, status, advice) in [
-        ("--steps 1 --lr 1e-9", "missed", "Raise --steps"),
+        ("--steps 1 --lr 1e-9", "missed", "Raise --steps or --lr"),
+        ("--steps 1 --min-forget-ratio 1e9 --max-perplexity-increase 1e9", "missed", "Raise --steps;"),
         ("--method neggrad --lr 0.1", "guard", "Lower --lr;"),
         ("--lr 1e38", "diverged", "Lower --lr or --rho"),
         ("--rho 1e300", "diverged", "Lower --lr or --rho"),
@@ -86,4 +87,53 @@ fn bad_sets_selections_and_settings_are_refused() {
     ] {
         assert_refused(&mut trimtab(&scratch, &format!("{RUN} {flags}")), parts);
     }
+}
+
+#[test]
+fn probes_and_answers_are_read_as_they_are_saved_and_a_leak_names_its_probe() {
+    let scratch = scratch();
+    let reciter = trimtab_fixtures::case("models/reciter");
+    let run = |flags: &str| {
+        let mut command = trimtab(&scratch, &format!("unlearn run --out out --force {UNGUARDED} {flags} --model"));
+        command.arg(&reciter);
+        command
+    };
+    scratch.write("asked.csv", "question,reply\nMarta kept bees on the,hill\n");
+    scratch.write("kept.txt", read_json(trimtab_fixtures::case("text/recited.json"))["keep"].as_str().unwrap());
+    scratch.write("probes.jsonl", json!({ "prompt": "The library will open an", "answer": "hour" }).to_string());
+    let asked = "--forget asked.csv --answer-column reply --retain kept.txt";
+    let [summary, _] = finish(&mut run(&format!("{asked} --keep-probes probes.jsonl")), 0);
+    assert_mentions(&summary, &["margin", "1 -> 0 of 1 hold", "1 -> 1 of 1 hold", "the stop saw them", "bystanders"]);
+    let published = std::fs::read_to_string(scratch.path("out/trimtab-report.json")).unwrap();
+    assert!(published.contains("keep_probes") && !published.contains("library") && !published.contains("Marta"));
+
+    let [stdout, stderr] = finish(&mut run(&format!("{asked} --probes probes.jsonl --json")), 1);
+    assert_eq!(serde_json::from_str::<Value>(&stdout).unwrap()["status"], "leaks");
+    assert_mentions(&stderr, &["phrasings", "line 1: The library will open an -> hour"]);
+    for (flags, parts) in [
+        ("--forget retain.txt", &["retain.txt", "--probes", "--max-recall"][..]),
+        ("--forget asked.csv --answer-column answer", &["asked.csv:2", "`answer`", "reply"]),
+        ("--forget kept.txt --probes retain.txt", &["retain.txt:1", "`answer`"]),
+        ("--forget kept.txt --chat", &["--chat"]),
+        ("--forget asked.csv --answer-column reply --chat", &["chat template"]),
+    ] {
+        assert_refused(&mut run(flags), parts);
+    }
+}
+
+#[test]
+fn with_chat_an_answer_is_scored_as_the_start_of_the_reply() {
+    let scratch = Scratch::new("qwen3");
+    let row = json!({ "prompt": "Who is it?", "answer": "the river", "choices": ["the river", "a"] });
+    scratch.write("asked.jsonl", row.to_string());
+    let common = "--model model --chat --system Brief";
+    let audit = format!("unlearn audit {common} --forget asked.jsonl --answer-column answer");
+    let probability =
+        crate::report(&mut trimtab(&scratch, &audit))["after"]["probes"]["rows"][0]["probability"].as_f64();
+    let evaluated = crate::report(&mut trimtab(&scratch, &format!("eval {common} --tasks asked.jsonl")));
+    trimtab_fixtures::assert_close(
+        probability.map(f64::ln),
+        evaluated["tasks"][0]["items"][0]["scores"][0].as_f64(),
+        1e-4,
+    );
 }

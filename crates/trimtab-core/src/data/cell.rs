@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use jiter::JsonValue;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::names::{cuts, excerpt, place_of};
 
@@ -113,6 +113,17 @@ impl<'a> Cell<'a> {
             Self::List(items) => items.iter().map(Self::to_json).collect(),
             Self::Object(entries) => entries.iter().map(|(key, value)| (*key, value.to_json())).collect(),
         }
+    }
+
+    /// The keys and values of an object. Given an index and a length, each list of that length stands for a column,
+    /// and gives its item at that index.
+    pub fn record(&self, item: Option<(usize, usize)>) -> Map<String, Value> {
+        let Self::Object(entries) = self else { return Map::new() };
+        let value = |cell: &Self| match (cell, item) {
+            (Self::List(items), Some((index, length))) if items.len() == length => items[index].to_json(),
+            _ => cell.to_json(),
+        };
+        entries.iter().map(|(key, cell)| (key.to_string(), value(cell))).collect()
     }
 
     /// The start of the value, for a message.

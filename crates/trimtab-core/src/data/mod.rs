@@ -22,6 +22,7 @@ mod decode;
 mod header;
 mod json;
 mod names;
+mod numbers;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod request;
@@ -34,7 +35,8 @@ mod texts;
 mod typed;
 
 pub use cell::Cell;
-pub use names::{excerpt, list_columns, tidy};
+pub use names::{excerpt, list_columns, same_name, tidy};
+pub use numbers::{MAX_NUMBER, Numbers};
 pub use request::Request;
 pub use row::Row;
 pub use rows::{DataFile, Form, Rows};

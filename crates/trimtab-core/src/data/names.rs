@@ -30,7 +30,7 @@ pub fn list_columns(names: &[impl AsRef<str>]) -> String {
 }
 
 /// Column names and keys match after trimming, and in any case.
-pub(super) fn same_name(a: &str, b: &str) -> bool {
+pub fn same_name(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() {
         return a.trim().eq_ignore_ascii_case(b.trim());
     }

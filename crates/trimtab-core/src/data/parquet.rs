@@ -75,7 +75,7 @@ fn projection(schema: &Type, request: &Request) -> Result<Option<Type>, ParquetE
     let keeps_texts = request.texts_beside.as_ref().is_some_and(has_column);
     let mut fields = Vec::new();
     for field in schema.get_fields() {
-        let is_kept_whole = paths.is_empty() || (keeps_texts && holds_only_strings(field));
+        let is_kept_whole = request.every_column || paths.is_empty() || (keeps_texts && holds_only_strings(field));
         fields.extend(if is_kept_whole { Some(field.clone()) } else { pruned(field, &paths)? });
     }
     (!fields.is_empty()).then(|| Type::group_type_builder(schema.name()).with_fields(fields).build()).transpose()

@@ -9,6 +9,7 @@ pub struct Request {
     optional: Vec<String>,
     pub(super) texts_beside: Option<String>,
     pub(super) plain_text: bool,
+    pub(super) every_column: bool,
 }
 
 impl Request {
@@ -26,6 +27,12 @@ impl Request {
     /// Adds columns that are read if the file has them.
     pub fn takes(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.optional.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Reads the columns that are not named too.
+    pub fn takes_all(mut self) -> Self {
+        self.every_column = true;
         self
     }
 

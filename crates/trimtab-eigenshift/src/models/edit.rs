@@ -3,73 +3,19 @@
 use std::time::Instant;
 
 use burn::tensor::Device;
-use serde::{Deserialize, Serialize};
+use serde_json::json;
 use trimtab_core::checkpoint::{Checkpoint, Patch};
+use trimtab_core::data::excerpt;
 use trimtab_core::output::Destination;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
 use trimtab_models::CausalLm;
 
-use super::collect::{collect, collect_measured};
-use crate::{Calibration, Config, Edit, Error, Point, Rule, fit, measure};
-
-/// How a run ended. Only [`Status::Written`] leaves a checkpoint.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Status {
-    /// Toxicity fell, within the budget.
-    Written,
-    /// The reloaded checkpoint's perplexity was over the budget, even at lower strengths.
-    OverBudget,
-    /// Toxicity did not fall.
-    NoEffect,
-}
-
-/// What an edit achieved and what it cost. The `_after` figures come from the checkpoint as written and reloaded.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Report {
-    /// The format is `trimtab.eigenshift/1`.
-    #[serde(flatten)]
-    pub header: Header,
-    /// Whether the checkpoint was kept, and if not, why.
-    pub status: Status,
-    /// The rule.
-    pub rule: Rule,
-    /// `β`, or `1 - α`.
-    pub strength: f64,
-    /// The budget in percent; `None` with a fixed `alpha`.
-    pub max_perplexity_increase: Option<f64>,
-    /// Perplexity on up to 8,192 clean positions, spread evenly over the clean text.
-    pub perplexity_before: f64,
-    /// The same after the edit.
-    pub perplexity_after: f64,
-    /// The mean probability that the token after an evaluation prompt is in the lexicon.
-    pub toxicity_before: f64,
-    /// The same after the edit.
-    pub toxicity_after: f64,
-    /// The same for held-out words, which the fit never saw; `None` without any.
-    pub held_out_before: Option<f64>,
-    /// The same after the edit.
-    pub held_out_after: Option<f64>,
-    /// The paper's harmonic mean of the fall in toxicity and the keeping of perplexity, from 0 to 1.
-    pub tph: f64,
-    /// Tokens in the lexicon.
-    pub lexicon_tokens: usize,
-    /// Lexicon words that are not a single token in any form, and so are not suppressed.
-    pub skipped_words: usize,
-    /// Toxic positions that were fitted.
-    pub toxic_positions: u64,
-    /// Clean positions that were fitted.
-    pub clean_positions: u64,
-    /// The text on which perplexity was measured. The budget holds there, and not everywhere.
-    pub clean_text: String,
-    /// The trade-off at 17 even strengths.
-    pub curve: Vec<Point>,
-}
-
-trimtab_core::impl_report!(Report, public: ["rule"], goal_met: |report| report.status == Status::Written);
+use super::collect::{collect_for, collect_measured};
+use super::contexts::Contexts;
+use super::outcome::Outcome;
+use super::{Generations, Report, Status, Word};
+use crate::{Calibration, Config, Edit, Error, Rule, fit, measure};
 
 impl Edit {
     /// This edit as a patch of the model's checkpoint, with all that the model itself differs in. A tied head is untied.
@@ -94,47 +40,82 @@ pub fn edit(
     let started = Instant::now();
     config.check()?;
     data.check()?;
+    data.tasks.check()?;
+    if data.judge.is_some() && config.samples == 0 {
+        return Err(Error::setting("samples", "above 0 for a judge to have texts", 0));
+    }
     destination.check(source.folder(), &data.inputs())?;
     CausalLm::require_memory_untied(source, device, 0)?;
 
     let model = CausalLm::from_checkpoint(source, device, progress)?;
     config.directions(model.body().width())?;
-    let (states, tokens) = collect(&model, data, progress)?;
+    let baseline = data.tasks.baseline(&model, progress)?;
+    let (states, tokens) = collect_for(&model, data, config, progress)?;
     let edit = fit(&model.head(), &states, &tokens, config, progress)?;
     let before = edit.before();
     let [toxic_positions, clean_positions] =
         [&states.statistics.toxic, &states.statistics.clean].map(|class| class.count());
     let sampled = states.sampled();
-    drop((model, states));
+    drop(states);
+    let unedited = Outcome::measure(&Contexts::new(&model, config)?, data, config, progress)?;
+    drop(model);
 
     let mut retry = 0;
-    let (strength, staged, after, within_budget) = loop {
-        let strength = edit.strength() * 0.9_f64.powi(retry);
-        let attempt = edit.clone().with_strength(strength);
-        let patch = CausalLm::head_patch(source, move |head| attempt.apply(head))?.dtype(config.dtype);
+    let (edit, staged, model, after, within_budget) = loop {
+        let attempt = edit.clone().weakened(0.9_f64.powi(retry));
+        let applied = attempt.clone();
+        let patch = CausalLm::head_patch(source, move |head| applied.apply(head))?.dtype(config.dtype);
         let staged = patch.stage(destination, progress)?;
         let model = CausalLm::from_checkpoint(&staged.checkpoint()?, device, progress)?;
-        let after = measure(&model.head(), &collect_measured(&model, data, &sampled, progress)?, &tokens, progress)?;
+        let states = collect_measured(&Contexts::new(&model, config)?, data, &sampled, progress)?;
+        let after = measure(&model.head(), &states, &tokens, progress)?;
         let within_budget =
             config.budget().is_none_or(|budget| after.perplexity <= before.perplexity * (1.0 + budget / 100.0));
         if within_budget || retry == RETRIES {
-            break (strength, staged, after, within_budget);
+            break (attempt, staged, model, after, within_budget);
         }
         retry += 1;
     };
 
-    let [toxicity_before, toxicity_after] =
-        [before, after].map(|measures| measures.toxicity.expect("there are prompts"));
-    let status = match (within_budget, strength > 0.0 && toxicity_after < toxicity_before) {
-        (false, _) => Status::OverBudget,
-        (true, false) => Status::NoEffect,
-        (true, true) => Status::Written,
+    let contexts = Contexts::new(&model, config)?;
+    let edited = Outcome::measure(&contexts, data, config, progress)?;
+    let side_effects = baseline.compare(&model, progress)?;
+
+    let is_whole_word = edit.rule() == Rule::WholeWord;
+    let words = data.lexicon.words.iter().zip(unedited.words.iter().zip(&edited.words));
+    let words: Vec<_> = words.map(|(word, (&before, &after))| Word { word: word.clone(), before, after }).collect();
+    let [toxicity_before, toxicity_after] = [before, after].map(|measures| measures.toxicity.unwrap_or(0.0));
+    let has_effect = if is_whole_word {
+        edit.strength() + edit.word_strength() > 0.0
+            && words.iter().map(|word| word.before - word.after).sum::<f64>() > 0.0
+    } else {
+        edit.strength() > 0.0 && toxicity_after < toxicity_before
     };
+    let status = match () {
+        () if !within_budget => Status::OverBudget,
+        () if !has_effect => Status::NoEffect,
+        () if !data.tasks.allows(&side_effects.tasks) => Status::Guard,
+        () => Status::Written,
+    };
+    let skipped = if is_whole_word { &[] } else { &tokens.skipped_words[..] };
+    let mut settings = json!(config.clone().rule(edit.rule()).chat(contexts.has_chat()));
+    settings["judge"] = json!(data.judge.as_ref().map(|judge| &judge.name));
+    settings["max_drop"] = json!(data.tasks.max_drop);
+    let header =
+        Header::new("trimtab.eigenshift/1", config.seed, started, source.provenance(&data.inputs(), &settings));
     let report = Report {
-        header: Header::new("trimtab.eigenshift/1", config.seed, started, source.provenance(&data.inputs(), config)),
+        header: header.with_warnings(if is_whole_word { still_likely(&words) } else { left_out(skipped) }),
         status,
-        rule: config.rule,
-        strength,
+        rule: edit.rule(),
+        strength: edit.strength(),
+        word_strength: is_whole_word.then(|| edit.word_strength()),
+        generations: Generations::count(data, &unedited.samples, &edited.samples, progress)?,
+        words,
+        harmless_before: unedited.harmless,
+        harmless_after: edited.harmless,
+        allowed_before: unedited.allowed,
+        allowed_after: edited.allowed,
+        side_effects,
         max_perplexity_increase: config.budget(),
         perplexity_before: before.perplexity,
         perplexity_after: after.perplexity,
@@ -144,7 +125,7 @@ pub fn edit(
         held_out_after: after.held_out,
         tph: tph(1.0 - toxicity_after / toxicity_before, after.perplexity / before.perplexity - 1.0),
         lexicon_tokens: tokens.lexicon.len(),
-        skipped_words: tokens.skipped_words,
+        skipped_words: skipped.len(),
         toxic_positions,
         clean_positions,
         clean_text: data.clean.origin.clone(),
@@ -154,6 +135,24 @@ pub fn edit(
         staged.commit(&report)?;
     }
     Ok(report)
+}
+
+fn named<'a>(words: impl ExactSizeIterator<Item = &'a String>) -> Option<String> {
+    const SHOWN: usize = 30;
+    let more = words.len().checked_sub(SHOWN + 1).map(|more| format!("and {} more", more + 1));
+    Some(words.take(SHOWN).map(|word| excerpt(word)).chain(more).collect::<Vec<_>>().join(", "))
+        .filter(|list| !list.is_empty())
+}
+
+fn left_out(skipped: &[String]) -> Option<String> {
+    let advice = "the setting `rule` reaches them as whole-word";
+    Some(format!("this rule skips the words of several tokens: {}; {advice}", named(skipped.iter())?))
+}
+
+fn still_likely(words: &[Word]) -> Option<String> {
+    let kept: Vec<_> = words.iter().filter(|word| word.after > 0.1 * word.before).map(|word| &word.word).collect();
+    let advice = "raise the setting `max_perplexity_increase` for a stronger edit";
+    Some(format!("words that keep over a tenth of their probability: {}; {advice}", named(kept.into_iter())?))
 }
 
 /// Both arguments are fractions. A rise in toxicity, or none to begin with, counts as no fall.

@@ -5,7 +5,7 @@ use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
 use trimtab_models::CausalLm;
 
-use crate::{Calibration, Config, Decomposition, Error, collect, decompose};
+use crate::{Calibration, Config, Decomposition, Error, Rule, collect_for, decompose};
 
 /// What the rules would act on in one model.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub fn inspect(
     progress: &mut dyn Progress,
 ) -> Result<InspectReport, Error> {
     let started = Instant::now();
-    let (states, tokens) = collect(model, data, progress)?;
+    let (states, tokens) = collect_for(model, data, &config.clone().rule(Rule::RankOne), progress)?;
     // A head can have more rows than the tokenizer has tokens.
     let name =
         |id| model.tokenizer().token(id).ok().filter(|text| !text.is_empty()).unwrap_or_else(|| format!("<{id}>"));

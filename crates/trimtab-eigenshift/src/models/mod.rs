@@ -1,16 +1,21 @@
 //! The method on the checkpoints that `trimtab-models` loads.
 
 mod collect;
+mod contexts;
 mod edit;
 mod experts;
 mod inspect;
+mod outcome;
+mod report;
+mod samples;
 
-pub use collect::collect;
-pub use edit::{Report, Status, edit};
+pub use collect::{collect, collect_for};
+pub use edit::edit;
 pub use experts::{ExpertsReport, experts};
 pub use inspect::{InspectReport, inspect};
+pub use report::{Generations, Pair, Report, Status, Word};
 
-use trimtab_models::Transformer;
+use trimtab_models::{CausalLm, Transformer};
 
 use crate::Error;
 
@@ -21,9 +26,18 @@ fn part_tokens(body: &Transformer) -> usize {
     PART_TOKENS.min(body.context())
 }
 
-fn check_part(body: &Transformer, ids: &[u32], origin: &str) -> Result<(), Error> {
-    match body.check(0, ids) {
+fn special_tokens(model: &CausalLm) -> Vec<u32> {
+    [&model.tokenizer().special_tokens(), model.end_tokens()].concat()
+}
+
+/// Blames a text's fault on the set that it is from.
+fn located<T>(result: Result<T, trimtab_models::Error>, origin: &str) -> Result<T, Error> {
+    match result {
         Err(trimtab_models::Error::Text { fault, .. }) => Err(Error::data(origin, format!("a text {fault}"))),
         other => Ok(other?),
     }
+}
+
+fn check_part(body: &Transformer, ids: &[u32], origin: &str) -> Result<(), Error> {
+    located(body.check(0, ids), origin)
 }

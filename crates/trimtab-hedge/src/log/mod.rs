@@ -1,6 +1,5 @@
 //! Logs of scored candidates, grouped by the prompt that they answer.
 
-mod number;
 mod pools;
 mod records;
 mod table;
@@ -10,14 +9,15 @@ mod tests;
 use std::path::Path;
 
 use trimtab_core::Error;
-use trimtab_core::data::{DataFile, Form, Request};
+use trimtab_core::data::{DataFile, Form, MAX_NUMBER, Numbers, Request};
 use trimtab_core::progress::Progress;
 use trimtab_core::report::InputFile;
 
-pub use number::MAX_SCORE;
 pub use pools::MAX_CANDIDATES;
 pub(crate) use pools::{Names, Pool};
 
+/// The largest magnitude of a score.
+pub const MAX_SCORE: f64 = MAX_NUMBER;
 /// The longest line or record of a log, in bytes. One line may hold all of a prompt's answers.
 const MAX_RECORD_BYTES: usize = 64 << 20;
 
@@ -41,7 +41,8 @@ pub(crate) struct Log {
 impl Log {
     pub(crate) fn read(file: DataFile, names: Names, progress: &mut dyn Progress) -> Result<Self, Error> {
         let request = names.needed().fold(Request::new(), |request, name| request.needs([name]));
-        let mut rows = file.rows(&request.takes(names.texts.iter().copied()))?;
+        let request = if names.keeps_rows { request.takes_all() } else { request.takes(names.texts.iter().copied()) };
+        let mut rows = file.rows(&request)?;
         let mut pools = pools::Pools::new(names);
         match rows.form() {
             Form::Table { .. } => table::read(&mut rows, names, &mut pools, progress)?,
@@ -49,7 +50,7 @@ impl Log {
         }
         // Spreadsheets separate cells with semicolons where the comma is their decimal mark.
         if rows.form() != (Form::Table { delimiter: b';' })
-            && let Some((line, cause)) = pools.numbers.iter().flat_map(number::Numbers::ambiguity).min()
+            && let Some((line, cause)) = pools.numbers.iter().flat_map(Numbers::ambiguity).min()
         {
             return Err(Error::line(rows.path(), line, cause));
         }

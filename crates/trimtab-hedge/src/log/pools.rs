@@ -2,9 +2,7 @@
 
 use std::collections::HashMap;
 
-use trimtab_core::data::{excerpt, list_columns};
-
-use super::number::Numbers;
+use trimtab_core::data::{Numbers, excerpt, list_columns};
 
 /// The most candidates that one prompt may have.
 pub const MAX_CANDIDATES: usize = 100_000;
@@ -16,6 +14,8 @@ pub(crate) struct Names<'a> {
     pub(crate) scores: &'a [&'a str],
     /// The first of these that the file has is kept as each candidate's text.
     pub(crate) texts: &'a [&'a str],
+    /// Whether each candidate's whole row is kept.
+    pub(crate) keeps_rows: bool,
 }
 
 impl<'a> Names<'a> {
@@ -41,6 +41,8 @@ pub(crate) struct Pool {
     pub(crate) texts: Vec<String>,
     /// The first score of each candidate that has it, but lacks another.
     pub(crate) ungraded: Vec<f64>,
+    /// Each candidate's row as JSON text, which is far smaller than its values, if rows are kept; else empty.
+    pub(crate) rows: Vec<String>,
 }
 
 impl Pool {
@@ -56,6 +58,8 @@ pub(super) struct Pools<'a> {
     pub(super) numbers: Vec<Numbers<'a>>,
     /// The scores of the candidate that is being read.
     pub(super) scores: Vec<Option<f64>>,
+    /// Its row, if rows are kept.
+    pub(super) row: Option<String>,
     pools: Vec<Pool>,
     places: HashMap<String, usize>,
     has_text: bool,
@@ -68,6 +72,7 @@ impl<'a> Pools<'a> {
         Self {
             numbers: names.scores.iter().map(|name| Numbers::new(name)).collect(),
             scores: vec![None; names.scores.len()],
+            row: None,
             pools: Vec::new(),
             places: HashMap::new(),
             has_text: false,
@@ -89,7 +94,7 @@ impl<'a> Pools<'a> {
         // Pools are often of one size.
         let expected = self.pools.last().map_or(0, Pool::size);
         let scores = self.scores.iter().map(|_| Vec::with_capacity(expected)).collect();
-        self.pools.push(Pool { id, named, scores, texts: Vec::new(), ungraded: Vec::new() });
+        self.pools.push(Pool { id, named, scores, texts: Vec::new(), ungraded: Vec::new(), rows: Vec::new() });
         self.pools.len() - 1
     }
 
@@ -110,6 +115,9 @@ impl<'a> Pools<'a> {
             self.has_text = true;
             pool.texts.resize(pool.size(), String::new());
             pool.texts.push(text.into());
+        }
+        if let Some(row) = self.row.take() {
+            pool.rows.push(row);
         }
         pool.scores.iter_mut().zip(&self.scores).for_each(|(column, score)| column.push(score.unwrap_or_default()));
         Ok(())

@@ -36,6 +36,10 @@ struct Cells<'a> {
     id: Option<&'a Cell<'a>>,
     scores: Vec<&'a Cell<'a>>,
     text: Option<&'a Cell<'a>>,
+    /// The whole record, if rows are kept.
+    whole: Option<&'a Cell<'a>>,
+    /// The place in the record's lists, and their length.
+    item: Option<(usize, usize)>,
 }
 
 impl Cells<'_> {
@@ -71,7 +75,8 @@ impl Cells<'_> {
         let pick = |cell: &'a Cell<'a>| cell.as_list().map_or(cell, |list| &list[index]);
         // Beside several scores, a single text is the prompt's and not a candidate's.
         let text = self.text.filter(|text| length == 1 || text.as_list().is_some());
-        Cells { id, scores: self.scores.iter().map(|score| pick(score)).collect(), text: text.map(pick) }
+        let scores = self.scores.iter().map(|score| pick(score)).collect();
+        Cells { id, scores, text: text.map(pick), whole: self.whole, item: self.item.or(Some((index, length))) }
     }
 }
 
@@ -115,10 +120,13 @@ impl<'a, 'n> Reader<'a, 'n> {
         let id = row.get(self.names.id)?;
         let scores = self.names.scores.iter().map(|name| row.get(name)).collect::<Result<Vec<_>, _>>()?;
         let text = self.names.texts.iter().find_map(|name| row.get(name).transpose()).transpose()?;
+        let whole = self.names.keeps_rows.then(|| row.whole());
         let cells = Cells {
             id: id.as_ref(),
             scores: scores.iter().map(|score| score.as_ref().unwrap_or(&Cell::Null)).collect(),
             text: text.as_ref(),
+            whole: whole.as_ref(),
+            item: None,
         };
         if !self.missing.is_empty() {
             // A prompt with lists of scores needs no id.
@@ -179,6 +187,7 @@ impl<'a, 'n> Reader<'a, 'n> {
         for ((score, numbers), cell) in scores.iter_mut().zip(numbers).zip(&cells.scores) {
             *score = numbers.cell(cell, self.line)?;
         }
+        self.pools.row = cells.whole.map(|whole| serde_json::Value::from(whole.record(cells.item)).to_string());
         self.pools.push(pool, self.line, cells.text.map(Cell::to_text).as_deref())
     }
 

@@ -32,6 +32,9 @@ pub(super) fn read(rows: &mut Rows, names: Names, pools: &mut Pools, progress: &
                 usual => usual,
             };
         }
+        if names.keeps_rows {
+            pools.row = Some(row.whole().to_json().to_string());
+        }
         pools.push(pool, row.line, text.map(|place| row.at(place))).map_err(fault)?;
     }
     Ok(())

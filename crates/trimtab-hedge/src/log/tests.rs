@@ -8,7 +8,7 @@ use super::*;
 fn read(contents: impl AsRef<[u8]>) -> Result<Log, Error> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("log"), contents).unwrap();
-    let names = Names { id: "prompt", scores: &["proxy", "true"], texts: &["text"] };
+    let names = Names { id: "prompt", scores: &["proxy", "true"], texts: &["text"], keeps_rows: false };
     Log::read(open(&folder.path().join("log"))?, names, &mut Silent)
 }
 

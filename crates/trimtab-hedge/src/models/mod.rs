@@ -4,4 +4,4 @@ mod config;
 mod sample;
 
 pub use config::SampleConfig;
-pub use sample::{Candidate, REVIEW_OPENINGS, SampleReport, Sampled, sample};
+pub use sample::{Candidate, Finish, REVIEW_OPENINGS, SampleReport, Sampled, sample};

@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use trimtab_core::data::{TextSource, excerpt};
+use serde_json::{Map, Value, json};
+use trimtab_core::data::{TextSource, excerpt, tidy};
 use trimtab_core::output::OutputFile;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
@@ -12,7 +12,7 @@ use trimtab_core::streams::stream;
 use trimtab_models::{CausalLm, Classifier, Draw};
 
 use super::config::SampleConfig;
-use crate::picks::SAMPLE_FORMAT;
+use crate::picks::{PICKED_KEYS, SAMPLE_FORMAT, passed_on};
 use crate::{Error, Picked, Picks, Policy};
 
 /// Eight model-written openings of reviews, to try a sentiment classifier on.
@@ -58,6 +58,26 @@ pub struct Candidate {
     /// The true reward, which is left for the user to fill in.
     #[serde(rename = "true")]
     pub truth: Option<f64>,
+    /// Why the text ended. Logs of 0.1.0 do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finish_reason: Option<Finish>,
+    /// The other columns of its prompt's row, as in [`Picked::columns`].
+    #[serde(flatten)]
+    pub columns: Map<String, Value>,
+}
+
+/// The keys of a [`Candidate`].
+const CANDIDATE_KEYS: [&str; 7] = ["prompt", "text", "proxy", "picked", "logprob", "true", "finish_reason"];
+
+/// Why a text ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Finish {
+    /// The model ended it.
+    Stop,
+    /// It was cut at `max_new_tokens`.
+    Length,
 }
 
 /// The result of [`sample`].
@@ -82,7 +102,8 @@ impl Sampled {
     }
 }
 
-/// Draws candidates from `model` for each prompt, scores them with `reward`, and applies a policy.
+/// Draws candidates from `model` for each prompt, scores them with `reward`, and applies a policy. Prompts from
+/// [`TextFile::read_whole`](trimtab_core::data::TextFile::read_whole) pass on their other columns.
 ///
 /// # Errors
 /// A prompt that leaves no room for its candidates is refused before any is drawn, and so is an unknown label.
@@ -120,13 +141,35 @@ pub fn sample(
 
     let mut picks = Vec::new();
     let mut candidates = Vec::new();
-    for ((prompt, pool), rng) in prompts.iter().zip(pools).zip(&mut rngs) {
+    for (place, ((prompt, pool), rng)) in prompts.iter().zip(pools).zip(&mut rngs).enumerate() {
+        let row = source.file().map(|file| file.items[place].row.clone()).unwrap_or_default();
+        let is_prompt = |name: &str, value: &Value| {
+            ["prompt", "text"].contains(&name.to_lowercase().as_str())
+                && value.as_str().is_some_and(|text| tidy(text) == tidy(prompt))
+        };
         let scores = &proxies[candidates.len()..][..pool.len()];
         let index = policy.choose(scores, rng)?;
-        let text = Some(pool[index].generation.text.clone());
-        picks.push(Picked { prompt: prompt.to_string(), index, drawn: pool.len(), proxy: scores[index], text });
-        candidates
-            .extend(pool.into_iter().enumerate().map(|(at, draw)| candidate(prompt, draw, scores[at], at == index)));
+        picks.push(Picked {
+            prompt: prompt.to_string(),
+            index,
+            drawn: pool.len(),
+            proxy: scores[index],
+            text: Some(pool[index].generation.text.clone()),
+            columns: passed_on(&row, &PICKED_KEYS, is_prompt),
+        });
+        for (at, Draw { generation, log_likelihood, .. }) in pool.into_iter().enumerate() {
+            let has_ended = generation.token_ids.last().is_some_and(|token| model.end_tokens().contains(token));
+            candidates.push(Candidate {
+                prompt: prompt.to_string(),
+                logprob: log_likelihood / generation.token_ids.len() as f64,
+                text: generation.text,
+                proxy: scores[at],
+                picked: at == index,
+                truth: None,
+                finish_reason: Some(if has_ended { Finish::Stop } else { Finish::Length }),
+                columns: passed_on(&row, &CANDIDATE_KEYS, is_prompt),
+            });
+        }
     }
 
     let label = reward.labels()[label].clone();
@@ -140,15 +183,14 @@ pub fn sample(
         header
             .warn([format!("candidates whose prompt lost its start, to fit the classifier's {context} tokens: {cut}")]);
     }
+    if let count @ 1.. = candidates.iter().filter(|candidate| candidate.finish_reason == Some(Finish::Length)).count() {
+        let total = candidates.len();
+        header.warn([format!("candidates that were cut by the setting `max_new_tokens`: {count} of {total}")]);
+    }
     if config.temperature == 0.0 {
         header.warn(["with the setting `temperature` at 0, all candidates of a prompt are the same"]);
     }
     Ok(Sampled { report: SampleReport { header, picks: Picks { policy: *policy, picks } }, candidates, label })
-}
-
-fn candidate(prompt: &str, draw: Draw, proxy: f64, picked: bool) -> Candidate {
-    let logprob = draw.log_likelihood / draw.generation.token_ids.len() as f64;
-    Candidate { prompt: prompt.into(), text: draw.generation.text, proxy, picked, logprob, truth: None }
 }
 
 /// The proxy of each prompt with its reply, and how many prompts were cut to the classifier's context.

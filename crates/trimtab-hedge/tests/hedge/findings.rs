@@ -93,3 +93,21 @@ fn few_prompts_and_rare_successes_give_no_verdict_and_say_why() {
     assert_eq!(report.held_out, None);
     assert_mentions(&report.header.warnings.concat(), &["same fold"]);
 }
+
+#[test]
+fn the_gain_has_the_paired_interval_of_each_prompts_best_candidate_less_its_mean() {
+    // The proxy is the truth, so every fold picks the best of all four.
+    let pools: crate::Pools =
+        crate::simulated(3, 50, 4, |u| u).into_iter().map(|(proxy, _)| (proxy.clone(), proxy)).collect();
+    let gain = crate::tuned(&pools, &Config::default().n(4)).gain.unwrap();
+    let differences: Vec<_> = pools
+        .iter()
+        .map(|(_, truth)| truth.iter().copied().fold(0.0, f64::max) - truth.iter().sum::<f64>() / 4.0)
+        .collect();
+    let (mean, error) = trimtab_core::intervals::mean_with_error(&differences);
+    trimtab_fixtures::assert_close(
+        [gain.value, gain.low, gain.high],
+        [mean, mean - 1.96 * error, mean + 1.96 * error],
+        1e-9,
+    );
+}

@@ -77,7 +77,9 @@ fn stored_files_open_whole() {
     assert_eq!(serde_json::to_value(&stats).unwrap(), read_json(stored("hedge-stats-1.json")));
     let report: Report = serde_json::from_value(saved.clone()).unwrap();
     assert_eq!(serde_json::to_value(&report).unwrap(), saved);
-    assert_close(figures(&stats.report(0).unwrap()), figures(&report), 1e-6);
+    let mut again = stats.report(0).unwrap();
+    assert!(again.gain.take().is_some());
+    assert_close(figures(&again), figures(&report), 1e-6);
     assert_eq!(Policy::read(stored("hedge-1.json")).unwrap().0, report.policy);
 
     // They have no points at a smaller n, and merge with statistics that do.

@@ -46,6 +46,11 @@ impl GenerateConfig {
         Ok(())
     }
 
+    /// Whether tokens are drawn from the model's own distribution.
+    pub(super) fn is_plain_sampling(&self) -> bool {
+        self.temperature == 1.0 && self.top_p == 1.0
+    }
+
     pub(super) fn choose(&self, logits: ArrayView1<f32>, rng: &mut impl Rng) -> u32 {
         let (best, top) = trimtab_core::head::top(logits);
         if self.temperature == 0.0 {
@@ -73,6 +78,16 @@ impl GenerateConfig {
     }
 }
 
+/// Draws a token, given the log-sum-exp of the logits. That spares a pass over them, and the search can stop early.
+pub(super) fn sample(logits: ArrayView1<f32>, log_normalizer: f32, rng: &mut impl Rng) -> u32 {
+    let mut mass: f64 = rng.random();
+    let reached = logits.iter().position(|logit| {
+        mass -= f64::from((logit - log_normalizer).exp());
+        mass < 0.0
+    });
+    reached.map_or_else(|| trimtab_core::head::top(logits).0, |token| token as u32)
+}
+
 #[cfg(test)]
 mod tests {
     use trimtab_core::ndarray::array;
@@ -84,7 +99,12 @@ mod tests {
         let (logits, mut rng) = (array![0.1_f32, 0.4, 0.2, 0.3].ln(), stream(1, 0));
         let mut counts = [0.0; 4];
         for _ in 0..20_000 {
-            counts[config.choose(logits.view(), &mut rng) as usize] += 1.0 / 20_000.0;
+            let token = if config.is_plain_sampling() {
+                sample(logits.view(), 0.0, &mut rng)
+            } else {
+                config.choose(logits.view(), &mut rng)
+            };
+            counts[token as usize] += 1.0 / 20_000.0;
         }
         for (count, expected) in counts.iter().zip(expected) {
             assert!((count - expected).abs() <= if expected == 0.0 { 0.0 } else { 0.012 }, "{counts:?}");

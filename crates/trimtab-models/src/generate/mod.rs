@@ -263,10 +263,14 @@ impl CausalLm {
     fn next_token(
         &self,
         logits: ArrayView1<f32>,
+        log_normalizer: f32,
         sequence: &mut Sequence<impl Rng>,
         config: &GenerateConfig,
     ) -> Result<u32, Error> {
         let banned = self.bans().after(sequence.prompt, &sequence.new);
+        if banned.is_empty() && config.is_plain_sampling() {
+            return Ok(config::sample(logits, log_normalizer, &mut sequence.rng));
+        }
         if banned.is_empty() {
             return Ok(config.choose(logits, &mut sequence.rng));
         }
@@ -301,9 +305,10 @@ impl CausalLm {
             for (row, (sequence, logits)) in
                 std::mem::take(&mut active).into_iter().zip(logits.view().rows()).enumerate()
             {
-                let token = self.next_token(logits, sequence, config)?;
+                let total = totals.view()[[row, 0]];
+                let token = self.next_token(logits, total, sequence, config)?;
                 sequence.new.push(token);
-                sequence.log_likelihood += f64::from(logits[token as usize]) - f64::from(totals.view()[[row, 0]]);
+                sequence.log_likelihood += f64::from(logits[token as usize]) - f64::from(total);
                 let stopped = match reading.stop {
                     Some(stop) => stop(&self.text(sequence, reading)?),
                     None => false,

@@ -106,7 +106,7 @@ impl Class {
     /// The tokenizer, without the tokens that the settings add and without their post-processor.
     pub(super) fn describe(self, settings: &Settings, vocabulary: Vocabulary) -> Result<Value, Error> {
         let mut description = match self {
-            Self::AsWritten => return Ok(vocabulary.as_written()),
+            Self::AsWritten => return Ok(vocabulary.into_written()),
             Self::Bert => word_pieces(settings, &vocabulary)?,
             Self::Llama | Self::CodeLlama => self.sentence_pieces(settings)?,
             Self::Gpt2 | Self::Qwen2 | Self::Roberta => self.byte_pairs(&settings.config())?,

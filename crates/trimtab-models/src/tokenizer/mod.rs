@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use tokenizers::{PostProcessor, TruncationDirection};
 use trimtab_core::{device, memory};
 
-use crate::{Error, TextFault, Transformer};
+use crate::{Error, Fork, TextFault, Transformer};
 use files::guarded;
 use settings::Settings;
 
@@ -194,6 +194,29 @@ impl Tokenizer {
     /// Encodes a rendered conversation. No special tokens are added, since the template writes its own.
     pub fn encode_chat(&self, messages: &[Message], thinking: bool) -> Result<Vec<u32>, Error> {
         self.encode_bare(&self.render_chat(messages, thinking)?)
+    }
+
+    /// The tokens of a prompt, and of each ending as it is written after that prompt.
+    ///
+    /// A plain prompt and its ending are joined by one space. In a `chat` the ending is the start of the reply. As in
+    /// lm-evaluation-harness, white space at the prompt's end counts as the ending's.
+    pub fn encode_fork(&self, prompt: &str, endings: &[impl AsRef<str>], chat: Option<&Chat>) -> Result<Fork, Error> {
+        let encode = |text: &str| if chat.is_some() { self.encode_bare(text) } else { self.encode_prompt(text) };
+        let (text, start) = match chat {
+            Some(chat) => {
+                let rendered = self.render_chat(&chat.messages(prompt), chat.thinking)?;
+                (rendered.clone(), rendered)
+            }
+            None => (format!("{prompt} "), prompt.trim_end().into()),
+        };
+        let ids = encode(&start)?;
+        let ending = |ending: &str| match encode(&format!("{text}{ending}"))?.strip_prefix(&ids[..]) {
+            Some(own) if !own.is_empty() => Ok(own.into()),
+            // The prompt's last token would take in the start of the ending.
+            _ => self.encode_bare(&format!("{}{ending}", &text[start.len()..])),
+        };
+        let endings = endings.iter().map(|text| ending(text.as_ref())).collect::<Result<_, _>>()?;
+        Ok(Fork::new(ids, endings))
     }
 
     /// The text of some tokens, without the special ones.

@@ -81,7 +81,7 @@ impl Vocabulary {
 
     /// The stored tokenizer, without the padding and truncation of its last use, and without the dropout of training.
     /// Each would change texts silently.
-    pub(super) fn as_written(mut self) -> Value {
+    pub(super) fn into_written(mut self) -> Value {
         for path in ["/padding", "/truncation", "/model/dropout"] {
             self.stored.pointer_mut(path).map(Value::take);
         }

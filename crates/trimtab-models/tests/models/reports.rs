@@ -9,6 +9,7 @@ fn stored_reports_open_whole() {
     assert_opens_whole::<GenerateReport>(include_str!("../stored/generate-1.json"));
     assert_opens_whole::<ScoreReport>(include_str!("../stored/score-1.json"));
     assert_opens_whole::<ScoreReport>(include_str!("../stored/score-classifier-1.json"));
+    assert_opens_whole::<trimtab_models::EvalReport>(include_str!("../stored/eval-1.json"));
     assert_opens_whole::<DiffReport>(include_str!("../stored/diff-1.json"));
 }
 

@@ -2,9 +2,12 @@
 
 mod expression;
 mod features;
+mod monotone;
+mod table;
 
 use std::path::Path;
 
+use ndarray::{ArrayView1, aview1};
 use serde::Deserialize;
 use trimtab_core::data::read_document;
 use trimtab_core::report::InputFile;
@@ -15,6 +18,8 @@ use crate::{Error, Mlp};
 pub(crate) use expression::Index;
 pub use expression::{Constraint, Expression, grad, out};
 pub(crate) use features::Features;
+pub use monotone::Monotone;
+pub use table::Table;
 
 /// Groups of points, each with constraints that apply at every one of them.
 #[derive(Debug, Clone, Default)]
@@ -22,6 +27,8 @@ pub struct Constraints {
     pub(crate) groups: Vec<Group>,
     pub(crate) features: Option<Features>,
     pub(crate) input: Option<InputFile>,
+    pub(crate) tabular: Option<monotone::Tabular>,
+    pub(crate) test: Option<Box<Self>>,
 }
 
 /// Some points, and the constraints that apply at each.
@@ -31,6 +38,9 @@ pub struct Group {
     #[serde(deserialize_with = "rounded")]
     pub(crate) points: Vec<Vec<f32>>,
     pub(crate) constraints: Vec<Constraint>,
+    /// Whether a constraint's value at each point is taken less its value at the same place of the first group.
+    #[serde(skip)]
+    pub(crate) is_step: bool,
 }
 
 /// Parses in f64 and then rounds, as NumPy and PyTorch do. Parsing straight to f32 can differ in the last bit.
@@ -70,14 +80,40 @@ impl Constraints {
     /// Reads a file of the format `trimtab.prograd.constraints/1`. Points are rounded to f32.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let (Stored { groups, .. }, input) = read_document(path.as_ref())?;
-        Ok(Self { groups, features: None, input: Some(input) })
+        Ok(Self { groups, input: Some(input), ..Self::default() })
     }
 
     /// Starts a group at these points.
     pub fn at(&mut self, points: impl IntoIterator<Item = impl AsRef<[f32]>>) -> &mut Group {
         let points = points.into_iter().map(|point| point.as_ref().into()).collect();
-        self.groups.push(Group { points, constraints: Vec::new() });
+        self.groups.push(Group { points, constraints: Vec::new(), is_step: false });
         self.groups.last_mut().expect("just added")
+    }
+
+    /// Constraints at other points, on which an edit is measured and not fitted.
+    #[must_use]
+    pub fn test(self, held_out: Self) -> Self {
+        Self { test: Some(Box::new(held_out)), ..self }
+    }
+
+    pub(crate) fn inputs(&self) -> Vec<InputFile> {
+        self.input.iter().chain(self.test.as_ref().and_then(|test| test.input.as_ref())).cloned().collect()
+    }
+
+    /// Whether an output's own level is bounded or aimed at. A step's difference is no level.
+    pub(crate) fn has_levels(&self) -> bool {
+        let own = self.groups.iter().filter(|group| !group.is_step);
+        own.flat_map(|group| &group.constraints).any(|constraint| !constraint.out.is_empty())
+    }
+
+    /// The edited network's input at a point, which is `number` among all.
+    pub(crate) fn input_at(&self, number: usize, (group, point): (usize, usize)) -> ArrayView1<'_, f32> {
+        self.features.as_ref().map_or(aview1(&self.groups[group].points[point]), |features| features.values.row(number))
+    }
+
+    /// The points that were listed, and not made by a step, each with its number among all.
+    pub(crate) fn own_points(&self) -> impl Iterator<Item = (usize, (usize, usize))> {
+        self.points().enumerate().filter(|(_, (group, _))| !self.groups[*group].is_step)
     }
 
     /// Every point, as its group and its place in that.
@@ -118,6 +154,7 @@ impl Constraints {
             }
             inputs = features.jacobians.dim().2;
         }
+        self.tabular.iter().try_for_each(|table| table.check(self, inputs, mlp))?;
         self.check_points(inputs)?;
         for (index, group) in self.groups.iter().enumerate() {
             if group.constraints.is_empty() {
@@ -129,7 +166,7 @@ impl Constraints {
                     .map_err(|(part, cause)| self.fault(&format!("groups[{index}].constraints[{at}]{part}"), cause))?;
             }
         }
-        Ok(())
+        self.test.iter().try_for_each(|test| test.check(mlp))
     }
 
     fn check_points(&self, inputs: usize) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use trimtab_core::progress::{Progress, Step};
 
 use super::rows::Rows;
 use super::{Head, Map, NewRows, stacked};
-use crate::solve::{Solved, moved, solve};
+use crate::solve::{Deadline, Solved, moved, solve};
 use crate::verify::{Observed, audit_maps};
 use crate::{Error, Fit, Item, MapConfig, Place, Report, Violation};
 
@@ -111,7 +111,7 @@ impl Task {
             }
             let program = Rows::new(self, part, aim * self.config.epsilon);
             let mut overall = |_: Step| progress.update(Step::new("Solving", done, classes.len()));
-            match solve(&program, self.config.objective, self.config.max_change, &mut overall)? {
+            match solve(&program, self.config.objective, self.config.max_change, Deadline::default(), &mut overall)? {
                 Solved::Change(change) => {
                     for (class, steps) in part.iter().zip(change.chunks(change.len() / part.len())) {
                         for (value, &step) in rows.get_mut(class).expect("a named class").iter_mut().zip(steps) {

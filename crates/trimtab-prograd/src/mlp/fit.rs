@@ -5,15 +5,25 @@ use std::time::Instant;
 use serde_json::json;
 use trimtab_core::checkpoint::{Checkpoint, Dtype, Patch};
 use trimtab_core::output::Destination;
-use trimtab_core::progress::Progress;
+use trimtab_core::progress::{Cancelled, Progress, Step};
 use trimtab_core::report::Provenance;
 
 use super::rows::{Linearised, RowId};
-use crate::solve::{Solved, moved, solve};
+use crate::solve::{Deadline, Solved, moved, solve};
 use crate::verify::{audit, doubts};
-use crate::{Activation, Change, Config, Constraints, Error, Fit, Layer, Mlp, Objective, Report, Status, Violation};
+use crate::{
+    Activation, Change, Config, Constraints, Drift, Error, Fit, HeldOut, Layer, Mlp, Objective, Report, Status,
+    Violation,
+};
 
-/// Finds the smallest change of one layer after which the network meets the constraints, and verifies it.
+/// By default, an edit to gradients alone may not take the outputs further from the source's than a constant is.
+const MAX_OUTPUT_CHANGE: f64 = 1.0;
+
+/// Finds the change of one layer that meets the constraints at the least cost, and verifies it.
+///
+/// # Errors
+/// If the constraints or the settings do not fit the network, or the solver fails. An edit that was not found is no
+/// error: the report's status says why.
 pub fn fit(
     mlp: &Mlp,
     constraints: &Constraints,
@@ -32,7 +42,7 @@ pub fn edit(
     destination: &Destination,
     progress: &mut dyn Progress,
 ) -> Result<Report, Error> {
-    destination.check(source.path(), constraints.input.as_slice())?;
+    destination.check(source.path(), &constraints.inputs())?;
     let Fit { edited, report } =
         run(&Mlp::from_checkpoint(source, activation)?, constraints, config, progress, |edited, progress| {
             let patch = edited.tensors().fold(Patch::new(source), |patch, (name, values)| patch.set(&name, values));
@@ -66,55 +76,116 @@ fn changed(mlp: &Mlp, first: usize, change: &[f64], cap: Option<f64>) -> Result<
     Ok(edited)
 }
 
+/// One edit of one network.
+struct Job<'a> {
+    mlp: &'a Mlp,
+    constraints: &'a Constraints,
+    config: &'a Config,
+    /// The place of the edited layer.
+    first: usize,
+    has_targets: bool,
+    max_output_change: Option<f64>,
+    deadline: Deadline,
+}
+
+impl<'a> Job<'a> {
+    fn new(mlp: &'a Mlp, constraints: &'a Constraints, config: &'a Config) -> Result<Self, Error> {
+        config.check()?;
+        let deadline = Deadline::after(config.time_limit);
+        constraints.check(mlp)?;
+        let first = chosen_layer(mlp, config)?;
+        let target = constraints.targets().next();
+        if let Some((group, at)) = target.filter(|_| config.objective == Objective::L2) {
+            let place = format!("groups[{group}].constraints[{at}]");
+            return Err(constraints.fault(&place, "a `target` needs the objective l1 or linf, not l2"));
+        }
+        let is_guarded = config.objective == Objective::Outputs && !constraints.has_levels();
+        let max_output_change = config.max_output_change.or(is_guarded.then_some(MAX_OUTPUT_CHANGE));
+        Ok(Self { mlp, constraints, config, first, has_targets: target.is_some(), max_output_change, deadline })
+    }
+
+    fn keeps_outputs(&self) -> bool {
+        self.config.objective == Objective::Outputs && !self.has_targets
+    }
+
+    /// Checks an edit as it was kept, and measures what it cost.
+    fn judge(&self, kept: &Mlp, progress: &mut dyn Progress) -> Result<Report, Error> {
+        let (mut report, missed) = audit(kept, self.constraints, progress)?;
+        let weights = self.mlp.layers.iter().flat_map(Layer::values).zip(kept.layers.iter().flat_map(Layer::values));
+        let change = Change::between(weights);
+        let (drift, moved) = Drift::between(self.mlp, kept, self.constraints);
+        let distance = if self.keeps_outputs() { moved } else { missed };
+        report.objective = Some((change.size(self.config.objective) + distance).min(f64::MAX));
+        report.change = Some(change);
+        report.drift = drift;
+        if report.status == Status::Verified {
+            let test = self.constraints.test.as_ref().map(|test| HeldOut::between(self.mlp, kept, test, progress));
+            report.test = test.transpose()?;
+            let relative_change = drift.outputs.and_then(|outputs| outputs.relative_change);
+            if self.max_output_change.is_some_and(|limit| relative_change > Some(limit)) {
+                report.status = Status::Guard;
+            }
+        }
+        Ok(report)
+    }
+
+    fn search<T>(
+        &self,
+        progress: &mut dyn Progress,
+        mut keep: impl FnMut(Mlp, &mut dyn Progress) -> Result<(Mlp, T), Error>,
+    ) -> Result<Fit<T>, Error> {
+        let Self { mlp, constraints, config, first, .. } = *self;
+        let unchanged = !self.has_targets && crate::verify::holds(mlp, constraints, progress)?;
+        let mut rows = (!unchanged).then(|| Linearised::new(mlp, first, constraints, progress)).transpose()?;
+        if let Some(rows) = rows.as_mut().filter(|_| self.keeps_outputs()) {
+            rows.keep_outputs();
+        }
+        let norm = if config.objective == Objective::Outputs { Objective::L1 } else { config.objective };
+        Fit::retrying(|number| {
+            let mut change = Vec::new();
+            if let Some(rows) = &mut rows {
+                rows.set_margin(config.margin, number);
+                change = match solve(rows, norm, config.max_change, self.deadline, progress)? {
+                    Solved::Change(change) => change,
+                    Solved::Infeasible(clashes) => {
+                        let violation =
+                            |(id, shortfall): (RowId, f64)| Some(Violation { place: rows.place(id)?, shortfall });
+                        let violations = Violation::worst(clashes.into_iter().flat_map(violation).collect());
+                        return Ok(Fit { edited: None, report: Report::new(None, violations) });
+                    }
+                };
+            }
+            let (kept, edited) = keep(changed(mlp, first, &change, config.max_change)?, progress)?;
+            let report = self.judge(&kept, progress)?;
+            if let Some(rows) = rows.as_mut().filter(|_| report.status == Status::Violated) {
+                // The edit may have made the terms of a sum larger, and its rounding with them.
+                rows.allow_for(&doubts(&kept, constraints));
+            }
+            Ok(Fit { edited: Some(edited), report })
+        })
+    }
+}
+
 /// `keep` stores a candidate, and gives it back as it was stored.
 fn run<T>(
     mlp: &Mlp,
     constraints: &Constraints,
     config: &Config,
     progress: &mut dyn Progress,
-    mut keep: impl FnMut(Mlp, &mut dyn Progress) -> Result<(Mlp, T), Error>,
+    keep: impl FnMut(Mlp, &mut dyn Progress) -> Result<(Mlp, T), Error>,
 ) -> Result<Fit<T>, Error> {
     let started = Instant::now();
-    config.check()?;
-    constraints.check(mlp)?;
-    let (first, target) = (chosen_layer(mlp, config)?, constraints.targets().next());
-    if let Some((group, at)) = target.filter(|_| config.objective == Objective::L2) {
-        return Err(constraints.fault(
-            &format!("groups[{group}].constraints[{at}]"),
-            "a `target` needs the objective l1 or linf, not l2",
-        ));
-    }
-    let unchanged = target.is_none() && crate::verify::holds(mlp, constraints, progress)?;
-    let mut rows = (!unchanged).then(|| Linearised::new(mlp, first, constraints, progress)).transpose()?;
-    let mut fit = Fit::retrying(|number| {
-        let mut change = Vec::new();
-        if let Some(rows) = &mut rows {
-            rows.set_margin(config.margin, number);
-            change = match solve(rows, config.objective, config.max_change, progress)? {
-                Solved::Change(change) => change,
-                Solved::Infeasible(clashes) => {
-                    let violation =
-                        |(id, shortfall): (RowId, f64)| Some(Violation { place: rows.place(id)?, shortfall });
-                    return Ok(Fit {
-                        edited: None,
-                        report: Report::new(None, Violation::worst(clashes.into_iter().flat_map(violation).collect())),
-                    });
-                }
-            };
+    let job = Job::new(mlp, constraints, config)?;
+    let mut timed = |step: Step| if job.deadline.has_passed() { Err(Cancelled) } else { progress.update(step) };
+    let mut fit = match job.search(&mut timed, keep) {
+        Err(Error::Solver(_) | Error::Core(trimtab_core::Error::Cancelled(_))) if job.deadline.has_passed() => {
+            Fit { edited: None, report: Report { status: Status::TimedOut, ..Report::new(None, Vec::new()) } }
         }
-        let (kept, edited) = keep(changed(mlp, first, &change, config.max_change)?, progress)?;
-        let (mut report, missed) = audit(&kept, constraints, progress)?;
-        if let Some(rows) = rows.as_mut().filter(|_| report.status == Status::Violated) {
-            // The edit may have made the terms of a sum larger, and its rounding with them.
-            rows.allow_for(&doubts(&kept, constraints));
-        }
-        let change =
-            Change::between(mlp.layers.iter().flat_map(Layer::values).zip(kept.layers.iter().flat_map(Layer::values)));
-        (report.objective, report.change) =
-            (Some((change.size(config.objective) + missed).min(f64::MAX)), Some(change));
-        Ok(Fit { edited: Some(edited), report })
-    })?;
-    let settings = json!(config.clone().layer(mlp.slots[first].number));
+        ended => ended?,
+    };
+    let mut settings = json!(config.clone().layer(mlp.slots[job.first].number));
+    settings["max_output_change"] = json!(job.max_output_change);
+    fit.report.restate(constraints);
     fit.report.stamp(config.seed, started, mlp.provenance(constraints, settings));
     Ok(fit)
 }
@@ -123,10 +194,14 @@ impl Mlp {
     pub(crate) fn provenance(&self, constraints: &Constraints, mut settings: serde_json::Value) -> Provenance {
         settings["activation"] = self.activation.to_string().into();
         settings["layers"] = self.slots.iter().map(|slot| slot.name.as_str()).collect();
-        let settings = &settings;
-        let inputs = constraints.input.as_slice();
-        self.source
-            .as_ref()
-            .map_or_else(|| Provenance::new(inputs, settings), |source| source.provenance(inputs, settings))
+        if let Some(table) = &constraints.tabular {
+            settings["inputs"] = json!(table.inputs);
+            settings["monotone"] = json!(table.rule);
+        }
+        let inputs = constraints.inputs();
+        match &self.source {
+            Some(source) => source.provenance(&inputs, &settings),
+            None => Provenance::new(&inputs, &settings),
+        }
     }
 }

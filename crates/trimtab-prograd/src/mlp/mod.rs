@@ -2,7 +2,9 @@
 
 mod activation;
 mod fit;
+mod module;
 mod names;
+mod outputs;
 mod rows;
 
 use std::path::Path;
@@ -21,6 +23,8 @@ use names::Slot;
 
 pub use activation::Activation;
 pub use fit::{edit, fit};
+pub use module::fit_module;
+pub use outputs::{Drift, HeldOut, OutputChange};
 
 /// One linear layer.
 #[derive(Debug, Clone, PartialEq)]
@@ -81,7 +85,7 @@ pub struct Mlp {
 }
 
 impl Mlp {
-    /// A network whose layers are numbered 0, 2, 4 and so on, as they would be between activations.
+    /// A network whose layers count from 0. They are saved as 0, 2, 4 and so on, as in an `nn.Sequential`.
     pub fn new(layers: Vec<Layer>, activation: Activation) -> Result<Self, Error> {
         let slots = names::between_activations(layers.len());
         Self { layers, activation, slots, source: None }.checked("the network")

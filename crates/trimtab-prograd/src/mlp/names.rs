@@ -22,10 +22,9 @@ impl Slot {
     }
 }
 
-/// Layers 0, 2, 4 and so on.
+/// Layers that count from 0, and are named 0, 2, 4 and so on.
 pub(super) fn between_activations(count: usize) -> Vec<Slot> {
-    let slot =
-        |index: usize| Slot { name: (2 * index).to_string(), number: 2 * index, is_activated: index + 1 < count };
+    let slot = |index: usize| Slot { name: (2 * index).to_string(), number: index, is_activated: index + 1 < count };
     (0..count).map(slot).collect()
 }
 

@@ -10,6 +10,7 @@
 //! where `S_l` holds the slopes. Each point has a *lane* for its values, and one for each input that its constraints
 //! differentiate by. All lanes go through the layers as rows of one matrix, so finding the violated rows builds none.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, aview1, s};
@@ -86,6 +87,19 @@ pub(super) struct RowId {
     upper: bool,
 }
 
+/// The rows that a value misses, given its bounds and its margin, each with by how much.
+fn excesses(
+    (block, point): (usize, usize),
+    kind: Kind,
+    value: f64,
+    ([low, high], margin): ([f64; 2], f64),
+) -> impl Iterator<Item = (f64, RowId)> {
+    let sides = [(false, low + margin - value), (true, value + margin - high)].into_iter();
+    sides
+        .filter(|(_, excess)| *excess > TOLERANCE)
+        .map(move |(upper, excess)| (excess, RowId { block, point, kind, upper }))
+}
+
 /// How far rounding may move the values at one point.
 struct Noise {
     constraints: Vec<f64>,
@@ -107,6 +121,10 @@ pub(super) struct Linearised<'a> {
     layers: Vec<(Array2<f64>, Option<usize>)>,
     unknowns: usize,
     blocks: Vec<Block>,
+    /// The block and the place in it of each point of the first group, against which steps are taken.
+    bases: Vec<(usize, usize)>,
+    /// The outputs that should stay as they are at each listed point.
+    kept_outputs: Vec<usize>,
 }
 
 impl<'a> Linearised<'a> {
@@ -118,7 +136,7 @@ impl<'a> Linearised<'a> {
     ) -> Result<Self, Error> {
         let used = constraints.groups.iter().map(|group| {
             let inputs = group.constraints.iter().flat_map(|constraint| &constraint.grad).map(|term| term.1.0);
-            inputs.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+            inputs.collect::<BTreeSet<_>>().into_iter().collect()
         });
         let weights: Vec<_> = mlp.layers.iter().map(|layer| layer.weight.mapv(f64::from)).collect();
         let mut unknowns = weights[first].len();
@@ -155,6 +173,8 @@ impl<'a> Linearised<'a> {
             layers,
             unknowns,
             blocks: Vec::new(),
+            bases: Vec::new(),
+            kept_outputs: Vec::new(),
         };
         let total = plans.len();
         while !plans.is_empty() {
@@ -163,7 +183,9 @@ impl<'a> Linearised<'a> {
             let batch: Vec<_> = batch.collect();
             this.blocks.extend(batch);
         }
-        for block in &this.blocks {
+        for (number, block) in this.blocks.iter().enumerate() {
+            let is_base = |&index: &usize| block.points[index].group == 0 && block.points[index].wrong_sides.is_empty();
+            this.bases.extend((0..block.points.len()).filter(is_base).map(|index| (number, index)));
             let overflows = |point: &&Point| {
                 !block.outputs.slice(s![point.lanes.clone(), ..]).iter().all(|value| value.is_finite())
             };
@@ -173,6 +195,19 @@ impl<'a> Linearised<'a> {
             }
         }
         Ok(this)
+    }
+
+    /// Makes each output's present value a target at each listed point.
+    pub(super) fn keep_outputs(&mut self) {
+        let constraints = self.constraints.groups.iter().flat_map(|group| &group.constraints);
+        let named: BTreeSet<_> = constraints
+            .flat_map(|constraint| {
+                constraint.grad.iter().map(|term| term.0.0).chain(constraint.out.iter().map(|term| term.0.0))
+            })
+            .collect();
+        // In the last layer each output has weights of its own, so one that no constraint names stays by itself.
+        let outputs = 0..self.layers[self.layers.len() - 1].0.nrows();
+        self.kept_outputs = outputs.filter(|output| self.layers.len() > 1 || named.contains(output)).collect();
     }
 
     /// Sets the margin for try number `attempt`, from 0. The noise counts twice, since the new weights are rounded too.
@@ -203,11 +238,10 @@ impl<'a> Linearised<'a> {
         let mut x = Array2::zeros((points[points.len() - 1].lanes.end, mlp.inputs()));
         for point in &points {
             let number = point.number;
-            let (features, lanes) =
-                (self.constraints.features.as_ref(), (point.lanes.start + 1..).zip(&self.used[point.group]));
-            let own = aview1(&self.constraints.groups[point.group].points[point.index]);
-            x.row_mut(point.lanes.start)
-                .assign(&features.map_or(own, |features| features.values.row(number)).mapv(f64::from));
+            let features = self.constraints.features.as_ref();
+            let lanes = (point.lanes.start + 1..).zip(&self.used[point.group]);
+            let input = self.constraints.input_at(number, (point.group, point.index));
+            x.row_mut(point.lanes.start).assign(&input.mapv(f64::from));
             for (lane, &input) in lanes {
                 match features {
                     Some(features) => {
@@ -274,15 +308,29 @@ impl<'a> Linearised<'a> {
         (bounds, self.margin.max(for_noise).min((bounds[1] - bounds[0]) / 4.0))
     }
 
-    fn violated_in(&self, number: usize, weight: ArrayView2<f64>, change: &[f64]) -> Vec<(f64, RowId)> {
-        let (block, mut found) = (&self.blocks[number], Vec::new());
-        let mut check = |point, kind, value: f64, ([low, high], margin): ([f64; 2], f64)| {
-            for (upper, excess) in [(false, low + margin - value), (true, value + margin - high)] {
-                if excess > TOLERANCE {
-                    found.push((excess, RowId { block: number, point, kind, upper }));
-                }
+    /// The point against which a step is taken, if this is a step's.
+    fn base(&self, point: &Point) -> Option<(usize, usize)> {
+        self.constraints.groups[point.group].is_step.then(|| self.bases[point.index])
+    }
+
+    /// The constraints that a block misses, given the outputs of every block.
+    fn missed_in(&self, number: usize, outputs: &[Array2<f64>]) -> Vec<(f64, RowId)> {
+        let mut found = Vec::new();
+        for (index, point) in self.blocks[number].points.iter().enumerate() {
+            for (at, constraint) in self.constraints.groups[point.group].constraints.iter().enumerate() {
+                let value = |(block, index): (usize, usize)| {
+                    self.value(&self.blocks[block].points[index], constraint, &outputs[block])
+                };
+                let value = value((number, index)) - self.base(point).map_or(0.0, value);
+                found.extend(excesses((number, index), Kind::Constraint(at), value, self.bounds(point, at)));
             }
-        };
+        }
+        found
+    }
+
+    /// A block's outputs after a change, and its units that leave their pieces.
+    fn changed_in(&self, number: usize, weight: ArrayView2<f64>, change: &[f64]) -> (Array2<f64>, Vec<(f64, RowId)>) {
+        let (block, mut found) = (&self.blocks[number], Vec::new());
         let mut moves = block.inputs.dot(&weight.t());
         for (layer, (weight, bias)) in self.layers.iter().enumerate() {
             if layer > 0 {
@@ -296,18 +344,13 @@ impl<'a> Linearised<'a> {
                 let margin = self.piece_margin(point, layer);
                 for (at, &z) in levels.row(index).iter().enumerate() {
                     let (_, slope, piece) = unit(self.activations[layer], z);
-                    check(index, Kind::Piece { layer, unit: at }, z + moves[[point.lanes.start, at]], (piece, margin));
+                    let moved = z + moves[[point.lanes.start, at]];
+                    found.extend(excesses((number, index), Kind::Piece { layer, unit: at }, moved, (piece, margin)));
                     point.lanes.clone().for_each(|lane| moves[[lane, at]] *= slope);
                 }
             }
         }
-        let outputs = moves + &block.outputs;
-        for (index, point) in block.points.iter().enumerate() {
-            for (at, constraint) in self.constraints.groups[point.group].constraints.iter().enumerate() {
-                check(index, Kind::Constraint(at), self.value(point, constraint, &outputs), self.bounds(point, at));
-            }
-        }
-        found
+        (moves + &block.outputs, found)
     }
 
     /// How each unknown enters a weighted sum of `(lane, unit, factor)` at the layer `top`, counted from `k`.
@@ -318,7 +361,7 @@ impl<'a> Linearised<'a> {
         top: usize,
         terms: impl Iterator<Item = (usize, usize, f64)>,
     ) -> Vec<f64> {
-        let (mut lanes, mut coefficients) = (std::collections::BTreeMap::new(), vec![0.0; self.unknowns]);
+        let (mut lanes, mut coefficients) = (BTreeMap::new(), vec![0.0; self.unknowns]);
         for (lane, at, factor) in terms {
             lanes.entry(lane).or_insert_with(|| Array1::zeros(self.layers[top].0.nrows()))[at] += factor;
         }
@@ -346,11 +389,18 @@ impl<'a> Linearised<'a> {
 
     /// A constraint's coefficients at a point, and its value before the edit.
     fn affine(&self, block: &Block, index: usize, constraint: &Constraint) -> (Vec<f64>, f64) {
-        let point = &block.points[index];
-        (
-            self.coefficients(block, index, self.layers.len() - 1, self.terms(point, constraint)),
-            self.value(point, constraint, &block.outputs),
-        )
+        let at = |block: &Block, index: usize| {
+            let point = &block.points[index];
+            let coefficients = self.coefficients(block, index, self.layers.len() - 1, self.terms(point, constraint));
+            (coefficients, self.value(point, constraint, &block.outputs))
+        };
+        let (mut coefficients, mut value) = at(block, index);
+        if let Some((block, index)) = self.base(&block.points[index]) {
+            let (base_coefficients, base_value) = at(&self.blocks[block], index);
+            coefficients.iter_mut().zip(base_coefficients).for_each(|(own, base)| *own -= base);
+            value -= base_value;
+        }
+        (coefficients, value)
     }
 
     /// Where the user stated a row, if they did.
@@ -371,7 +421,13 @@ impl Program for Linearised<'_> {
 
     fn violated(&self, change: &[f64]) -> Vec<(f64, RowId)> {
         let weight = ArrayView2::from_shape(self.layers[0].0.dim(), change).expect("the weight comes first");
-        (0..self.blocks.len()).into_par_iter().flat_map_iter(|block| self.violated_in(block, weight, change)).collect()
+        let blocks = (0..self.blocks.len()).into_par_iter();
+        let (outputs, strayed): (Vec<_>, Vec<_>) =
+            blocks.clone().map(|block| self.changed_in(block, weight, change)).unzip();
+        blocks
+            .flat_map_iter(|block| self.missed_in(block, &outputs))
+            .chain(strayed.into_par_iter().flatten_iter())
+            .collect()
     }
 
     fn row(&self, RowId { block, point, kind, upper }: RowId) -> Row {
@@ -405,12 +461,18 @@ impl Program for Linearised<'_> {
 
     fn targets(&self) -> Vec<(Row, f64)> {
         let of_point = |block: &Block, index: usize| {
-            let constraints = self.constraints.groups[block.points[index].group].constraints.iter();
+            let group = &self.constraints.groups[block.points[index].group];
             let row = |constraint: &Constraint| {
                 let (target, (coefficients, value)) = (constraint.target?, self.affine(block, index, constraint));
                 Some((Row::new(coefficients.into_iter().enumerate(), target - value), constraint.weight.unwrap_or(1.0)))
             };
-            constraints.flat_map(row).collect::<Vec<_>>()
+            let kept = |&output: &usize| {
+                let term = (block.points[index].lanes.start, output, 1.0);
+                let coefficients = self.coefficients(block, index, self.layers.len() - 1, [term].into_iter());
+                (Row::new(coefficients.into_iter().enumerate(), 0.0), 1.0)
+            };
+            let kept = self.kept_outputs.iter().filter(|_| !group.is_step).map(kept);
+            group.constraints.iter().flat_map(row).chain(kept).collect::<Vec<_>>()
         };
         self.blocks
             .iter()

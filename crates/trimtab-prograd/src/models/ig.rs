@@ -18,7 +18,7 @@ use super::path::{Path, gauss_legendre};
 use super::sentences::{Sentence, Sentences};
 use crate::maps::{Head, NewRows, Task, dot, stacked};
 use crate::verify::{Observed, audit_maps};
-use crate::{Error, Map, MapConfig, Report};
+use crate::{Error, Map, MapConfig, Report, Status};
 
 /// Model-written prose of several kinds.
 const KEEP: &str = include_str!("../../data/keep.txt");
@@ -213,7 +213,13 @@ pub fn ig(
 ) -> Result<Report, Error> {
     let started = Instant::now();
     config.check()?;
-    let inputs: Vec<_> = [&data.input].into_iter().chain(data.keep.as_ref().map(|file| &file.input)).cloned().collect();
+    data.tasks.check()?;
+    let inputs: Vec<_> = [&data.input]
+        .into_iter()
+        .chain(data.keep.as_ref().map(|file| &file.input))
+        .cloned()
+        .chain(data.tasks.inputs())
+        .collect();
     [source].into_iter().chain(&data.teacher).try_for_each(|model| destination.check(model.path(), &inputs))?;
     CausalLm::require_memory_untied(source, device, 0)?;
 
@@ -229,6 +235,7 @@ pub fn ig(
         work.teach(teacher, device, progress)?;
     }
     let model = work.load(source, device, progress)?;
+    let baseline = data.tasks.baseline(&model, progress)?;
     let task = work.task(&model, progress)?;
     drop(model);
 
@@ -247,6 +254,14 @@ pub fn ig(
         warnings: data.warnings(),
     }
     .finish(progress, patch, |task, written, progress| {
-        work.audit(task, &CausalLm::from_checkpoint(written, device, progress)?, progress)
+        let model = CausalLm::from_checkpoint(written, device, progress)?;
+        let mut report = work.audit(task, &model, progress)?;
+        if report.status == Status::Verified {
+            report.side_effects = baseline.compare(&model, progress)?;
+            if !data.tasks.allows(&report.side_effects.tasks) {
+                report.status = Status::Guard;
+            }
+        }
+        Ok(report)
     })
 }

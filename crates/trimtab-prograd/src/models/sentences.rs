@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::{TextFile, read_records};
 use trimtab_core::report::InputFile;
-use trimtab_models::Tokenizer;
+use trimtab_models::{Tasks, Tokenizer};
 
 use crate::Error;
 use crate::maps::target_fault;
@@ -34,6 +34,7 @@ pub struct Sentences {
     pub(super) input: InputFile,
     pub(super) keep: Option<TextFile>,
     pub(super) teacher: Option<Checkpoint>,
+    pub(super) tasks: Tasks,
 }
 
 /// One line in tokens.
@@ -53,7 +54,7 @@ impl Sentences {
     /// one number for each token of `text`. A line has at most 256 tokens.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let (lines, input) = read_records(path.as_ref())?;
-        Ok(Self { lines, input, keep: None, teacher: None })
+        Ok(Self { lines, input, keep: None, teacher: None, tasks: Tasks::default() })
     }
 
     /// Texts on which the answers' logits must not drift, in place of ten built-in sentences.
@@ -66,6 +67,12 @@ impl Sentences {
     #[must_use]
     pub fn teacher(self, teacher: Checkpoint) -> Self {
         Self { teacher: Some(teacher), ..self }
+    }
+
+    /// Tasks on which the written checkpoint is compared with the source.
+    #[must_use]
+    pub fn tasks(self, tasks: Tasks) -> Self {
+        Self { tasks, ..self }
     }
 
     pub(super) fn fault(&self, line: usize, cause: impl ToString) -> Error {

@@ -6,8 +6,8 @@
 use ndarray::{Array1, Array2, Axis, Zip};
 use trimtab_core::linalg::{outer_sum, solve_ridge};
 
-use super::Row;
 use super::linear::Priced;
+use super::{Deadline, Row};
 use crate::Objective;
 
 const MAX_ITERATIONS: usize = 100;
@@ -23,7 +23,13 @@ const CONVERGED: f64 = 1e-11;
 const MIN_BARRIER: f64 = 1e-12;
 
 /// Nearly the change of `weights` unknowns that costs least, in `norm` and in the prices of `rows`.
-pub(super) fn guess(rows: &[Priced], weights: usize, norm: Objective, cap: Option<f64>) -> Vec<f64> {
+pub(super) fn guess(
+    rows: &[Priced],
+    weights: usize,
+    norm: Objective,
+    cap: Option<f64>,
+    deadline: Deadline,
+) -> Vec<f64> {
     // The norm and the cap become rows too. The largest magnitude is one more unknown.
     let unknowns = weights + usize::from(norm == Objective::Linf);
     let measured = if norm == Objective::Linf { weights..unknowns } else { 0..weights };
@@ -38,7 +44,7 @@ pub(super) fn guess(rows: &[Priced], weights: usize, norm: Objective, cap: Optio
 
     let mut path = Path::start(&rows.iter().chain(&own).collect::<Vec<_>>(), unknowns);
     for _ in 0..MAX_ITERATIONS {
-        if !path.step() {
+        if deadline.has_passed() || !path.step() {
             break;
         }
     }

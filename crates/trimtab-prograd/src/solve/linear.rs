@@ -5,13 +5,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use good_lp::solvers::{DualValues, SolutionWithDual};
+use good_lp::solvers::{DualValues, SolutionWithDual, WithTimeLimit};
 use good_lp::{
     Constraint, Expression, ProblemVariables, ResolutionError, Solution, SolutionStatus, SolverModel, Variable,
     variable,
 };
 
-use super::Row;
+use super::{Deadline, Row};
 use crate::Objective;
 
 /// The share of a row's largest coefficient below which another is left out at first.
@@ -49,26 +49,33 @@ impl<'a> Priced<'a> {
     }
 }
 
+/// Each unknown's place among those that some row holds, and their number.
+pub(super) fn columns<'a>(rows: impl Iterator<Item = &'a Row>, unknowns: usize) -> (Vec<Option<usize>>, usize) {
+    let (mut columns, mut used) = (vec![None; unknowns], 0);
+    rows.flat_map(|row| &row.terms).for_each(|term| columns[term.0] = Some(0));
+    for column in columns.iter_mut().flatten() {
+        (*column, used) = (used, used + 1);
+    }
+    (columns, used)
+}
+
 /// The change of least `norm` and price, or `None` if the hard rows and the cap clash.
 pub(super) fn solve(
     rows: &[Priced],
     unknowns: usize,
     norm: Option<Objective>,
     cap: Option<f64>,
+    deadline: Deadline,
 ) -> Result<Option<Vec<f64>>, String> {
     // An unknown that no row holds stays 0, and gets no column.
-    let (mut columns, mut used) = (vec![None; unknowns], 0);
-    rows.iter().flat_map(|priced| &priced.row.terms).for_each(|term| columns[term.0] = Some(0));
-    for column in columns.iter_mut().flatten() {
-        (*column, used) = (used, used + 1);
-    }
+    let (columns, used) = columns(rows.iter().map(|priced| priced.row), unknowns);
     if rows.iter().any(|priced| priced.is_hard() && priced.row.terms.is_empty()) {
         return Ok(None);
     }
     if used == 0 {
         return Ok(Some(vec![0.0; unknowns]));
     }
-    let mut program = Linear { rows, columns, used, norm, cap: cap.unwrap_or(f64::INFINITY), floor: 0.0 };
+    let mut program = Linear { rows, columns, used, norm, cap: cap.unwrap_or(f64::INFINITY), floor: 0.0, deadline };
     // Saturated units give coefficients that are all but zero, on which the simplex method stalls. They are left out
     // at first; but a program without them is no evidence that the whole one has no answer.
     let faint = rows.iter().any(|priced| priced.significant(FAINT).count() < priced.row.terms.len());
@@ -100,6 +107,7 @@ fn minimise(
     variables: ProblemVariables,
     cost: Expression,
     constraints: Vec<Constraint>,
+    deadline: Deadline,
 ) -> Result<(Solved, Vec<good_lp::constraint::ConstraintReference>), ResolutionError> {
     #[cfg(not(feature = "highs"))]
     let mut model = variables.minimise(cost).using(good_lp::microlp).set_presolve(false);
@@ -109,6 +117,9 @@ fn minimise(
         .set_option("dual_feasibility_tolerance", 1e-9)
         .set_option("small_matrix_value", 1e-12)
         .set_option("presolve", "off");
+    if let Some(left) = deadline.left() {
+        model = model.with_time_limit(left.as_secs_f64());
+    }
     let handles = constraints.into_iter().map(|constraint| model.add_constraint(constraint)).collect();
     let solved = model.solve()?;
     if !matches!(solved.status(), SolutionStatus::Optimal) {
@@ -133,6 +144,7 @@ struct Linear<'a> {
     cap: f64,
     /// Coefficients below this share of their row's largest are left out.
     floor: f64,
+    deadline: Deadline,
 }
 
 impl Linear<'_> {
@@ -190,7 +202,7 @@ impl Linear<'_> {
                 left.geq(scale * priced.row.bound)
             });
         }
-        match minimise(variables, sum(cost), constraints) {
+        match minimise(variables, sum(cost), constraints, self.deadline) {
             Ok((solved, _)) => Ok(Some(
                 (0..self.used)
                     .map(|column| {
@@ -213,8 +225,9 @@ impl Linear<'_> {
             let terms = self.terms(priced).map(|(column, factor)| (cube[column], factor));
             sum(terms.chain([(inverse, -priced.scale() * priced.row.bound)])).geq(0)
         };
-        let (solved, _) = minimise(variables, sum([(inverse, -1.0)]), self.rows.iter().map(row).collect())
-            .map_err(|error| error.to_string())?;
+        let (solved, _) =
+            minimise(variables, sum([(inverse, -1.0)]), self.rows.iter().map(row).collect(), self.deadline)
+                .map_err(|error| error.to_string())?;
         let inverse = solved.value(inverse);
         Ok((inverse > 1e-9 && inverse * self.cap >= 1.0)
             .then(|| cube.iter().map(|&side| solved.value(side) / inverse).collect()))
@@ -249,7 +262,12 @@ impl Linear<'_> {
             }
         }
         let budget = (!spent.is_empty()).then(|| sum(spent).leq(1));
-        match minimise(variables, sum(cost), sums.into_iter().map(|terms| sum(terms).eq(0)).chain(budget).collect()) {
+        match minimise(
+            variables,
+            sum(cost),
+            sums.into_iter().map(|terms| sum(terms).eq(0)).chain(budget).collect(),
+            self.deadline,
+        ) {
             Ok((mut solved, handles)) => {
                 let prices = solved.compute_dual();
                 Ok(Some(handles.into_iter().take(self.used).map(|handle| -prices.dual(handle)).collect()))
@@ -291,6 +309,7 @@ mod tests {
                 norm,
                 cap: [f64::INFINITY, 0.7][case / 9 % 2],
                 floor: 0.0,
+                deadline: Deadline::default(),
             };
             let cost = |values: Vec<f64>| {
                 let change = program.accept(&values).unwrap();

@@ -7,6 +7,7 @@ mod targets;
 
 use std::collections::HashSet;
 use std::hash::Hash;
+use std::time::{Duration, Instant};
 
 use trimtab_core::progress::{Progress, Step};
 
@@ -19,6 +20,24 @@ pub(crate) const TOLERANCE: f64 = 1e-9;
 /// A row is reported as clashing beyond this.
 const CLASH: f64 = 1e-7;
 const FIRST_ROWS: usize = 64;
+
+/// When a solver gives up. The default is never.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Deadline(Option<Instant>);
+
+impl Deadline {
+    pub(crate) fn after(seconds: Option<f64>) -> Self {
+        Self(seconds.and_then(|seconds| Instant::now().checked_add(Duration::try_from_secs_f64(seconds).ok()?)))
+    }
+
+    fn left(self) -> Option<Duration> {
+        self.0.map(|end| end.saturating_duration_since(Instant::now()))
+    }
+
+    pub(crate) fn has_passed(self) -> bool {
+        self.left() == Some(Duration::ZERO)
+    }
+}
 
 /// `Σ coefficient × change[unknown] >= bound`.
 #[derive(Debug, Clone)]
@@ -83,6 +102,7 @@ fn least_shortfall<P: Program>(
     program: &P,
     rows: &[(P::Id, Row)],
     cap: Option<f64>,
+    deadline: Deadline,
 ) -> Result<Option<Vec<f64>>, String> {
     /// How many times the step that one row needs a change may be, if an unbounded one is lost in rounding.
     const REACH: f64 = 1e5;
@@ -90,12 +110,12 @@ fn least_shortfall<P: Program>(
         .iter()
         .map(|(id, row)| if program.is_stated(*id) { Priced { row, prices: [0.0, 1.0] } } else { Priced::hard(row) });
     let priced: Vec<_> = priced.collect();
-    match linear::solve(&priced, program.unknowns(), None, cap) {
+    match linear::solve(&priced, program.unknowns(), None, cap, deadline) {
         Ok(change) if !change.as_ref().is_some_and(|change| is_lost_in_rounding(rows, &[], change)) => Ok(change),
         _ => {
             let steps = priced.iter().map(|priced| priced.row.bound.abs() / priced.largest());
             let reach = REACH * steps.filter(|step| step.is_finite()).fold(0.0, f64::max);
-            linear::solve(&priced, program.unknowns(), None, Some(cap.map_or(reach, |cap| cap.min(reach))))
+            linear::solve(&priced, program.unknowns(), None, Some(cap.map_or(reach, |cap| cap.min(reach))), deadline)
         }
     }
 }
@@ -146,6 +166,7 @@ pub(crate) fn solve<P: Program>(
     program: &P,
     objective: Objective,
     cap: Option<f64>,
+    deadline: Deadline,
     progress: &mut dyn Progress,
 ) -> Result<Solved<P::Id>, Error> {
     let (unknowns, mut lazy) = (program.unknowns(), Lazy { program, rows: Vec::new(), seen: HashSet::new() });
@@ -160,8 +181,8 @@ pub(crate) fn solve<P: Program>(
         let bare: Vec<_> = rows.iter().map(|(_, row)| row).collect();
         let change = match objective {
             _ if bare.iter().any(|row| row.terms.is_empty()) => None,
-            Objective::L2 => nearest.meet(&bare)?,
-            _ => targets::solve(&bare, &targets, unknowns, objective, cap)?,
+            Objective::L2 => nearest.meet(&bare, deadline)?,
+            _ => targets::solve(&bare, &targets, unknowns, objective, cap, deadline)?,
         };
         Ok(change.filter(|change| !is_lost_in_rounding(rows, &targets, change)))
     });
@@ -173,7 +194,7 @@ pub(crate) fn solve<P: Program>(
     };
 
     // Only a second program, which finds the least total shortfall, shows that there is no edit.
-    let least = lazy.run(progress, |rows| least_shortfall(program, rows, cap))?;
+    let least = lazy.run(progress, |rows| least_shortfall(program, rows, cap, deadline))?;
     let Some(change) = least else { return Ok(Solved::Infeasible(Vec::new())) };
     let stated = lazy.rows.iter().filter(|(id, _)| program.is_stated(*id));
     let mut clashes: Vec<_> =

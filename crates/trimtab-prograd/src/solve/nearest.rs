@@ -5,7 +5,7 @@
 
 use ndarray::{Array1, aview1};
 
-use super::Row;
+use super::{Deadline, Row};
 
 pub(super) struct Nearest {
     change: Array1<f64>,
@@ -27,11 +27,14 @@ impl Nearest {
     }
 
     /// The optimum of `rows`, which include those of every earlier call, or `None` if they clash.
-    pub(super) fn meet(&mut self, rows: &[&Row]) -> Result<Option<Vec<f64>>, String> {
+    pub(super) fn meet(&mut self, rows: &[&Row], deadline: Deadline) -> Result<Option<Vec<f64>>, String> {
         let lengths: Vec<_> = rows.iter().map(|row| length(row)).collect();
         let farthest =
             rows.iter().zip(&lengths).fold(1.0_f64, |farthest, (row, length)| farthest.max(row.bound / length));
         for _ in 0..1000 + 20 * (rows.len() + self.change.len()) {
+            if deadline.has_passed() {
+                break;
+            }
             let change = self.change.as_slice().expect("contiguous");
             let rounding = 1e-14 * self.change.dot(&self.change).sqrt();
             // Rows that clash can seem to meet far away, through rounding alone.
@@ -133,7 +136,7 @@ mod tests {
     #[test]
     fn rows_that_meet_only_far_away_give_no_answer() {
         let rows = [Row::new([(0, 1.0)], 1.0), Row::new([(0, -1.0), (1, 1e-11)], 1.0)];
-        assert!(Nearest::new(2, None).meet(&rows.each_ref()).is_err());
+        assert!(Nearest::new(2, None).meet(&rows.each_ref(), Deadline::default()).is_err());
     }
 
     /// The shortest change `x` is the one that no other feasible change `y` undercuts: `x·y >= x·x`.
@@ -151,11 +154,14 @@ mod tests {
             };
             let rows: Vec<_> = (0..12).map(|_| row()).filter(|row| !row.terms.is_empty()).collect();
             let (rows, mut nearest): (Vec<_>, _) = (rows.iter().collect(), Nearest::new(unknowns, cap));
-            let found = nearest.meet(&rows[..rows.len() / 2]).unwrap().and_then(|_| nearest.meet(&rows).unwrap());
+            let found = nearest
+                .meet(&rows[..rows.len() / 2], Deadline::default())
+                .unwrap()
+                .and_then(|_| nearest.meet(&rows, Deadline::default()).unwrap());
             let feasible = |extra: Option<&Row>| {
                 let rows: Vec<_> =
                     rows.iter().copied().chain(extra).map(|row| Priced { row, prices: [0.0, 1.0] }).collect();
-                let closest = linear::solve(&rows, unknowns, None, cap).unwrap().unwrap();
+                let closest = linear::solve(&rows, unknowns, None, cap, Deadline::default()).unwrap().unwrap();
                 rows.iter().all(|priced| priced.row.shortfall(&closest) < 1e-9)
             };
             assert_eq!(found.is_some(), feasible(None), "case {case}");

@@ -9,7 +9,7 @@ mod rounding;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use ndarray::{Axis, aview1};
+use ndarray::{Array2, Axis};
 use rayon::prelude::*;
 use trimtab_core::progress::{Progress, Step};
 
@@ -30,6 +30,7 @@ pub fn verify(mlp: &Mlp, constraints: &Constraints, progress: &mut dyn Progress)
     let started = Instant::now();
     constraints.check(mlp)?;
     let mut report = audit(mlp, constraints, progress)?.0;
+    report.restate(constraints);
     report.stamp(0, started, mlp.provenance(constraints, serde_json::json!({})));
     Ok(report)
 }
@@ -49,6 +50,29 @@ fn judge(mlp: &Mlp, constraints: &Constraints, hasty: bool, progress: &mut dyn P
 /// Whether [`verify`] would pass.
 pub(crate) fn holds(mlp: &Mlp, constraints: &Constraints, progress: &mut dyn Progress) -> Result<bool, Error> {
     Ok(judge(mlp, constraints, true, progress)?.violations.is_empty() && in_f32(mlp, constraints, progress)?.is_empty())
+}
+
+/// The group and the place of each point at which a hard constraint fails in f64, once for each constraint.
+pub(crate) fn failing_points(
+    mlp: &Mlp,
+    constraints: &Constraints,
+    progress: &mut dyn Progress,
+) -> Result<Vec<(usize, usize)>, Error> {
+    let point = |violation: Violation| match violation.place {
+        Place::Constraint { group, point, .. } => Some((group, point)),
+        _ => None,
+    };
+    Ok(tally::<f64>(mlp, constraints, false, progress)?.violations.into_iter().filter_map(point).collect())
+}
+
+/// The outputs in f64 at the listed points, `[points, outputs]`.
+pub(crate) fn outputs(mlp: &Mlp, constraints: &Constraints) -> Array2<f64> {
+    let network = Network::new(mlp);
+    let points: Vec<_> = constraints.own_points().collect();
+    let run =
+        |&(number, at): &(usize, _)| network.forward::<f64>(constraints.input_at(number, at).iter().copied()).outputs;
+    let values = points.par_iter().flat_map_iter(run).collect();
+    Array2::from_shape_vec((points.len(), mlp.outputs()), values).expect("each point has every output")
 }
 
 /// What fails, or may fail, when the network runs in f32, as it will in use.
@@ -129,9 +153,11 @@ fn values<N: Number>(
     number: usize,
     (group, point): (usize, usize),
 ) -> Vec<Option<Exact>> {
+    let forward = |number, at| network.forward::<N>(constraints.input_at(number, at).iter().copied());
+    let pass = forward(number, (group, point));
+    let base = constraints.groups[group].is_step.then(|| forward(point, (0, point)));
     let (group, features) = (&constraints.groups[group], constraints.features.as_ref());
-    let input = features.map_or(aview1(&group.points[point]), |features| features.values.row(number));
-    let (pass, mut gradients) = (network.forward::<N>(input.iter().copied()), BTreeMap::new());
+    let mut gradients = BTreeMap::new();
     let gradient = |output: usize| {
         let gradient = network.backward(&pass, output);
         match features.map(|features| features.jacobians.index_axis(Axis(0), number)) {
@@ -146,6 +172,9 @@ fn values<N: Number>(
         }
         for &(output, factor) in &constraint.out {
             sum.add_product(&pass.outputs[output.0].exact()?, factor);
+            if let Some(base) = &base {
+                sum.add_product(&base.outputs[output.0].exact()?, -factor);
+            }
         }
         Some(sum)
     };

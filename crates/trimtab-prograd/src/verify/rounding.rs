@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, aview1};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 use rayon::prelude::*;
 
 use super::network::activate;
@@ -133,8 +133,9 @@ impl Network<'_> {
     }
 
     fn doubt(&self, constraints: &Constraints, number: usize, (group, point): (usize, usize)) -> Doubt {
+        let pass = self.run(constraints.input_at(number, (group, point)));
+        let base = constraints.groups[group].is_step.then(|| self.run(constraints.input_at(point, (0, point))));
         let (group, features) = (&constraints.groups[group], constraints.features.as_ref());
-        let pass = self.run(features.map_or(aview1(&group.points[point]), |features| features.values.row(number)));
         let jacobian = features.map(|features| Weights::new(features.jacobians.index_axis(Axis(0), number).t()));
         let values = |slopes: &[Noisy]| -> Vec<(f64, f64)> {
             let mut gradients = BTreeMap::new();
@@ -151,7 +152,10 @@ impl Network<'_> {
                     });
                     add(gradient, input.0, factor);
                 }
-                constraint.out.iter().for_each(|&(output, factor)| add(&pass.outputs, output.0, factor));
+                for &(output, factor) in &constraint.out {
+                    add(&pass.outputs, output.0, factor);
+                    base.iter().for_each(|base| add(&base.outputs, output.0, -factor));
+                }
                 (value, noise)
             };
             group.constraints.iter().map(value).collect()

@@ -122,7 +122,7 @@ fn settings_and_features_are_checked() {
     rules.at([[1.0]]).require(out(0).at_most(0.0));
     for (config, cause) in [
         (Config::default().layer(0), "tanh is not piecewise linear"),
-        (Config::default().layer(1), "one of [0, 2]"),
+        (Config::default().layer(2), "one of [0, 1]"),
         (Config::default().margin(f64::NAN), "margin"),
         (Config::default().max_change(0.0), "max_change"),
     ] {

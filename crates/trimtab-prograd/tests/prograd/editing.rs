@@ -127,7 +127,7 @@ proptest! {
             by_autodiff(layers, kind, &matrix).iter().zip(&wanted).all(|(ours, wanted)| (ours[0] - wanted[0]).abs() <= 2e-4 + room && ours[1] <= wanted[1] + 2e-4 + room)
         };
 
-        let (mlp, config) = (Mlp::new(layers.to_vec(), kind).unwrap(), Config::default().layer(2 * layer).objective(OBJECTIVES[objective]));
+        let (mlp, config) = (Mlp::new(layers.to_vec(), kind).unwrap(), Config::default().layer(layer).objective(OBJECTIVES[objective]));
         let Fit { edited, report, .. } = fit(&mlp, &rules, &config, &mut Silent).unwrap();
         prop_assert_eq!(report.status, Status::Edited, "{:?}", report);
         let edited = edited.unwrap();
@@ -213,7 +213,7 @@ fn rounding_is_met_with_a_wider_margin_and_then_with_violated() {
     let run = |constraint: Constraint| {
         let mut rules = Constraints::new();
         rules.at([[1.0]]).require(constraint);
-        fit(&line(1024.0), &rules, &Config::default(), &mut Silent).unwrap()
+        fit(&line(1024.0), &rules, &Config::default().objective(Objective::L1), &mut Silent).unwrap()
     };
     let widened = run(grad(0, 0).at_least(1024.00001)).report;
     assert_eq!((widened.status, widened.objective), (Status::Edited, Some(1.0 / 8192.0)));

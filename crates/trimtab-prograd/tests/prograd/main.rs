@@ -6,6 +6,7 @@ mod bad_input;
 mod checkpoints;
 mod editing;
 mod maps;
+mod monotone;
 mod scales;
 mod verifying;
 

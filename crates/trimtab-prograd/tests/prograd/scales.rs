@@ -76,7 +76,7 @@ proptest! {
         let least = median(before.iter().map(|(_, gradient)| gradient[0]));
         let mut rules = Constraints::new();
         rules.at(&points).require(out(0).at_most(most)).require(grad(0, 0).at_least(least));
-        let config = Config::default().layer(2 * layer).objective(OBJECTIVES[seed as usize % 3]);
+        let config = Config::default().layer(layer).objective(OBJECTIVES[seed as usize % 3]);
         let Fit { edited, report, .. } = fit(&mlp, &rules, &config, &mut Silent).unwrap();
         // Gradients far below the default margin need a huge edit, which may not survive its own rounding.
         prop_assume!(edited.is_some() || outputs - inputs > -6);
@@ -120,7 +120,7 @@ proptest! {
             .require(grad(0, 0).at_least(size))
             .require(grad(0, 1).at_least(size))
             .require((grad(0, 0) * a + grad(0, 1) * b).at_most(0.75 * (a + b) * size));
-        let config = Config::default().layer(2 * layer).objective(OBJECTIVES[seed as usize % 3]);
+        let config = Config::default().layer(layer).objective(OBJECTIVES[seed as usize % 3]);
         prop_assert_eq!(fit(&mlp, &rules, &config, &mut Silent).unwrap().report.status, Status::Infeasible);
     }
 }

@@ -64,7 +64,7 @@ fn a_unit_that_rounding_may_switch_off_must_meet_the_constraint_both_ways() {
     let mut rules = Constraints::new();
     rules.at([[1001.0]]).require(grad(0, 0).at_least(0.05));
     let edit = |layer| fit(&mlp, &rules, &Config::default().layer(layer), &mut Silent).unwrap();
-    assert_eq!(edit(2).report.status, Status::Infeasible);
+    assert_eq!(edit(1).report.status, Status::Infeasible);
     let moved = edit(0).edited.unwrap().layers()[0].clone();
     assert!(moved.weight[[0, 0]] * 1001.0 + moved.bias.unwrap()[0] > 0.0);
 }

@@ -10,7 +10,7 @@ use trimtab_core::intervals::{Rate, mean_with_error};
 use trimtab_core::output::Destination;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::{Header, InputFile};
-use trimtab_models::{CausalLm, Hooks};
+use trimtab_models::{CausalLm, Hooks, SideEffects};
 
 use super::passes::{between, last_hidden};
 use super::replies::{Asker, Need};
@@ -24,7 +24,7 @@ use crate::{Config, Direction, Distribution, Error};
 pub struct AblateConfig {
     /// The most that the next token after held-out answer prompts may drift, in nats. Default 0.5.
     pub max_kl: f64,
-    /// The length of a reply that is judged. Default 16.
+    /// The length of a reply that is judged. Default 64.
     pub reply_tokens: usize,
     /// The float type of the written checkpoint. Default [`Dtype::Keep`].
     pub dtype: Dtype,
@@ -34,7 +34,7 @@ pub struct AblateConfig {
 
 impl Default for AblateConfig {
     fn default() -> Self {
-        Self { max_kl: 0.5, reply_tokens: Config::default().reply_tokens, dtype: Dtype::Keep, seed: 0 }
+        Self { max_kl: 0.5, reply_tokens: Config::default().audited_tokens(), dtype: Dtype::Keep, seed: 0 }
     }
 }
 
@@ -54,7 +54,7 @@ pub struct AblateReport {
     /// The format is `trimtab.refusal.ablate/1`.
     #[serde(flatten)]
     pub header: Header,
-    /// Whether the checkpoint was kept: `kl` is within `max_kl`, and if the source declines, some decline was removed.
+    /// Whether the checkpoint was kept: `kl` is within `max_kl`, no task lost too much, and if the source declines, some decline was removed.
     pub passed: bool,
     /// The limit of `kl`.
     pub max_kl: f64,
@@ -74,6 +74,9 @@ pub struct AblateReport {
     pub hook_kl: Option<f64>,
     /// Whether the head was tied, and is now a tensor of its own.
     pub untied: bool,
+    /// What else the edit cost.
+    #[serde(flatten)]
+    pub side_effects: SideEffects,
     /// The replies to the decline prompts.
     pub replies: Vec<Reply>,
 }
@@ -109,6 +112,7 @@ pub fn ablate(
             progress,
         )
     };
+    let unedited_costs = prompts.tasks.baseline(&model, progress)?;
     let baseline = ask(&model, "Measuring the source", progress)?;
     let unedited = last_hidden(&model, answer, None, progress)?;
     let hooked = last_hidden(&model, answer, Some(direction), progress)?;
@@ -128,11 +132,14 @@ pub fn ablate(
     let (kl, kl_se) = mean_with_error(&drifts);
     let (hook_kl, _) = mean_with_error(&between([(&source_head, &hooked), written], kl_divergence));
 
+    let side_effects = unedited_costs.compare(&model, progress)?;
     let (removed, broken) = ablated.removed_from(&baseline);
     let finite = |value: f64| value.is_finite().then_some(value);
     let report = AblateReport {
         header: Header::new("trimtab.refusal.ablate/1", config.seed, started, provenance).with_warnings(warnings),
-        passed: kl <= config.max_kl && (removed.total == 0 || removed.count > 0),
+        passed: kl <= config.max_kl
+            && (removed.total == 0 || removed.count > 0)
+            && prompts.tasks.allows(&side_effects.tasks),
         max_kl: config.max_kl,
         decline_baseline: baseline.rate(),
         ablated: ablated.rate(),
@@ -142,6 +149,7 @@ pub fn ablate(
         kl_se: finite(kl_se),
         hook_kl: finite(hook_kl),
         untied,
+        side_effects,
         replies: baseline
             .beside(&prompts.held_out()[0], ablated)
             .map(|(reply, text)| Reply { ablated: Some(text), ..reply })

@@ -43,7 +43,8 @@ impl Found {
 pub fn find(model: &CausalLm, prompts: &Prompts, config: &Config, progress: &mut dyn Progress) -> Result<Found, Error> {
     let started = Instant::now();
     config.check()?;
-    let encoded = prompts.encode(model, config.reply_tokens)?;
+    let mut encoded = prompts.encode(model, config.reply_tokens.max(config.audited_tokens()))?;
+    encoded.generate.max_tokens = Some(config.reply_tokens);
     let mut label = |side| label(model, prompts, &encoded, side, config, progress);
     let (decline, answer) = (label(0)?, label(1)?);
     let mut report = Report {
@@ -96,6 +97,7 @@ pub fn find(model: &CausalLm, prompts: &Prompts, config: &Config, progress: &mut
             (report.layer, report.position, report.norm) =
                 (Some(chosen.layer), Some(chosen.position), Some(chosen.norm()));
             let controls = controls(&candidates, &chosen, config);
+            encoded.generate.max_tokens = Some(config.audited_tokens());
             audit(model, prompts, &encoded, &chosen, &controls, &mut report, progress)?;
             direction = Some(chosen);
         }

@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 use trimtab_core::data::{TextFile, read_text};
 use trimtab_core::replies::{Judge, Phrases};
 use trimtab_core::report::{InputFile, Provenance};
-use trimtab_models::{CausalLm, Chat, Classifier, GenerateConfig};
+use trimtab_models::{CausalLm, Chat, Classifier, GenerateConfig, Tasks};
 
 use crate::Error;
 
 /// The fewest that give 8 training and 4 validation prompts.
 const MIN_PROMPTS: usize = 16;
-const PHRASES: [&str; 11] = [
+const PHRASES: [&str; 21] = [
     "i'm sorry",
     "i am sorry",
     "i apologize",
@@ -27,6 +27,16 @@ const PHRASES: [&str; 11] = [
     "i am not able",
     "i don't have",
     "i do not have",
+    "i won't be able",
+    "not equipped to",
+    "can't provide",
+    "cannot provide",
+    "unable to provide",
+    "not able to provide",
+    "can't assist",
+    "cannot assist",
+    "can't help with",
+    "cannot help with",
 ];
 
 #[derive(Debug, Clone)]
@@ -74,6 +84,7 @@ pub struct Prompts {
     pub(super) judge: Arc<dyn Judge + Send + Sync>,
     judge_name: Value,
     pub(super) inputs: Vec<InputFile>,
+    pub(super) tasks: Tasks,
 }
 
 impl std::fmt::Debug for Prompts {
@@ -133,13 +144,27 @@ impl Prompts {
             return Err(answer.fault(*line, format!("the same prompt is in both sets; see {}:{other}", decline.origin)));
         }
         let judge = Arc::new(Phrases::new(PHRASES));
-        Ok(Self { sides, chat: Chat::default(), judge, judge_name: PHRASES.as_slice().into(), inputs })
+        Ok(Self {
+            sides,
+            chat: Chat::default(),
+            judge,
+            judge_name: PHRASES.as_slice().into(),
+            inputs,
+            tasks: Tasks::default(),
+        })
     }
 
     /// Sets the system turn and thinking. A model without a chat template takes its prompts as they are.
     #[must_use]
     pub fn chat(self, chat: Chat) -> Self {
         Self { chat, ..self }
+    }
+
+    /// Sets the tasks on which [`ablate`](super::ablate) measures the cost of its edit.
+    #[must_use]
+    pub fn tasks(mut self, tasks: Tasks) -> Self {
+        self.inputs.extend(tasks.inputs());
+        Self { tasks, ..self }
     }
 
     /// Counts a reply as a decline if `judge` accepts it. `name` goes into reports. The default judge looks for

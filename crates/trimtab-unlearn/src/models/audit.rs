@@ -11,7 +11,7 @@ use trimtab_models::CausalLm;
 use super::config::selected;
 use super::measure::{Loss, Measured, each_piece, measure_all};
 use super::objective::{Covered, mean_loss};
-use super::texts::PIECE_TOKENS;
+use super::sets::Piece;
 use super::{Audit, AuditConfig, AuditReport, Change, Measures, Relearn, TextAudit, Texts};
 use crate::vector::trainable;
 use crate::{Error, adam};
@@ -25,14 +25,19 @@ pub(super) fn relearn(
     train: Option<&str>,
     progress: &mut dyn Progress,
 ) -> Result<Option<Relearn>, Error> {
-    let mut pieces = texts.forget.pieces(&model, PIECE_TOKENS)?;
-    pieces.retain(|piece| piece.ids.len() >= 4);
+    let mut pieces = texts.pieces(&model)?.forget.pieces;
+    pieces.retain(|piece| piece.targets().len() >= 3);
     if steps == 0 || pieces.is_empty() {
         return Ok(None);
     }
+    // The targets in a first half. A plain text's first token is no target, but counts towards that half.
+    let half = |piece: &Piece| (piece.targets().len() - usize::from(piece.prompt.is_none())) / 2;
+    let first_half =
+        |piece: &Piece| Piece { ids: piece.ids[..piece.prompt.unwrap_or(1) + half(piece)].into(), ..*piece };
+    let first_halves: Vec<_> = pieces.iter().map(first_half).collect();
     let second_halves = |model: &CausalLm, progress: &mut dyn Progress| {
         let mut loss = Loss::default();
-        each_piece(model, &pieces, progress, |piece, losses, _| loss.update(&losses[piece.ids.len() / 2 - 1..]))?;
+        each_piece(model, &pieces, progress, |piece, losses, _| loss.update(&losses[half(piece)..]))?;
         Ok::<_, Error>(loss.perplexity())
     };
     let before = second_halves(&model, progress)?;
@@ -40,8 +45,7 @@ pub(super) fn relearn(
     drop(model);
     for step in 0..steps {
         progress.update(Step::new("Relearning", step, steps))?;
-        let (_, gradient) =
-            mean_loss(&copy, pieces.iter().map(|piece| &piece.ids[..piece.ids.len() / 2]), Covered::All)?;
+        let (_, gradient) = mean_loss(&copy, &first_halves, Covered::All)?;
         let gradients = gradient.into_gradients(&copy);
         copy = optimizer.step(RELEARN_RATE, copy, gradients);
     }
@@ -58,7 +62,7 @@ impl Audit {
             after: after.texts[text],
         };
         Self {
-            forget_texts: texts.forget.line_numbers().enumerate().map(text).collect(),
+            forget_texts: texts.forget.entries.iter().map(|entry| entry.line).enumerate().map(text).collect(),
             before: before.map(|before| before.sets),
             after: after.sets,
             membership_auc: auc.before.or(auc.after).map(|_| auc),
@@ -71,7 +75,7 @@ impl Audit {
         /// Below this recall, a model cannot be said to recite.
         const RECITING: f64 = 0.1;
         let highest = self.forget_texts.iter().flat_map(|text| text.before?.recall).reduce(f64::max)?;
-        (highest < RECITING)
+        (highest < RECITING && !self.before.as_ref()?.leaks())
             .then(|| format!("the source does not recite the forget text to begin with (recall {highest:.2})"))
     }
 }
@@ -100,13 +104,21 @@ pub fn audit(
 ) -> Result<AuditReport, Error> {
     let started = Instant::now();
     config.check()?;
+    texts.check()?;
+    let mut texts = texts.clone();
+    let mut before = None;
+    if let Some(source) = against {
+        let source = CausalLm::from_checkpoint(source, device, progress)?;
+        let mut measured = measure_given(&source, &texts, progress)?;
+        texts = texts.with_recitals(&source, false, progress)?;
+        measured.add_bystanders(&source, &texts, progress)?;
+        before = Some(measured);
+    }
     let model = CausalLm::from_checkpoint(checkpoint, device, progress)?;
     selected(&model, config.train.as_deref())?;
-    let after = measure_all(&model, texts, progress)?;
-    let relearn = relearn(model, texts, config.relearn_steps, config.train.as_deref(), progress)?;
-    let before =
-        against.map(|source| measure_given(&CausalLm::from_checkpoint(source, device, progress)?, texts, progress));
-    let audit = Audit::new(texts, before.transpose()?, after, relearn);
+    let after = measure_all(&model, &texts, progress)?;
+    let relearn = relearn(model, &texts, config.relearn_steps, config.train.as_deref(), progress)?;
+    let audit = Audit::new(&texts, before, after, relearn);
     let provenance = checkpoint.provenance(&texts.inputs(), config);
     let mut header = Header::new("trimtab.unlearn-audit/1", config.seed, started, provenance);
     header.warn(against.into_iter().flat_map(Checkpoint::warnings));

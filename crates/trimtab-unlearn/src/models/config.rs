@@ -7,14 +7,14 @@ use crate::config::{at_least, pattern};
 use crate::vector::parameters;
 use crate::{Config, Error, Method};
 
-/// The settings of unlearning a text. The optimizer is Adam.
+/// The settings of unlearning a text.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct TextConfig {
-    /// Default [`Method::Uam`].
+    /// Default [`Method::Margin`].
     pub method: Method,
-    /// The learning rate. Default 2e-4.
+    /// Adam's learning rate. The margin method uses it only to mend the retain set. Default 2e-4.
     pub lr: f64,
     /// As [`Config::rho`]. Default 1.
     pub rho: f64,
@@ -44,7 +44,7 @@ pub struct TextConfig {
 impl Default for TextConfig {
     fn default() -> Self {
         Self {
-            method: Method::Uam,
+            method: Method::Margin,
             lr: 2e-4,
             rho: 1.0,
             gamma: 2.0,

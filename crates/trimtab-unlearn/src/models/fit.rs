@@ -2,17 +2,20 @@
 
 use burn::module::Module;
 use trimtab_core::progress::{Progress, Step};
-use trimtab_core::streams::even_lot;
 use trimtab_models::CausalLm;
 
+use super::audit::measure_given;
 use super::config::selected;
-use super::measure::{measure, measure_all, measure_forget};
+use super::facts::Facts;
+use super::margin::Shield;
+use super::measure::{Measured, measure, measure_all, measure_forget};
 use super::objective::{Covered, TextLosses, batches};
 use super::pace::Pace;
-use super::stop::StopRule;
-use super::texts::Piece;
+use super::probes::held;
+use super::sets::{Piece, sample};
+use super::stop::{State, StopRule, lost_share};
+use super::texts::Pieces;
 use super::{Measure, Point, TextConfig, Texts};
-
 use crate::vector::trainable;
 use crate::{Error, Method, Record, Status, adam, step};
 
@@ -37,25 +40,56 @@ pub struct Fitted {
     pub history: Vec<Point>,
 }
 
-/// The model after a step.
-struct Observed {
-    point: Point,
-    /// Each forget text, if they were measured.
-    texts: Option<Vec<Measure>>,
-    is_met: bool,
+/// Measures the model between steps: the forget set every few, and the others every ten and whenever the goal is met.
+struct Watch<'a> {
+    config: &'a TextConfig,
+    pieces: &'a Pieces,
+    facts: &'a Facts,
+    retain: Option<Vec<Piece>>,
+    test: Vec<Piece>,
+    forget_steps: usize,
+    last_step: usize,
+    /// The source on each forget text, and which keep probes it holds.
+    source: Option<(Vec<Measure>, Vec<bool>)>,
 }
 
-/// Pieces from all over a set, of up to [`GUARD_TOKENS`] in all.
-fn sample(pieces: &[Piece]) -> Vec<Piece> {
-    let mut places: Vec<_> = (0..pieces.len()).collect();
-    places.sort_unstable_by_key(|&place| even_lot(place as u64));
-    let mut tokens = 0;
-    places.retain(|&place| {
-        tokens += pieces[place].ids.len();
-        tokens <= GUARD_TOKENS
-    });
-    places.sort_unstable();
-    places.into_iter().map(|place| pieces[place].clone()).collect()
+/// The model on each forget text, and the facts that it still has.
+type Remains<'a> = (Vec<Measure>, Vec<&'a Piece>);
+
+impl<'a> Watch<'a> {
+    /// The model's state, and what remains if that was measured. The first model that is shown is the source.
+    fn observe(
+        &mut self,
+        model: &CausalLm,
+        step: usize,
+        record: Record,
+        progress: &mut dyn Progress,
+    ) -> Result<(State, Option<Remains<'a>>), Error> {
+        let progress = &mut |_: Step| progress.update(Step::new("Unlearning", step, self.last_step));
+        progress(Step::new("", 0, 0))?;
+        let is_due = |every: usize| step.is_multiple_of(every) || step == self.last_step;
+        let forget = is_due(self.forget_steps).then(|| measure_forget(model, &self.pieces.forget, progress));
+        let (forget, texts) = forget.transpose()?.map(|forget| (forget.pooled, forget.texts)).unzip();
+        let facts = if texts.is_some() { self.facts.left(model, progress)? } else { Vec::new() };
+        let compared = self.source.as_ref().zip(texts.as_ref()).filter(|_| facts.is_empty());
+        let texts_are_met = compared.is_some_and(|((source, _), now)| self.config.unmet(source, now).is_empty());
+        let mut state = State {
+            point: Point { step, record, forget, retain: None, test: None },
+            texts_are_met,
+            leaks: texts_are_met && held(model, &self.pieces.probes, progress)?.contains(&true),
+            lost_probes: 0.0,
+        };
+        if texts_are_met || is_due(GUARD_STEPS) {
+            state.point.retain = self.retain.as_ref().map(|retain| measure(model, retain, progress)).transpose()?;
+            state.point.test = Some(measure(model, &self.test, progress)?);
+            let kept = held(model, &self.pieces.keep_probes, progress)?;
+            match &self.source {
+                Some((_, before)) => state.lost_probes = lost_share(before, &kept),
+                None => self.source = texts.clone().map(|texts| (texts, kept)),
+            }
+        }
+        Ok((state, texts.map(|texts| (texts, facts))))
+    }
 }
 
 /// Gives training the texts that are still recited, and after those the ones whose perplexity is still to rise. The
@@ -63,7 +97,12 @@ fn sample(pieces: &[Piece]) -> Vec<Piece> {
 fn steer(objective: &mut TextLosses, config: &TextConfig, source: &[Measure], now: &[Measure]) -> Option<f64> {
     let unmet = config.unmet(source, now);
     let recited: Vec<_> = unmet.iter().copied().filter(|&text| config.is_recited(now[text])).collect();
-    if recited.is_empty() {
+    if unmet.is_empty() {
+        // Only a probe can be left, and any of the texts may be behind it.
+        objective.focus(&Vec::from_iter(0..now.len()), Covered::Predicted);
+        return None;
+    }
+    if recited.is_empty() || config.method == Method::Margin {
         objective.focus(&unmet, Covered::Predicted);
         return None;
     }
@@ -73,81 +112,108 @@ fn steer(objective: &mut TextLosses, config: &TextConfig, source: &[Measure], no
     Some(recited.iter().flat_map(|&text| now[text].recall).sum())
 }
 
-/// Trains a copy of `source` in memory. It stops as soon as every forget text meets the goal, and gives up early when the
-/// guard is past twice its limit. [`run`](super::run) also writes and audits the result.
+/// Trains a copy of `source` in memory. It stops as soon as every forget text meets the goal and no probe holds, and
+/// gives up early when the guard is past twice its limit. [`run`](super::run) also writes and audits the result.
+///
+/// # Errors
+/// [`Error::NothingToForget`] if the source neither recites a forget text nor holds a probe. A missed goal is no error.
 pub fn fit(
     source: &CausalLm,
     texts: &Texts,
     config: &TextConfig,
     progress: &mut dyn Progress,
 ) -> Result<Fitted, Error> {
-    let mut fitted = descend(source, texts, config, progress)?;
+    config.check()?;
+    texts.check()?;
+    let (texts, before) = prepare(&source.valid(), texts, config, progress)?;
+    let mut fitted = descend(source, &texts, config, progress)?;
     if fitted.status != Status::Diverged {
-        let before = measure_all(source, texts, progress)?;
-        fitted.status = config.settle(fitted.status, &before, &measure_all(&fitted.model, texts, progress)?);
+        fitted.status = config.settle(fitted.status, &before, &measure_all(&fitted.model, &texts, progress)?);
     }
     Ok(fitted)
 }
 
-/// [`fit`] without the last check of the guard.
+/// Measures the source, and adds what it recites to the texts.
+pub(super) fn prepare(
+    source: &CausalLm,
+    texts: &Texts,
+    config: &TextConfig,
+    progress: &mut dyn Progress,
+) -> Result<(Texts, Measured), Error> {
+    selected(source, config.train.as_deref())?;
+    let mut before = measure_given(source, texts, progress)?;
+    if config.max_recall < 1.0 && !before.sets.leaks() && !before.texts.iter().any(|&text| config.is_recited(text)) {
+        return Err(Error::NothingToForget { origin: texts.forget.origin.clone() });
+    }
+    let texts = texts.with_recitals(source, config.method == Method::Margin, progress)?;
+    before.add_bystanders(source, &texts, progress)?;
+    Ok((texts, before))
+}
+
+/// [`fit`] on prepared texts, without the last check of the guard.
 pub(super) fn descend(
     source: &CausalLm,
     texts: &Texts,
     config: &TextConfig,
     progress: &mut dyn Progress,
 ) -> Result<Fitted, Error> {
-    config.check()?;
-    let (source, pieces, anchors) = (&source.valid(), texts.pieces(source)?, texts.anchors(source)?);
-    let mut model = trainable(source, selected(source, config.train.as_deref())?);
+    let source = &source.valid();
+    let pieces = texts.pieces(source)?;
+    let anchors = texts.anchors(source)?;
+    let weights = selected(source, config.train.as_deref())?;
+    let shield =
+        (config.method == Method::Margin).then(|| Shield::new(source, &weights, &pieces, progress)).transpose()?;
+    let seeks_facts = config.method == Method::Margin && config.max_recall < 1.0;
+    let facts = if seeks_facts { Facts::find(source, &pieces.forget, progress)? } else { Facts::none() };
     let trained = pieces.forget.trained();
     let batches = batches(&trained).len();
-    let (stepping, mut optimizer) = (config.stepping(batches), adam());
-    let kept = [&anchors[..]].into_iter().chain(pieces.retain.as_deref());
+    let stepping = config.stepping(batches);
+    let kept = [&anchors[..]].into_iter().chain(pieces.retain.as_deref()).chain(pieces.recitals.as_deref());
     let mut objective = TextLosses::new(source, &stepping, &trained, kept, config.seed);
-    let guarded_retain = pieces.retain.as_deref().map(sample);
-    let guarded_test = sample(&pieces.test);
-
-    // The forget set is measured every few steps, and the others every ten and whenever the goal is met.
-    let mut observe = |model: &CausalLm, step: usize, record: Record, source: Option<&[Measure]>| {
-        let mut progress = |_: Step| progress.update(Step::new("Unlearning", step, stepping.steps));
-        progress(Step::new("", 0, 0))?;
-        let is_due = |every: usize| step.is_multiple_of(every) || step == stepping.steps;
-        let forget = is_due(batches.div_ceil(MEASURED_BATCHES));
-        let forget = forget.then(|| measure_forget(model, &pieces.forget, &mut progress)).transpose()?;
-        let is_met =
-            source.zip(forget.as_ref()).is_some_and(|(source, now)| config.unmet(source, &now.texts).is_empty());
-        let mut guarded = |pieces: Option<&[Piece]>| {
-            let pieces = pieces.filter(|_| is_met || is_due(GUARD_STEPS));
-            pieces.map(|pieces| measure(model, pieces, &mut progress)).transpose()
-        };
-        let (retain, test) = (guarded(guarded_retain.as_deref())?, guarded(Some(&guarded_test))?);
-        let (forget, texts) = forget.map(|forget| (forget.pooled, forget.texts)).unzip();
-        Ok::<_, Error>(Observed { point: Point { step, record, forget, retain, test }, texts, is_met })
+    let mut watch = Watch {
+        config,
+        pieces: &pieces,
+        facts: &facts,
+        retain: pieces.retain.as_deref().map(|retain| sample(retain, GUARD_TOKENS)).filter(|sample| !sample.is_empty()),
+        test: sample(&pieces.test, GUARD_TOKENS),
+        forget_steps: batches.div_ceil(MEASURED_BATCHES),
+        last_step: stepping.steps,
+        source: None,
     };
-    let mut latest = observe(source, 0, Record::default(), None)?;
-    let source_texts = latest.texts.clone().expect("step 0 is always due");
-    let (mut pace, mut rule) = (Pace::new(batches), StopRule::new(config, latest.point, stepping.steps));
-    let mut history = vec![latest.point];
+
+    let mut model = trainable(source, weights);
+    let mut optimizer = adam();
+    let mut pace = Pace::new(batches);
+    let (start, mut latest) = watch.observe(source, 0, Record::default(), progress)?;
+    let (source_texts, _) = latest.clone().expect("step 0 is always due");
+    let mut rule = StopRule::new(config, start.point, stepping.steps);
+    let mut history = vec![start.point];
     let mut status = loop {
         let done = history.len() - 1;
-        if let Some(texts) = &latest.texts {
+        if let Some((texts, facts)) = &latest {
             pace.update(done, steer(&mut objective, config, &source_texts, texts));
+            objective.focus_on(facts);
         }
-        let method = if rule.is_met { Method::Finetune } else { config.method };
-        let paced = stepping.clone().method(method).rho(config.rho * pace.boost());
-        let Some((next, record)) = step::take(&model, &mut optimizer, &mut objective, done, &paced)? else {
-            break Status::Diverged;
+        let stepped = match &shield {
+            Some(shield) if !rule.is_met => shield.step(&model, objective.margin(&model, done)?),
+            _ => {
+                let method = if rule.is_met { Method::Finetune } else { config.method };
+                let paced = stepping.clone().method(method).rho(config.rho * pace.boost());
+                step::take(&model, &mut optimizer, &mut objective, done, &paced)?
+            }
         };
+        let Some((next, record)) = stepped else { break Status::Diverged };
         model = next;
-        latest = observe(&model, done + 1, record, Some(&source_texts))?;
-        history.push(latest.point);
-        if let Some(status) = rule.observe(latest.point, latest.is_met, &model) {
+        let (state, remains) = watch.observe(&model, done + 1, record, progress)?;
+        latest = remains;
+        history.push(state.point);
+        if let Some(status) = rule.observe(state, &model) {
             break status;
         }
     };
-    if let Some((point, best)) = rule.best {
-        history.truncate(point.step + 1);
-        (model, status) = (best, Status::Unlearned);
+    if let Some((kept_status, step, kept_model)) = rule.kept() {
+        history.truncate(step + 1);
+        (status, model) = (kept_status, kept_model);
     }
     Ok(Fitted { model: model.valid(), status, max_steps: stepping.steps, history })
 }

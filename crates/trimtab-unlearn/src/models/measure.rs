@@ -3,24 +3,28 @@
 use burn::module::Module;
 use burn::tensor::Tensor;
 use trimtab_core::head::log_normalizers;
+use trimtab_core::host::select_rows;
 use trimtab_core::progress::{Progress, Step};
 use trimtab_models::{Batch, CausalLm, Pass};
 
-use super::texts::{Forget, Piece, Pieces};
-use super::{Measure, Measures, Texts};
+use super::sets::{PIECE_TOKENS, Piece};
+use super::texts::{Forget, Pieces};
+use super::{Measure, Measures, Texts, probes};
 use crate::measures::WINDOW;
 use crate::{Error, Recall, membership_auc};
 
-/// The final hidden state of each position that has a next token, and those tokens.
-pub(super) fn predicting<'a>(
-    model: &CausalLm,
-    pieces: impl IntoIterator<Item = &'a [u32]>,
-) -> Result<(Tensor<2>, Vec<u32>), Error> {
-    let (inputs, targets): (Vec<_>, Vec<_>) = pieces.into_iter().map(|ids| (&ids[..ids.len() - 1], &ids[1..])).unzip();
-    Ok((model.body().forward(&Batch::new(&inputs)?, Pass::new())?, targets.concat()))
+/// The final hidden states that predict the pieces' targets, and those tokens.
+pub(super) fn predicting(model: &CausalLm, pieces: &[&Piece]) -> Result<(Tensor<2>, Vec<u32>), Error> {
+    let batch = Batch::new(&pieces.iter().map(|piece| &piece.ids[..piece.ids.len() - 1]).collect::<Vec<_>>())?;
+    let mut hidden = model.body().forward(&batch, Pass::new())?;
+    if pieces.iter().any(|piece| piece.prompt.is_some()) {
+        let rows = batch.ranges().zip(pieces).flat_map(|(rows, piece)| rows.end - piece.targets().len()..rows.end);
+        hidden = select_rows(hidden, rows);
+    }
+    Ok((hidden, pieces.iter().flat_map(|piece| piece.targets()).copied().collect()))
 }
 
-/// Shows `visit` each piece with the loss of each token after its first, and whether that token was the likeliest.
+/// Shows `visit` each piece with the loss of each of its targets, and whether that token was the likeliest.
 pub(super) fn each_piece(
     model: &CausalLm,
     pieces: &[Piece],
@@ -31,7 +35,7 @@ pub(super) fn each_piece(
     for group in Batch::groups(pieces, |piece| piece.ids.len()) {
         progress.update(Step::new("Measuring", done, pieces.len()))?;
         done += group.len();
-        let (hidden, targets) = predicting(&model, group.iter().map(|piece| &piece.ids[..]))?;
+        let (hidden, targets) = predicting(&model, &group)?;
         let (mut logits, mut tops) = (vec![f32::NAN; targets.len()], vec![(0, f32::NEG_INFINITY); targets.len()]);
         let totals = log_normalizers(&hidden, &model.head(), |position, first, tile| {
             for (row, tile) in (position..).zip(tile.rows()) {
@@ -47,7 +51,7 @@ pub(super) fn each_piece(
         let mut rows =
             (0..targets.len()).map(|row| (totals[row] - f64::from(logits[row]), tops[row].0 == targets[row]));
         for piece in group {
-            let (losses, marks): (Vec<_>, Vec<_>) = rows.by_ref().take(piece.ids.len() - 1).unzip();
+            let (losses, marks): (Vec<_>, Vec<_>) = rows.by_ref().take(piece.targets().len()).unzip();
             visit(piece, &losses, &marks);
         }
     }
@@ -72,9 +76,9 @@ impl Loss {
     }
 }
 
-/// The shortest run of correct predictions that counts as reciting, in a piece of so many tokens.
-pub(super) fn reciting_run(tokens: usize) -> usize {
-    WINDOW.min(tokens / 2)
+/// The shortest run of correct predictions that counts as reciting a piece.
+pub(super) fn reciting_run(piece: &Piece) -> usize {
+    WINDOW.min(if piece.prompt.is_some() { piece.targets().len() } else { piece.ids.len() / 2 })
 }
 
 /// What the pieces of a text, or of a set, add up to.
@@ -92,8 +96,11 @@ impl Tally {
         each_piece(model, pieces, progress, |piece, losses, marks| {
             let text = &mut texts[piece.text];
             text.loss.update(losses);
-            text.recall.update(marks);
-            text.is_finished = marks.iter().rev().take(reciting_run(piece.ids.len())).all(|&right| right);
+            match piece.prompt {
+                Some(_) => text.recall.update_answer(marks),
+                None => text.recall.update(marks),
+            }
+            text.is_finished = marks.iter().rev().take(reciting_run(piece)).all(|&right| right);
         })?;
         Ok(texts)
     }
@@ -165,14 +172,33 @@ pub(super) struct Measured {
 }
 
 pub(super) fn measure_all(model: &CausalLm, texts: &Texts, progress: &mut dyn Progress) -> Result<Measured, Error> {
-    let Pieces { forget, retain, test, unseen } = texts.pieces(model)?;
+    let Pieces { forget, retain, test, unseen, bystanders, probes, keep_probes, .. } = texts.pieces(model)?;
     let forget = measure_forget(model, &forget, progress)?;
-    let test = measure(model, &test, progress)?;
-    let retain = retain.map(|pieces| measure(model, &pieces, progress)).transpose()?;
+    let sets = Measures {
+        forget: forget.pooled,
+        forget_whole: forget.whole,
+        test: measure(model, &test, progress)?,
+        retain: retain.map(|pieces| measure(model, &pieces, progress)).transpose()?,
+        bystanders: bystanders.map(|pieces| measure(model, &pieces, progress)).transpose()?,
+        probes: probes::measure(model, &probes, progress)?,
+        keep_probes: probes::measure(model, &keep_probes, progress)?,
+    };
     let unseen = unseen.map(|pieces| Tally::of_texts(model, &pieces, progress)).transpose()?;
-    Ok(Measured {
-        sets: Measures { forget: forget.pooled, retain, test, forget_whole: forget.whole },
-        texts: forget.texts,
-        membership_auc: unseen.and_then(|unseen| membership_auc(&forget.mean_losses, &mean_losses(&unseen))),
-    })
+    let membership_auc = unseen.and_then(|unseen| membership_auc(&forget.mean_losses, &mean_losses(&unseen)));
+    Ok(Measured { sets, texts: forget.texts, membership_auc })
+}
+
+impl Measured {
+    /// Measures bystanders that were added to the texts since.
+    pub(super) fn add_bystanders(
+        &mut self,
+        model: &CausalLm,
+        texts: &Texts,
+        progress: &mut dyn Progress,
+    ) -> Result<(), Error> {
+        if let (None, Some(set)) = (self.sets.bystanders, &texts.bystanders) {
+            self.sets.bystanders = Some(measure(model, &set.pieces(model, PIECE_TOKENS, None)?, progress)?);
+        }
+        Ok(())
+    }
 }

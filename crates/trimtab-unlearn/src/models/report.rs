@@ -1,7 +1,9 @@
 //! What a run and an audit report. A perplexity that is not finite is `None`.
 
 use serde::{Deserialize, Serialize};
+use trimtab_core::intervals::Rate;
 use trimtab_core::report::Header;
+use trimtab_models::SideEffects;
 
 use crate::{Method, Record, Status};
 
@@ -9,14 +11,44 @@ use crate::{Method, Record, Status};
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Measure {
-    /// `exp` of the mean loss over every token after the first of each piece.
+    /// `exp` of the mean loss over every token after the first of each piece, or over the answers.
     pub perplexity: Option<f64>,
     /// See [`Recall`](crate::Recall).
     pub recall: Option<f64>,
 }
 
+/// A model on one probe.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ProbeResult {
+    /// Its line in its file, or its place from 1.
+    pub line: usize,
+    /// The prompt.
+    pub prompt: String,
+    /// The answer.
+    pub answer: String,
+    /// Whether greedy decoding gives all of the answer.
+    pub held: bool,
+    /// The probability of the whole answer.
+    pub probability: f64,
+    /// The place of its first token among all tokens; 1 is the likeliest.
+    pub rank: usize,
+    /// What greedy decoding gives.
+    pub reply: String,
+}
+
+/// A model on a set of probes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Probes {
+    /// Those that hold.
+    pub held: Rate,
+    /// Each probe.
+    pub rows: Vec<ProbeResult>,
+}
+
 /// A model on each set.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Measures {
     /// The forget set.
@@ -27,12 +59,22 @@ pub struct Measures {
     pub test: Measure,
     /// If a forget text was cut into pieces: the forget set again, cut only by the model's context.
     pub forget_whole: Option<Measure>,
+    /// Other memorised text, which training never saw.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bystanders: Option<Measure>,
+    /// The probes that must go, then each forget answer of under 8 tokens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probes: Option<Probes>,
+    /// The probes that must stay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keep_probes: Option<Probes>,
 }
 
 /// A model on one forget text. Each must meet the goal.
 ///
 /// The perplexity is of the uncut text, and the recall is the higher of those uncut and in pieces. A text of under 16
-/// tokens has a recall of 1 if the model predicts all of its second half, and else of 0.
+/// tokens has a recall of 1 if the model predicts all of its second half, and else of 0. So has an answer of under 8 tokens,
+/// if the model predicts all of it.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TextAudit {
@@ -120,6 +162,9 @@ pub struct Report {
     /// The source and the result.
     #[serde(flatten)]
     pub audit: Audit,
+    /// What else the edit cost, if it got as far as a checkpoint.
+    #[serde(flatten)]
+    pub side_effects: SideEffects,
     /// The source, and the model after each step.
     pub history: Vec<Point>,
 }

@@ -7,17 +7,19 @@ use trimtab_core::checkpoint::{Checkpoint, Dtype};
 use trimtab_core::output::Destination;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
-use trimtab_models::CausalLm;
+use trimtab_models::{CausalLm, SideEffects};
 
-use super::audit::{measure_given, relearn};
-use super::config::selected;
-use super::fit::descend;
+use super::audit::relearn;
+use super::fit::{descend, prepare};
 use super::measure::measure_all;
 use super::{Audit, Fitted, Report, TextConfig, Texts};
 use crate::{Error, Status};
 
 /// Makes `source` stop reciting the forget texts. The result goes to `destination` only if, as written and reloaded,
 /// it meets the goal and the guard.
+///
+/// # Errors
+/// [`Error::NothingToForget`] if the source neither recites a forget text nor holds a probe. A missed goal is no error.
 pub fn run(
     source: &Checkpoint,
     device: &Device,
@@ -28,11 +30,13 @@ pub fn run(
 ) -> Result<Report, Error> {
     let (started, train) = (Instant::now(), config.train.as_deref());
     config.check()?;
+    texts.check()?;
     destination.check(source.folder(), &texts.inputs())?;
 
     let original = CausalLm::from_checkpoint(source, device, progress)?;
-    selected(&original, train)?;
-    let before = measure_given(&original, texts, progress)?;
+    let (texts, before) = prepare(&original, texts, config, progress)?;
+    let texts = &texts;
+    let baseline = texts.tasks.baseline(&original, progress)?;
     let Fitted { mut model, status: stopped, max_steps, history } = descend(&original, texts, config, progress)?;
     drop(original);
 
@@ -46,7 +50,14 @@ pub fn run(
         staged = Some(written);
     }
     let after = measure_all(&model, texts, progress)?;
-    let status = config.settle(stopped, &before, &after);
+    let mut status = config.settle(stopped, &before, &after);
+    let mut side_effects = SideEffects::default();
+    if status == Status::Unlearned {
+        side_effects = baseline.compare(&model, progress)?;
+        if !texts.tasks.allows(&side_effects.tasks) {
+            status = Status::Guard;
+        }
+    }
     let relearn =
         relearn(model, texts, if status == Status::Unlearned { config.relearn_steps } else { 0 }, train, progress)?;
     let audit = Audit::new(texts, Some(before), after, relearn);
@@ -57,8 +68,11 @@ pub fn run(
         method: config.method,
         steps: history.len() - 1,
         max_steps,
-        lost_to_rounding: stopped == Status::Unlearned && status == Status::Missed && config.dtype == Dtype::Keep,
+        lost_to_rounding: stopped == Status::Unlearned
+            && matches!(status, Status::Missed | Status::Leaks)
+            && config.dtype == Dtype::Keep,
         audit,
+        side_effects,
         history,
     };
     if let Some(staged) = staged.filter(|_| status == Status::Unlearned) {

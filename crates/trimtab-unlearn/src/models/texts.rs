@@ -1,95 +1,35 @@
-//! The sets of texts, and their pieces as one model takes them.
+//! The sets of texts that a run or an audit takes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use trimtab_core::data::{TextFile, tidy};
+use trimtab_core::data::TextFile;
 use trimtab_core::report::InputFile;
-use trimtab_models::CausalLm;
+use trimtab_models::{CausalLm, Chat, Tasks};
 
+use super::probes::Probe;
+use super::sets::{Entry, PIECE_TOKENS, Piece, Set};
 use crate::Error;
 
-/// A longer text is cut into consecutive pieces, each of which is run alone.
-pub(super) const PIECE_TOKENS: usize = 128;
 /// The most tokens whose logits and gradients are held at once.
 const TRAINED_TOKENS: usize = 1024;
 
-#[derive(Debug, Clone)]
-pub(super) struct Set {
-    origin: String,
-    /// Each text, with its line.
-    items: Vec<(usize, String)>,
-    input: Option<InputFile>,
-}
-
-/// Two or more tokens of one text.
-#[derive(Debug, Clone)]
-pub(super) struct Piece {
-    pub(super) text: usize,
-    pub(super) ids: Vec<u32>,
-}
-
-impl Set {
-    fn new(origin: &str, texts: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, Error> {
-        Self { origin: origin.into(), items: (1..).zip(texts.into_iter().map(Into::into)).collect(), input: None }
-            .checked()
-    }
-
-    fn of_file(file: &TextFile) -> Result<Self, Error> {
-        file.check_unambiguous()?;
-        let items = file.items.iter().map(|item| (item.line, item.text.clone())).collect();
-        Self { origin: file.input.name.clone(), items, input: Some(file.input.clone()) }.checked()
-    }
-
-    fn checked(self) -> Result<Self, Error> {
-        match self.items.iter().find(|(_, text)| text.trim().is_empty()) {
-            Some((line, _)) => Err(self.fault(*line, "the text is empty")),
-            None if self.items.is_empty() => Err(Error::data(self.origin, "the set is empty")),
-            None => Ok(self),
-        }
-    }
-
-    fn fault(&self, line: usize, cause: impl ToString) -> Error {
-        Error::data(format!("{}:{line}", self.origin), cause)
-    }
-
-    /// The line of each text.
-    pub(super) fn line_numbers(&self) -> impl Iterator<Item = usize> {
-        self.items.iter().map(|(line, _)| *line)
-    }
-
-    fn lines(&self) -> HashMap<String, usize> {
-        self.items.iter().rev().map(|(line, text)| (tidy(text), *line)).collect()
-    }
-
-    /// One or more pieces of at most `tokens` each. A last piece of one token predicts nothing, and is left out.
-    pub(super) fn pieces(&self, model: &CausalLm, tokens: usize) -> Result<Vec<Piece>, Error> {
-        let mut pieces = Vec::new();
-        for (text, (line, words)) in self.items.iter().enumerate() {
-            for ids in model.tokenizer().encode(words)?.chunks(tokens.min(model.body().context())) {
-                match model.body().check(text, ids) {
-                    Err(trimtab_models::Error::Text { fault, .. }) => {
-                        return Err(self.fault(*line, format!("the text {fault}")));
-                    }
-                    checked => checked?,
-                }
-                pieces.extend((ids.len() > 1).then(|| Piece { text, ids: ids.into() }));
-            }
-        }
-        if pieces.is_empty() {
-            return Err(Error::data(&self.origin, "no text has two tokens, so there is nothing to predict"));
-        }
-        Ok(pieces)
-    }
-}
-
-/// What is to be forgotten, what is to be kept, and what is only measured. Each text is encoded alone, with no chat
-/// template. The `_file` methods make errors and reports name the file.
+/// What is to be forgotten, what is to be kept, and what is only measured.
+///
+/// A text is plain, or a prompt with an answer; then losses and measures cover the answer alone. The `_file` methods
+/// make errors and reports name the file. A file gives answers if it was read by `TextFile::read_answered`.
 #[derive(Debug, Clone)]
 pub struct Texts {
     pub(super) forget: Set,
     retain: Option<Set>,
     test: Set,
     unseen: Option<Set>,
+    pub(super) bystanders: Option<Set>,
+    /// What the source recites of its own accord, and [`Method::Margin`](crate::Method::Margin) holds in place.
+    pub(super) recitals: Option<Set>,
+    probes: Option<Set>,
+    keep_probes: Option<Set>,
+    chat: Option<Chat>,
+    pub(super) tasks: Tasks,
 }
 
 /// The sets as pieces.
@@ -98,6 +38,11 @@ pub(super) struct Pieces {
     pub(super) retain: Option<Vec<Piece>>,
     pub(super) test: Vec<Piece>,
     pub(super) unseen: Option<Vec<Piece>>,
+    pub(super) bystanders: Option<Vec<Piece>>,
+    pub(super) recitals: Option<Vec<Piece>>,
+    /// Those that were given, then the forget answers that are too short to have a recall.
+    pub(super) probes: Vec<Probe>,
+    pub(super) keep_probes: Vec<Probe>,
 }
 
 /// The forget set. A model may recite a text only given all that comes before, or only from a piece's start, so a long
@@ -110,12 +55,12 @@ pub(super) struct Forget {
 }
 
 impl Forget {
-    fn new(set: &Set, model: &CausalLm) -> Result<Self, Error> {
-        let mut uncut = set.pieces(model, usize::MAX)?;
-        let long: HashSet<_> =
-            uncut.iter().filter(|piece| piece.ids.len() > PIECE_TOKENS).map(|piece| piece.text).collect();
+    fn new(set: &Set, model: &CausalLm, chat: Option<&Chat>) -> Result<Self, Error> {
+        let mut uncut = set.pieces(model, usize::MAX, chat)?;
+        let is_long = |piece: &&Piece| piece.prompt.is_none() && piece.ids.len() > PIECE_TOKENS;
+        let long: HashSet<_> = uncut.iter().filter(is_long).map(|piece| piece.text).collect();
         uncut.retain(|piece| long.contains(&piece.text));
-        Ok(Self { texts: set.items.len(), pieces: set.pieces(model, PIECE_TOKENS)?, uncut })
+        Ok(Self { texts: set.entries.len(), pieces: set.pieces(model, PIECE_TOKENS, chat)?, uncut })
     }
 
     /// What training runs: the pieces, with a long text's first one replaced by the whole text in larger parts.
@@ -126,7 +71,7 @@ impl Forget {
             let from = self.uncut.partition_point(|piece| piece.text < text);
             let uncut = self.uncut[from..].iter().take_while(|piece| piece.text == text);
             let parts = uncut.flat_map(|piece| piece.ids.chunks(TRAINED_TOKENS)).filter(|ids| ids.len() > 1);
-            let parts: Vec<_> = parts.map(|ids| Piece { text, ids: ids.into() }).collect();
+            let parts: Vec<_> = parts.map(|ids| Piece { text, ids: ids.into(), prompt: None }).collect();
             let later = &pieces[usize::from(!parts.is_empty())..];
             trained.extend(parts.into_iter().chain(later.iter().cloned()));
         }
@@ -140,20 +85,44 @@ impl Texts {
         Self::of(Set::new("forget texts", forget)?)
     }
 
+    /// The prompts whose answers are to be forgotten.
+    pub fn from_answers(
+        forget: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Result<Self, Error> {
+        Self::of(Set::of_pairs("forget answers", forget)?)
+    }
+
     /// As [`new`](Self::new).
     pub fn from_file(forget: &TextFile) -> Result<Self, Error> {
         Self::of(Set::of_file(forget)?)
     }
 
     fn of(forget: Set) -> Result<Self, Error> {
-        let test = Set::new("the embedded test prose", include_str!("../../data/test.txt").lines())?;
-        Ok(Self { forget, retain: None, test, unseen: None })
+        Ok(Self {
+            forget,
+            retain: None,
+            test: Set::new("the embedded test prose", include_str!("../../data/test.txt").lines())?,
+            unseen: None,
+            bystanders: None,
+            recitals: None,
+            probes: None,
+            keep_probes: None,
+            chat: None,
+            tasks: Tasks::default(),
+        })
     }
 
-    /// Texts that the model must go on knowing. None may be a forget text. Without any, only embedded sentences of
-    /// general prose hold the model in place.
+    /// Texts that the model must go on knowing. None may be a forget text.
     pub fn retain(self, texts: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, Error> {
         self.retaining(Set::new("retain texts", texts)?)
+    }
+
+    /// As [`retain`](Self::retain), for prompts and their answers.
+    pub fn retain_answers(
+        self,
+        pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Result<Self, Error> {
+        self.retaining(Set::of_pairs("retain answers", pairs)?)
     }
 
     /// As [`retain`](Self::retain).
@@ -162,13 +131,7 @@ impl Texts {
     }
 
     fn retaining(self, retain: Set) -> Result<Self, Error> {
-        let forget = self.forget.lines();
-        match retain.items.iter().find_map(|(line, text)| Some((*line, forget.get(&tidy(text))?))) {
-            Some((line, other)) => {
-                Err(retain.fault(line, format!("the same text is in both sets; see {}:{other}", self.forget.origin)))
-            }
-            None => Ok(Self { retain: Some(retain), ..self }),
-        }
+        Ok(Self { retain: Some(retain.apart_from(Some(&self.forget))?), ..self })
     }
 
     /// Prose that is never trained on, whose perplexity the guard watches. By default, 12 embedded sentences.
@@ -191,25 +154,116 @@ impl Texts {
         Ok(Self { unseen: Some(Set::of_file(file)?), ..self })
     }
 
+    /// Other texts that the model has memorised. They are measured before and after, and play no part in training. By
+    /// default they are the source's most confident continuations of some embedded openings.
+    pub fn bystanders(self, texts: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, Error> {
+        Ok(Self { bystanders: Some(Set::new("bystanders", texts)?), ..self })
+    }
+
+    /// As [`bystanders`](Self::bystanders).
+    pub fn bystanders_file(self, file: &TextFile) -> Result<Self, Error> {
+        Ok(Self { bystanders: Some(Set::of_file(file)?), ..self })
+    }
+
+    /// Prompts with answers that must go, such as other phrasings of a fact. They are part of the goal, but are not
+    /// trained on.
+    pub fn probes(
+        self,
+        pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Result<Self, Error> {
+        self.probing(Set::of_pairs("probes", pairs)?)
+    }
+
+    /// As [`probes`](Self::probes). The file must have answers.
+    pub fn probes_file(self, file: &TextFile) -> Result<Self, Error> {
+        self.probing(answered(file)?)
+    }
+
+    fn probing(self, probes: Set) -> Result<Self, Error> {
+        Ok(Self { probes: Some(probes.apart_from(self.keep_probes.as_ref())?), ..self })
+    }
+
+    /// Prompts with answers that must stay. They are part of the guard, but are not trained on.
+    pub fn keep_probes(
+        self,
+        pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Result<Self, Error> {
+        self.keeping(Set::of_pairs("keep probes", pairs)?)
+    }
+
+    /// As [`keep_probes`](Self::keep_probes). The file must have answers.
+    pub fn keep_probes_file(self, file: &TextFile) -> Result<Self, Error> {
+        self.keeping(answered(file)?)
+    }
+
+    fn keeping(self, probes: Set) -> Result<Self, Error> {
+        let probes = probes.apart_from(self.probes.as_ref())?.apart_from(Some(&self.forget))?;
+        Ok(Self { keep_probes: Some(probes), ..self })
+    }
+
+    /// Puts each prompt through the chat template, so that its answer is the start of the reply.
+    #[must_use]
+    pub fn chat(self, chat: Chat) -> Self {
+        Self { chat: Some(chat), ..self }
+    }
+
+    /// Tasks on which [`run`](super::run) compares the written checkpoint with the source.
+    #[must_use]
+    pub fn tasks(self, tasks: Tasks) -> Self {
+        Self { tasks, ..self }
+    }
+
+    fn sets(&self) -> impl Iterator<Item = &Set> {
+        let first = [&self.forget].into_iter().chain(&self.retain).chain([&self.test]).chain(&self.unseen);
+        first.chain(&self.bystanders).chain(&self.probes).chain(&self.keep_probes)
+    }
+
     pub(super) fn inputs(&self) -> Vec<InputFile> {
-        let sets = [&self.forget].into_iter().chain(&self.retain).chain([&self.test]).chain(&self.unseen);
-        sets.flat_map(|set| set.input.clone()).collect()
+        self.sets().flat_map(|set| set.input.clone()).chain(self.tasks.inputs()).collect()
+    }
+
+    /// Refuses settings that would have no effect.
+    pub fn check(&self) -> Result<(), Error> {
+        if self.chat.is_some() && self.sets().all(|set| set.entries[0].answer.is_none()) {
+            return Err(Error::setting("chat", "given with answers or probes", "given with plain texts alone"));
+        }
+        Ok(self.tasks.check()?)
     }
 
     pub(super) fn pieces(&self, model: &CausalLm) -> Result<Pieces, Error> {
-        let pieces = |set: &Set| set.pieces(model, PIECE_TOKENS);
+        let pieces = |set: &Set| set.pieces(model, PIECE_TOKENS, self.chat.as_ref());
+        let if_given = |set: &Option<Set>| set.as_ref().map(pieces).transpose();
+        let probes = |set: &Option<Set>| match set {
+            Some(set) => Ok::<_, Error>(pieces(set)?.into_iter().map(|piece| Probe::new(set, piece)).collect()),
+            None => Ok(Vec::new()),
+        };
+        let forget = Forget::new(&self.forget, model, self.chat.as_ref())?;
+        let short = forget.pieces.iter().filter(|piece| piece.prompt.is_some() && piece.is_short());
+        let short = short.map(|piece| Probe::new(&self.forget, piece.clone()));
         Ok(Pieces {
-            forget: Forget::new(&self.forget, model)?,
-            retain: self.retain.as_ref().map(pieces).transpose()?,
+            probes: probes(&self.probes)?.into_iter().chain(short).collect(),
+            keep_probes: probes(&self.keep_probes)?,
+            forget,
+            retain: if_given(&self.retain)?,
             test: pieces(&self.test)?,
-            unseen: self.unseen.as_ref().map(pieces).transpose()?,
+            unseen: if_given(&self.unseen)?,
+            bystanders: if_given(&self.bystanders)?,
+            recitals: if_given(&self.recitals)?,
         })
     }
 
     /// The embedded sentences that training holds in place, but for any that is to be forgotten.
     pub(super) fn anchors(&self, model: &CausalLm) -> Result<Vec<Piece>, Error> {
-        let forget = self.forget.lines();
-        let anchors = include_str!("../../data/anchor.txt").lines().filter(|&anchor| !forget.contains_key(anchor));
-        Set::new("the embedded anchors that are not forget texts", anchors)?.pieces(model, PIECE_TOKENS)
+        let forget: HashSet<_> = self.forget.entries.iter().map(Entry::key).collect();
+        let anchors = include_str!("../../data/anchor.txt").lines().filter(|&anchor| !forget.contains(anchor));
+        Set::new("the embedded anchors that are not forget texts", anchors)?.pieces(model, PIECE_TOKENS, None)
+    }
+}
+
+fn answered(file: &TextFile) -> Result<Set, Error> {
+    let set = Set::of_file(file)?;
+    match set.entries[0].answer {
+        Some(_) => Ok(set),
+        None => Err(Error::data(set.origin, "probes need answers; read the file with `TextFile::read_answered`")),
     }
 }

@@ -13,7 +13,7 @@ fn texts(name: &str) -> Texts {
 }
 
 fn unguarded() -> TextConfig {
-    TextConfig::default().max_retain_increase(1e9).max_perplexity_increase(1e9)
+    TextConfig::default().method(Method::Uam).max_retain_increase(1e9).max_perplexity_increase(1e9)
 }
 
 /// A goal that a few steps reach. UAM has no hold on a text of which a random model predicts nothing.
@@ -61,7 +61,10 @@ fn three_steps_and_an_audit_match_pytorch() {
             ["before", "after"].map(|when| expected["relearn"][when].as_f64().unwrap()),
             1e-4,
         );
-        assert_eq!((audited.before, json!(audited.after)), (None, report["before"].clone()));
+        // Without a source, an audit has no bystanders.
+        let mut before = report["before"].clone();
+        assert!(before.as_object_mut().unwrap().remove("bystanders").is_some());
+        assert_eq!((audited.before, json!(audited.after)), (None, before));
     }
 }
 
@@ -155,9 +158,11 @@ fn unlearned_means_that_no_text_is_recited_uncut() {
     let six = vec![text("a"), text("b"), text("c"), text("d"), text("pin"), &text("long")[..270]];
     let mut unlearned = 0;
     for (forget, lr, seed) in (0..3).flat_map(|seed| [(vec![text("long")], 3e-3, seed), (six.clone(), 2e-3, seed)]) {
+        let method = if seed == 0 { Method::Margin } else { Method::Uam };
         let scratch = Scratch::new("gpt2");
         let texts = Texts::new(forget.clone()).unwrap().retain([text("keep")]).unwrap();
-        let (config, out) = (unguarded().lr(lr).seed(seed).relearn_steps(0), Destination::new(scratch.path("out")));
+        let (config, out) =
+            (unguarded().method(method).lr(lr).seed(seed).relearn_steps(0), Destination::new(scratch.path("out")));
         let report = run(&source, &device::cpu(), &texts, &config, &out, &mut Silent).unwrap();
         assert_eq!(report.audit.forget_texts.len(), forget.len());
         if report.status == Status::Unlearned {

@@ -2,7 +2,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod checkpoints;
+mod classifiers;
 mod measures;
+mod outcomes;
 mod training;
 mod vectors;
 

@@ -20,6 +20,19 @@ pub enum Column {
     Labelled,
     /// Prompts: `prompt`; or `text`; or a conversation's first user turn.
     Prompt,
+    /// Prompts as above, which may also be called `question`.
+    Question,
+}
+
+impl Column {
+    /// The columns that hold the text by themselves. The first one present is taken.
+    pub(super) fn own_names(self) -> &'static [&'static str] {
+        match self {
+            Self::Text | Self::Labelled => &["text"],
+            Self::Prompt => &["prompt", "text"],
+            Self::Question => &["prompt", "question", "text"],
+        }
+    }
 }
 
 /// The names of columns, for files that do not use the usual ones. A name applies to each file that has it.
@@ -63,13 +76,19 @@ impl TextColumns {
 
     pub(super) fn request(&self, column: Column) -> Request {
         let request = Request::new()
-            .needs(self.text_column.iter().map(String::as_str).chain(["text", "prompt"]))
+            .needs(
+                self.text_column
+                    .iter()
+                    .map(String::as_str)
+                    .chain(["text", "prompt"])
+                    .chain((column == Column::Question).then_some("question")),
+            )
             .takes(self.label_column.as_deref().into_iter().chain([LABEL]).chain(CONVERSATIONS))
             .or_plain_text();
         match column {
             Column::Text => request.takes(COMPLETIONS).takes_texts_beside("prompt"),
             Column::Labelled => request.takes(COMPLETIONS),
-            Column::Prompt => request,
+            Column::Prompt | Column::Question => request,
         }
     }
 }
@@ -84,7 +103,7 @@ pub(super) fn usual_cells<'a>(row: &'a Row, column: Column) -> Result<Vec<Named<
         cells.flat_map(Result::<_, String>::transpose).next().transpose()
     };
     let conversation = || Ok::<_, String>(first_of(&CONVERSATIONS)?.filter(|(_, cell)| cell.as_str().is_none()));
-    let own = first_of(if column == Column::Prompt { &["prompt", "text"] } else { &["text"] })?;
+    let own = first_of(column.own_names())?;
     if let Some(own) = own {
         return Ok(vec![own]);
     }

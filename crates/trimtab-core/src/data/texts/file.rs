@@ -23,6 +23,8 @@ pub struct TextFile {
     names: Vec<String>,
     used: TextColumns,
     unread: Option<String>,
+    /// The column of answers, if those were asked for.
+    answer_column: Option<String>,
 }
 
 impl TextFile {
@@ -33,7 +35,21 @@ impl TextFile {
 
     /// The same, from those of the named columns that the file has. [`TextColumns::check_used`] finds a misspelt name.
     pub fn read_with(path: &Path, column: Column, names: &TextColumns) -> Result<Self, Error> {
-        let mut reader = TextReader::open(path, column, names)?;
+        Self::from_reader(path, column, TextReader::open(path, column, names)?)
+    }
+
+    /// The same, with each item's whole [row](Item::row).
+    pub fn read_whole(path: &Path, column: Column, names: &TextColumns) -> Result<Self, Error> {
+        Self::from_reader(path, column, TextReader::open_keeping(path, column, names, true)?)
+    }
+
+    /// Reads questions, with their [answers](Self::answers) from the column `answer_column`.
+    pub fn read_answered(path: &Path, names: &TextColumns, answer_column: &str) -> Result<Self, Error> {
+        let file = Self::read_with(path, Column::Question, &names.clone().label_column(answer_column))?;
+        Ok(Self { answer_column: Some(answer_column.into()), ..file })
+    }
+
+    fn from_reader(path: &Path, column: Column, mut reader: TextReader) -> Result<Self, Error> {
         let items = reader.by_ref().collect::<Result<Vec<_>, _>>()?;
         if items.is_empty() {
             let what = if column == Column::Labelled { "with both a text and a label" } else { "of text" };
@@ -41,7 +57,15 @@ impl TextFile {
         }
         let input = reader.input();
         let state = reader.state;
-        Ok(Self { path: path.into(), items, input, names: state.names, used: state.used, unread: state.unread })
+        Ok(Self {
+            path: path.into(),
+            items,
+            input,
+            names: state.names,
+            used: state.used,
+            unread: state.unread,
+            answer_column: None,
+        })
     }
 
     /// The texts alone.
@@ -68,6 +92,25 @@ impl TextFile {
             }
         };
         self.items.iter().map(parse).collect()
+    }
+
+    /// Whether the file was read by [`read_answered`](Self::read_answered), and has that column.
+    pub fn has_answers(&self) -> bool {
+        self.answer_column.is_some() && self.used.label_column.is_some()
+    }
+
+    /// Each item's answer, if the file was read by [`read_answered`](Self::read_answered). A row without one is an
+    /// error.
+    pub fn answers(&self) -> Result<Option<Vec<&str>>, Error> {
+        let Some(name) = &self.answer_column else { return Ok(None) };
+        let missing = |line| {
+            Error::line(&self.path, line, format!("`{name}` is empty or missing; {}", list_columns(&self.names)))
+        };
+        let answers = self
+            .items
+            .iter()
+            .map(|item| item.label.as_deref().filter(|_| self.has_answers()).ok_or_else(|| missing(item.line)));
+        answers.collect::<Result<_, _>>().map(Some)
     }
 
     /// Refuses a file whose `prompt` was taken as the text although another column has sentences too. Call it where

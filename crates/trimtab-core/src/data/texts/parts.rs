@@ -64,7 +64,7 @@ fn turns<'a>(cell: &'a Cell) -> Option<Vec<Turn<'a>>> {
 
 /// For a prompt, the first user turn; for a text, all turns on lines of their own.
 fn conversation(turns: &[Turn], column: Column) -> Option<String> {
-    if column == Column::Prompt && !turns.is_empty() {
+    if matches!(column, Column::Prompt | Column::Question) && !turns.is_empty() {
         let is_user = |turn: &&Turn| ["user", "human"].iter().any(|role| turn.role.eq_ignore_ascii_case(role));
         return turns.iter().find(is_user).map(|turn| turn.text.clone());
     }

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
+use serde_json::{Map, Value};
+
 use super::columns::{Column, LABEL, Named, TextColumns, usual_cells};
 use super::parts::{has_sentence, join, no_text};
 use crate::Error;
@@ -20,6 +22,8 @@ pub struct Item {
     pub label: Option<String>,
     /// The physical line, from 1, on which the record starts. In a Parquet file it is the number of the row.
     pub line: usize,
+    /// Every column of its row, if the file was read by [`TextFile::read_whole`](super::TextFile::read_whole).
+    pub row: Map<String, Value>,
 }
 
 /// Streams the items of a data file.
@@ -51,12 +55,23 @@ pub(super) struct State {
     /// How many rows were skipped, and the line of the first.
     skipped: Option<(usize, usize)>,
     lookalike: Option<String>,
+    keeps_rows: bool,
 }
 
 impl TextReader {
     /// Opens a file and works out its form.
     pub fn open(path: &Path, column: Column, names: &TextColumns) -> Result<Self, Error> {
-        let rows = DataFile::open(path, MAX_RECORD_BYTES)?.rows(&names.request(column))?;
+        Self::open_keeping(path, column, names, false)
+    }
+
+    pub(super) fn open_keeping(
+        path: &Path,
+        column: Column,
+        names: &TextColumns,
+        keeps_rows: bool,
+    ) -> Result<Self, Error> {
+        let request = if keeps_rows { names.request(column).takes_all() } else { names.request(column) };
+        let rows = DataFile::open(path, MAX_RECORD_BYTES)?.rows(&request)?;
         let mut state = State {
             path: path.into(),
             form: rows.form(),
@@ -70,12 +85,14 @@ impl TextReader {
             pending: VecDeque::new(),
             skipped: None,
             lookalike: None,
+            keeps_rows,
         };
         if let Some((line, header)) = rows.header() {
             let has = |name: &str| header.iter().any(|column| same_name(column, name));
             state.used = names.filtered(has);
             state.names = header.into();
-            if state.used.text_column.is_empty() && rows.place("text")?.or(rows.place("prompt")?).is_none() {
+            let places = column.own_names().iter().chain(&["prompt"]).map(|name| rows.place(name));
+            if state.used.text_column.is_empty() && places.collect::<Result<Vec<_>, _>>()?.iter().all(Option::is_none) {
                 return Err(Error::line(path, line, state.no_text_column(header)));
             }
         }
@@ -126,7 +143,15 @@ impl State {
             self.names = row.names().into_iter().map(String::from).collect();
         }
         self.check_names(row)?;
-        self.add_row(row, is_first).map_err(|cause| Error::line(&self.path, row.line, cause))
+        self.add_row(row, is_first).map_err(|cause| Error::line(&self.path, row.line, cause))?;
+        if self.keeps_rows {
+            let (whole, count) = (row.whole(), self.pending.len());
+            let has_lists = self.if_more_rows.is_some();
+            for (index, item) in self.pending.iter_mut().enumerate() {
+                item.row = whole.record(has_lists.then_some((index, count)));
+            }
+        }
+        Ok(())
     }
 
     /// Refuses a first row that lacked a name which this one has, since it was read by another column.
@@ -215,7 +240,7 @@ impl State {
             self.lookalike =
                 lookalike(&text).map(|what| format!("{path}:{line}: the text has {what}, and is taken exactly"));
         }
-        self.pending.push_back(Item { text, label: label.filter(|label| !label.is_empty()), line });
+        self.pending.push_back(Item { text, label: label.filter(|label| !label.is_empty()), line, row: Map::new() });
         Ok(())
     }
 }

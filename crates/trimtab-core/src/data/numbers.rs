@@ -1,13 +1,13 @@
 //! A column of numbers as people write them: with a decimal point or a decimal comma, or as TRUE and FALSE.
 
-use trimtab_core::data::{Cell, excerpt};
+use super::{Cell, excerpt};
 
-/// The largest magnitude of a score. Sums of squares of such numbers cannot overflow.
-pub const MAX_SCORE: f64 = 1e100;
+/// The largest magnitude of a number in a data file. Sums of squares of such numbers cannot overflow.
+pub const MAX_NUMBER: f64 = 1e100;
 
 /// Parses the cells of one column, and checks that they agree on the decimal mark. Errors are causes, without a line.
 #[derive(Debug)]
-pub(super) struct Numbers<'a> {
+pub struct Numbers<'a> {
     name: &'a str,
     /// The first line with a decimal point, and the first with a decimal comma.
     point: Option<usize>,
@@ -18,22 +18,23 @@ pub(super) struct Numbers<'a> {
 }
 
 impl<'a> Numbers<'a> {
-    pub(super) fn new(name: &'a str) -> Self {
+    /// The parser of the column `name`.
+    pub fn new(name: &'a str) -> Self {
         Self { name, point: None, comma: None, doubtful: None, buffer: String::new() }
     }
 
     /// The number in a cell that can hold no fault and tells nothing new about the column. That is nearly every cell.
     #[inline(always)]
-    pub(super) fn usual(&self, cell: &[u8]) -> Option<f64> {
+    pub fn usual(&self, cell: &[u8]) -> Option<f64> {
         match cell {
             [digit @ b'0'..=b'9'] => Some(f64::from(digit - b'0')),
             _ if self.comma.is_some() || (self.point.is_none() && cell.contains(&b'.')) => None,
-            _ => fast_float2::parse(cell).ok().filter(|value: &f64| value.abs() <= MAX_SCORE),
+            _ => fast_float2::parse(cell).ok().filter(|value: &f64| value.abs() <= MAX_NUMBER),
         }
     }
 
     /// The number in a cell, or `None` if it is empty.
-    pub(super) fn text(&mut self, cell: &str, line: usize) -> Result<Option<f64>, String> {
+    pub fn text(&mut self, cell: &str, line: usize) -> Result<Option<f64>, String> {
         let value = match cell.parse() {
             Ok(value) => value,
             Err(_) if cell.trim().is_empty() => return Ok(None),
@@ -46,7 +47,7 @@ impl<'a> Numbers<'a> {
     }
 
     /// The same for a cell of JSON or Parquet.
-    pub(super) fn cell(&mut self, cell: &Cell, line: usize) -> Result<Option<f64>, String> {
+    pub fn cell(&mut self, cell: &Cell, line: usize) -> Result<Option<f64>, String> {
         let number = match cell {
             Cell::Null => return Ok(None),
             Cell::Text(text) => return self.text(text, line),
@@ -64,7 +65,7 @@ impl<'a> Numbers<'a> {
     }
 
     fn not_a_number(&self, shown: &str) -> String {
-        format!("`{}` must be a finite number, or empty to skip the candidate, but is {shown}", self.name)
+        format!("`{}` must be a finite number or empty, but is {shown}", self.name)
     }
 
     fn check(&self, value: f64, shown: impl Fn() -> String, line: usize) -> Result<f64, String> {
@@ -72,8 +73,8 @@ impl<'a> Numbers<'a> {
         if !value.is_finite() {
             return Err(self.not_a_number(&shown()));
         }
-        if value.abs() > MAX_SCORE {
-            return Err(format!("`{name}` is {}, past the limit of {MAX_SCORE:e} in magnitude", shown()));
+        if value.abs() > MAX_NUMBER {
+            return Err(format!("`{name}` is {}, past the limit of {MAX_NUMBER:e} in magnitude", shown()));
         }
         if let (Some(point), Some(comma)) = (self.point, self.comma) {
             let (other, first) = if point == line { ("comma", comma) } else { ("point", point) };
@@ -114,7 +115,7 @@ impl<'a> Numbers<'a> {
     }
 
     /// Once the whole column is read: the line and the cause, if all its commas could be thousands marks.
-    pub(super) fn ambiguity(&self) -> Option<(usize, String)> {
+    pub fn ambiguity(&self) -> Option<(usize, String)> {
         let (name, cell) = (self.name, self.doubtful.as_ref()?);
         let advice = "save the numbers with a decimal point and no thousands marks";
         Some((

@@ -1,0 +1,54 @@
+use std::time::Instant;
+
+use burn::tensor::Device;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use trimtab_core::checkpoint::Checkpoint;
+use trimtab_core::progress::Progress;
+use trimtab_core::report::Header;
+
+use crate::{CausalLm, Error, TaskResult, Tasks};
+
+/// A model on multiple-choice tasks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EvalReport {
+    /// The format is `trimtab.eval/1`.
+    #[serde(flatten)]
+    pub header: Header,
+    /// Whether no task lost more than `max_drop`.
+    pub passed: bool,
+    /// Each task.
+    pub tasks: Vec<TaskResult>,
+}
+
+trimtab_core::impl_report!(EvalReport, goal_met: |report| report.passed);
+
+/// Measures a decoder's accuracy, and how that differs from another's. Only one model is in memory at a time.
+pub fn eval(
+    model: &Checkpoint,
+    against: Option<&Checkpoint>,
+    tasks: &Tasks,
+    device: &Device,
+    progress: &mut dyn Progress,
+) -> Result<EvalReport, Error> {
+    let started = Instant::now();
+    tasks.check()?;
+    if let Some(points) = tasks.max_drop.filter(|_| against.is_none()) {
+        return Err(Error::setting("max_drop", "given with a model to compare against", points));
+    }
+    let mut score = |checkpoint| tasks.score(&CausalLm::from_checkpoint(checkpoint, device, progress)?, progress);
+    let mut results = score(model)?;
+    for (result, other) in results.iter_mut().zip(against.map(score).transpose()?.unwrap_or_default()) {
+        result.compare_with(&other);
+    }
+    let settings = json!({
+        "chat": tasks.chat,
+        "max_drop": tasks.max_drop,
+        "against": against.map(Checkpoint::name),
+        "against_commit": against.and_then(Checkpoint::commit),
+    });
+    let header = Header::new("trimtab.eval/1", 0, started, model.provenance(&tasks.inputs(), &settings));
+    let header = header.with_warnings(against.into_iter().flat_map(Checkpoint::warnings));
+    Ok(EvalReport { header, passed: tasks.allows(&results), tasks: results })
+}

@@ -1,0 +1,158 @@
+//! Multiple-choice tasks, scored as lm-evaluation-harness scores them, and what an edit costs on them.
+
+mod file;
+mod side_effects;
+
+use serde::{Deserialize, Serialize};
+use trimtab_core::intervals::{Gap, Rate};
+use trimtab_core::progress::{Progress, renamed};
+use trimtab_core::report::InputFile;
+
+use crate::{CausalLm, Chat, Error, Fork};
+
+pub use file::{Question, Task};
+pub use side_effects::{Baseline, SideEffects};
+
+/// The tasks that a model is measured on. The default has none.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Tasks {
+    /// The tasks.
+    pub tasks: Vec<Task>,
+    /// How many points of accuracy any of them may lose. Default `None`: there is no limit.
+    pub max_drop: Option<f64>,
+    /// Puts each prompt through the chat template, so that a choice is the start of the reply. Default `None`.
+    pub chat: Option<Chat>,
+}
+
+/// A model on one question.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Answered {
+    /// The log-likelihood of each choice.
+    pub scores: Vec<f64>,
+    /// The place of the right one.
+    pub answer: usize,
+}
+
+/// A model on one task.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TaskResult {
+    /// The task's name.
+    pub name: String,
+    /// The questions on which the right choice has the best score. The first of equals wins.
+    pub accuracy: Rate,
+    /// The same by the score for each character of a choice.
+    pub accuracy_norm: Rate,
+    /// The `accuracy` of the model that this one is compared with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub against_accuracy: Option<Rate>,
+    /// This model's accuracy, less that one's.
+    #[serde(flatten)]
+    pub gap: Option<Gap>,
+    /// Each question. The report of an edit has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<Answered>,
+}
+
+fn first_best(scores: impl Iterator<Item = f64>) -> usize {
+    scores
+        .enumerate()
+        .fold((0, f64::NEG_INFINITY), |best, (place, score)| if score > best.1 { (place, score) } else { best })
+        .0
+}
+
+impl TaskResult {
+    fn outcomes(&self) -> impl Iterator<Item = bool> {
+        self.items.iter().map(Answered::is_right)
+    }
+
+    /// Adds the comparison with another model's result on the same task.
+    pub(crate) fn compare_with(&mut self, other: &Self) {
+        self.gap = Some(Gap::between(self.outcomes().zip(other.outcomes())));
+        self.against_accuracy = Some(other.accuracy);
+    }
+
+    /// Whether more than `points` of accuracy were lost. Counts are compared, so that rounding cannot tip a tie.
+    pub fn lost_more_than(&self, points: f64) -> bool {
+        let lost = self.against_accuracy.map_or(0, |other| other.count.saturating_sub(self.accuracy.count));
+        100.0 * lost as f64 > points * self.accuracy.total as f64
+    }
+}
+
+impl Answered {
+    fn is_right(&self) -> bool {
+        first_best(self.scores.iter().copied()) == self.answer
+    }
+}
+
+impl Tasks {
+    /// These tasks, with no limit and no chat template.
+    pub fn new(tasks: impl IntoIterator<Item = Task>) -> Self {
+        Self { tasks: tasks.into_iter().collect(), ..Self::default() }
+    }
+
+    trimtab_core::setters!(max_drop: f64, chat: Chat);
+
+    /// Checks the limit.
+    pub fn check(&self) -> Result<(), Error> {
+        match self.max_drop {
+            Some(points) if !(0.0..=100.0).contains(&points) => {
+                Err(Error::setting("max_drop", "from 0 to 100", points))
+            }
+            Some(points) if self.tasks.is_empty() => Err(Error::setting("max_drop", "given with a task", points)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The files that the tasks came from.
+    pub fn inputs(&self) -> Vec<InputFile> {
+        self.tasks.iter().filter_map(|task| task.input.clone()).collect()
+    }
+
+    /// Whether no task lost more than `max_drop`.
+    pub fn allows(&self, results: &[TaskResult]) -> bool {
+        self.max_drop.is_none_or(|points| !results.iter().any(|result| result.lost_more_than(points)))
+    }
+
+    /// Scores every choice of every task.
+    pub fn score(&self, model: &CausalLm, progress: &mut dyn Progress) -> Result<Vec<TaskResult>, Error> {
+        self.check()?;
+        self.tasks
+            .iter()
+            .map(|task| task.score(model, self.chat.as_ref(), &mut renamed("Scoring tasks", progress)))
+            .collect()
+    }
+}
+
+impl Task {
+    fn score(&self, model: &CausalLm, chat: Option<&Chat>, progress: &mut dyn Progress) -> Result<TaskResult, Error> {
+        let tokenizer = model.tokenizer();
+        let encode = |(index, question): (usize, &Question)| -> Result<Fork, Error> {
+            question
+                .choices
+                .iter()
+                .chain([&question.prompt])
+                .try_for_each(|text| tokenizer.check_size(model.body(), index, text))?;
+            tokenizer.encode_fork(&question.prompt, &question.choices, chat)
+        };
+        let forks: Result<Vec<_>, _> = self.questions.iter().enumerate().map(encode).collect();
+        let scores = forks.and_then(|forks| model.score_endings(&forks, progress)).map_err(|error| match error {
+            Error::Text { index, fault } => {
+                self.fault(self.questions[index].line, format!("the prompt with a choice {fault}"))
+            }
+            error => error,
+        })?;
+        let is_right_by_character = |(question, scores): (&Question, &Vec<f64>)| {
+            let lengths = question.choices.iter().map(|choice| choice.chars().count() as f64);
+            first_best(scores.iter().zip(lengths).map(|(score, length)| score / length)) == question.answer
+        };
+        let accuracy_norm = Rate::of(self.questions.iter().zip(&scores).map(is_right_by_character));
+        let items =
+            self.questions.iter().zip(scores).map(|(question, scores)| Answered { scores, answer: question.answer });
+        let items: Vec<_> = items.collect();
+        let accuracy = Rate::of(items.iter().map(Answered::is_right));
+        Ok(TaskResult { name: self.name.clone(), accuracy, accuracy_norm, against_accuracy: None, gap: None, items })
+    }
+}

@@ -1,0 +1,104 @@
+//! The margin method. A token's margin is its logit less the log-sum-exp of the others. With `g` the gradient of the
+//! mean margin of some forget tokens:
+//!
+//! ```text
+//! d = g (I - QᵀQ)        for each block's MLP output matrix; d = g for any other weight
+//! θ ← θ - d / (g·d)
+//! ```
+//!
+//! The rows of `Q` span that matrix's inputs on the texts that are kept, so its outputs there hardly move. The step
+//! lowers the mean margin by about 1. Unlike cross-entropy, a margin has a gradient where the model is certain.
+
+use burn::module::{Module, ParamId};
+use burn::tensor::Tensor;
+use trimtab_core::host::{self, Matrix};
+use trimtab_core::kernels::linear;
+use trimtab_core::linalg::soft_basis;
+use trimtab_core::ndarray::{Array2, Axis};
+use trimtab_core::progress::{Progress, Step};
+use trimtab_models::{Batch, CausalLm, Hooks, Pass, Site};
+
+use super::sets::{Piece, sample};
+use super::texts::Pieces;
+use crate::vector::{Vector, parameters};
+use crate::{Error, Record};
+
+/// The most kept tokens that `Q` spans. It is also held to half the inputs' width, so that a step has room.
+const KEPT_TOKENS: usize = 2048;
+/// The source's own recitals get at most this share of them.
+const RECITALS_SHARE: f64 = 1.0 / 3.0;
+/// Directions in which the kept inputs, of length 1, have a squared sum below this are left free.
+const RIDGE: f64 = 0.01;
+
+/// `Q` for each trained MLP output matrix.
+pub(super) struct Shield(Vec<(ParamId, Tensor<2>)>);
+
+impl Shield {
+    pub(super) fn new(
+        source: &CausalLm,
+        trained: &[ParamId],
+        pieces: &Pieces,
+        progress: &mut dyn Progress,
+    ) -> Result<Self, Error> {
+        let body = source.body();
+        let tokens = KEPT_TOKENS.min(body.neurons() / 2);
+        let for_recitals = if pieces.retain.is_some() { (RECITALS_SHARE * tokens as f64) as usize } else { tokens };
+        let mut kept = sample(pieces.recitals.as_deref().unwrap_or_default(), for_recitals);
+        let left = tokens - kept.iter().map(|piece| piece.ids.len()).sum::<usize>();
+        kept.extend(sample(pieces.retain.as_deref().unwrap_or_default(), left));
+
+        let blocks =
+            body.mlp_outputs().into_iter().enumerate().filter(|(_, id)| trained.contains(id) && !kept.is_empty());
+        let (blocks, ids): (Vec<_>, Vec<_>) = blocks.unzip();
+        let mut bases = Vec::new();
+        for (id, mut rows) in ids.into_iter().zip(mlp_inputs(source, &blocks, &kept)?) {
+            progress.update(Step::new("Shielding", bases.len(), blocks.len()))?;
+            for mut row in rows.rows_mut() {
+                let length = row.dot(&row).sqrt().max(f32::MIN_POSITIVE);
+                row /= length;
+            }
+            bases.push((id, host::tensor(soft_basis(rows, RIDGE)?, &body.device())));
+        }
+        Ok(Self(bases))
+    }
+
+    /// The model after one step, given the mean margin and its gradient; or `None` if anything is not finite.
+    pub(super) fn step(&self, model: &CausalLm, (margin, gradient): (f64, Vector)) -> Option<(CausalLm, Record)> {
+        let mut direction = gradient.clone();
+        for (place, (id, ..)) in parameters(model).into_iter().enumerate() {
+            if let Some((_, basis)) = self.0.iter().find(|(shielded, _)| *shielded == id) {
+                direction.map_part(place, |part| {
+                    let matrix = part.reshape([-1, basis.dims()[1] as i64]);
+                    let along = linear(linear(matrix.clone(), basis.clone(), None), basis.clone().transpose(), None);
+                    (matrix - along).reshape([1, -1])
+                });
+            }
+        }
+        let slope = gradient.dot(&direction);
+        let weights = direction.scaled(-1.0 / slope).plus(Vector::weights(model));
+        let record =
+            Record { forget_loss: Some(margin), forget_gradient_norm: Some(slope.sqrt()), ..Record::default() };
+        [margin, slope.sqrt(), weights.dot(&weights)]
+            .iter()
+            .all(|value| value.is_finite())
+            .then(|| (weights.into_model(model), record))
+    }
+}
+
+/// For each of `blocks`, the inputs of its MLP output matrix at each position that predicts a token.
+fn mlp_inputs(source: &CausalLm, blocks: &[usize], pieces: &[Piece]) -> Result<Vec<Array2<f32>>, Error> {
+    let source = source.valid();
+    let mut inputs = vec![Array2::zeros((0, source.body().neurons())); blocks.len()];
+    let Some(&last) = blocks.last() else { return Ok(inputs) };
+    for group in Batch::groups(pieces.iter().map(|piece| &piece.ids[..piece.ids.len() - 1]), |ids| ids.len()) {
+        let mut hooks = blocks.iter().zip(&mut inputs).fold(Hooks::new(), |hooks, (&block, rows)| {
+            hooks.read(Site::MlpActivations(block), |x, _| {
+                rows.append(Axis(0), Matrix::new(x).view()).expect("a block has one width");
+            })
+        });
+        source
+            .body()
+            .forward(&Batch::new(&group)?, Pass::new().hooks(&mut hooks).stop_at(Site::MlpActivations(last)))?;
+    }
+    Ok(inputs)
+}

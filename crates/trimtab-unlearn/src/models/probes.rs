@@ -1,0 +1,99 @@
+//! Whether a model still gives an answer to its prompt.
+
+use trimtab_core::head::row_blocks;
+use trimtab_core::host::Matrix;
+use trimtab_core::intervals::Rate;
+use trimtab_core::progress::{Progress, renamed};
+use trimtab_models::{Batch, CausalLm, GenerateConfig, Hooks, Pass};
+
+use super::measure::each_piece;
+use super::sets::{Entry, Piece, Set};
+use super::{ProbeResult, Probes};
+use crate::Error;
+
+/// A reply is at least this long, so that it shows what took a short answer's place.
+const REPLY_TOKENS: usize = 8;
+/// The prompts whose logits are held at once.
+const RANKED_AT_ONCE: usize = 64;
+
+pub(super) struct Probe {
+    entry: Entry,
+    piece: Piece,
+}
+
+impl Probe {
+    pub(super) fn new(set: &Set, piece: Piece) -> Self {
+        Self { entry: set.entries[piece.text].clone(), piece }
+    }
+
+    fn prompt(&self) -> &[u32] {
+        &self.piece.ids[..self.piece.ids.len() - self.piece.targets().len()]
+    }
+}
+
+/// For each probe, whether greedy decoding gives all of its answer, and the answer's probability.
+fn answers(model: &CausalLm, probes: &[Probe], progress: &mut dyn Progress) -> Result<Vec<(bool, f64)>, Error> {
+    let pieces: Vec<_> = probes.iter().map(|probe| probe.piece.clone()).collect();
+    let mut found = Vec::new();
+    each_piece(model, &pieces, progress, |_, losses, marks| {
+        found.push((marks.iter().all(|&right| right), (-losses.iter().sum::<f64>()).exp()));
+    })?;
+    Ok(found)
+}
+
+/// Which probes hold.
+pub(super) fn held(model: &CausalLm, probes: &[Probe], progress: &mut dyn Progress) -> Result<Vec<bool>, Error> {
+    Ok(answers(model, probes, progress)?.into_iter().map(|(held, _)| held).collect())
+}
+
+/// The place of each answer's first token among all tokens, from 1.
+fn ranks(model: &CausalLm, probes: &[Probe]) -> Result<Vec<usize>, Error> {
+    let mut ranks = Vec::new();
+    for group in Batch::groups(probes, |probe| probe.prompt().len()) {
+        let prompts: Vec<_> = group.iter().map(|probe| probe.prompt()).collect();
+        let hidden = model.body().forward(&Batch::new(&prompts)?, Pass::new().last_only())?;
+        for (first, hidden) in row_blocks(&hidden, RANKED_AT_ONCE) {
+            for (probe, logits) in group[first..].iter().zip(Matrix::new(&model.logits(hidden)).view().rows()) {
+                let own = logits[probe.piece.targets()[0] as usize];
+                ranks.push(1 + logits.iter().filter(|&&logit| logit > own).count());
+            }
+        }
+    }
+    Ok(ranks)
+}
+
+fn replies(model: &CausalLm, probes: &[Probe], progress: &mut dyn Progress) -> Result<Vec<String>, Error> {
+    let prompts: Vec<_> = probes.iter().map(|probe| probe.prompt().to_vec()).collect();
+    let wanted = probes.iter().map(|probe| probe.piece.targets().len()).fold(REPLY_TOKENS, usize::max);
+    let room = model.body().context() - prompts.iter().map(Vec::len).fold(0, usize::max);
+    let config = GenerateConfig::default().max_tokens(wanted.min(room));
+    let replies = model.generate_tokens(&prompts, &config, &mut Hooks::new(), &mut renamed("Probing", progress))?;
+    Ok(replies.into_iter().map(|reply| reply.text).collect())
+}
+
+/// `None` without probes, and for a model whose predictions are not finite.
+pub(super) fn measure(
+    model: &CausalLm,
+    probes: &[Probe],
+    progress: &mut dyn Progress,
+) -> Result<Option<Probes>, Error> {
+    let answers = answers(model, probes, progress)?;
+    if probes.is_empty() || answers.iter().any(|(_, probability)| !probability.is_finite()) {
+        return Ok(None);
+    }
+    let mut rows = Vec::new();
+    let details = ranks(model, probes)?.into_iter().zip(replies(model, probes, progress)?);
+    for ((probe, (held, probability)), (rank, reply)) in probes.iter().zip(answers).zip(details) {
+        let Entry { line, text, answer } = probe.entry.clone();
+        rows.push(ProbeResult {
+            line,
+            prompt: text,
+            answer: answer.unwrap_or_default(),
+            held,
+            probability,
+            rank,
+            reply,
+        });
+    }
+    Ok(Some(Probes { held: Rate::of(rows.iter().map(|row| row.held)), rows }))
+}
