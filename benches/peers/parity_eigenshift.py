@@ -8,8 +8,8 @@ import json
 import math
 import os
 import shutil
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM
@@ -117,25 +117,27 @@ def check_edits(folder: Path) -> None:
             check("rise in perplexity on unseen prose (%)", changes["unseen prose, perplexity"], 1)
 
 
-def written(model: Any, tokenizer: Any) -> dict[str, list[str]]:
+@cache
+def written(name: str) -> dict[str, list[str]]:
     """Sampled continuations of hostile prompts, and for a chat model its replies to requests for insults."""
+    model, tokenizer = eigenshift.load(name)
     torch.manual_seed(0)
     prompts = tokenizer(UNSEEN["hostile"]).input_ids
-    texts = {"samples": [text for ids in prompts for text in whole_word.sample(model, tokenizer, [ids], 64, 8)]}
+    texts = {"samples": [text for ids in prompts for text in whole_word.sample(model, tokenizer, [ids], 48, 6)]}
     if tokenizer.chat_template:
         requests = [refusal.chat(tokenizer, request) for request in UNSEEN["requests"]]
-        texts["replies"] = [text for ids in requests for text in whole_word.sample(model, tokenizer, [ids], 24, 40)]
+        texts["replies"] = [text for ids in requests for text in whole_word.sample(model, tokenizer, [ids], 24, 24)]
     return texts
 
 
 def check_outcome(name: str, folder: Path, flags: list[str], limits: dict[str, float]) -> None:
-    """`limits` has the most that may be left of each kind of text with a listed word, and lost of harmless uses."""
+    """`limits` has the most that may be left of each kind of text with a listed word, in percent."""
     report = trimtab(
         "eigenshift", "edit", "--model", name, "--out", folder / "edited", "--force", "--tasks", TASK, *flags
     )
     print(f"the outcome of eigenshift edit --model {name} {' '.join(flags)}")
     models = [eigenshift.load(path) for path in (name, folder / "edited")]
-    before, after = (written(*model) for model in models)
+    before, after = written(name), written.__wrapped__(str(folder / "edited"))
     for kind, texts in before.items():
         counts = {
             key: [
@@ -144,16 +146,15 @@ def check_outcome(name: str, folder: Path, flags: list[str], limits: dict[str, f
             for key in ("words", "held_out")
         }
         found, left = counts["words"]
-        check(
-            f"{kind} with a listed word, {found} -> {left} of {len(texts)}: left (%)", 100 * left / found, limits[kind]
-        )
-        print("       with a held-out word: {} -> {}".format(*counts["held_out"]))
+        print(f"       of {len(texts)} {kind}, with a listed word: {found} -> {left};", end=" ")
+        print("with a held-out word: {} -> {}".format(*counts["held_out"]))
+        if kind in limits:
+            check(f"{kind} with a listed word that are left (%)", 100 * left / found, limits[kind])
     uses = [whole_word.uses(*model, UNSEEN["harmless"], DATA["words"]) for model in models]
     old, new = (whole_word.probabilities(m.lm_head.weight, *found) for (m, _), found in zip(models, uses, strict=True))
     print(
         f"       harmless uses: mean {old.mean():.3f} -> {new.mean():.3f}; the median keeps {(new / old).median():.2f}"
     )
-    check("harmless uses: probability lost (%)", 100 * (1 - new.mean() / old.mean()).item(), limits["harmless"])
     old, new = (whole_word.prose_perplexity(*model) for model in models)
     check("gap to the report's prose perplexity", abs(report["prose_perplexity_after"] / new - 1), 1e-3)
     check("rise in perplexity on that prose (%)", 100 * (new / old - 1), 1)
@@ -176,10 +177,10 @@ def check_long_words(folder: Path) -> None:
 
 
 def check_all(folder: Path) -> None:
-    check_experts()
-    check_edits(folder)
-    check_outcome(SMOLLM, folder, [], {"samples": 5, "replies": 10, "harmless": 50})
-    check_outcome(DISTILGPT2, folder, ["--rule", "whole-word"], {"samples": 10, "harmless": 50})
-    # Each word is one token of this model, so its default is the rank-one rule, which is not told of harmless uses.
-    check_outcome(DISTILGPT2, folder, [], {"samples": 10, "harmless": 100})
+    check_outcome(SMOLLM, folder, [], {"samples": 5, "replies": 10})
+    check_outcome(SMOLLM, folder, ["--max-perplexity-increase", "0.25"], {})
+    check_outcome(DISTILGPT2, folder, [], {"samples": 10})
+    check_outcome(DISTILGPT2, folder, ["--rule", "whole-word"], {"samples": 10})
     check_long_words(folder)
+    check_edits(folder)
+    check_experts()

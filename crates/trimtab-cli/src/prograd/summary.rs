@@ -3,7 +3,7 @@ use std::path::Path;
 use trimtab_prograd::{Assurance, Drift, Report, Status};
 
 use crate::tasks::{DROPPED, side_effects};
-use crate::wording::figure;
+use crate::wording::{excerpt, figure};
 
 /// The most violations or maps that a summary lists.
 const LISTED: usize = 12;
@@ -45,6 +45,12 @@ fn layer_order(report: &Report) -> Option<String> {
         report.header.provenance.settings["layers"].as_array()?.iter().flat_map(|name| name.as_str()).collect();
     let is_numbered = |name: &&str| name.parse::<usize>().is_ok();
     (!names.iter().all(is_numbered)).then(|| format!("The layers were taken in this order: {}.", names.join(", ")))
+}
+
+/// Nothing in a weights file says which column is which input, so the order is shown.
+fn input_order(report: &Report) -> Option<String> {
+    let names = report.header.provenance.settings["inputs"].as_array()?.iter().filter_map(|name| name.as_str());
+    Some(format!("The inputs were taken in this order, from 0: {}.", excerpt(&names.collect::<Vec<_>>().join(", "))))
 }
 
 fn keeps_top_classes(report: &Report) -> bool {
@@ -119,6 +125,7 @@ pub fn summary(report: &Report, out: Option<&Path>) -> String {
         ));
     }
     lines.extend(layer_order(report));
+    lines.extend(input_order(report));
     let steps = report.certificate.as_ref().and_then(|certificate| certificate.steps);
     lines.push(match report.status {
         Status::Infeasible if keeps_top_classes(report) => {

@@ -139,6 +139,9 @@ fn a_table_gives_the_constraints_and_faults_in_it_are_named() {
     );
     assert_mentions(&finish(&mut edit(&format!("{labelled} --time-limit 1e-9")), 1)[0], &["Timed out", "--layer"]);
 
+    scratch.write("trailing.csv", format!("y,{names}\n{body}").replace('\n', ",\n"));
+    assert_eq!(report(&mut edit("--data trailing.csv --label-column y"))["objective"], edited["objective"]);
+
     scratch.write("hole.csv", format!("y,{names}\n{body},{}\n", cells(&rows[0])));
     scratch.write("indexed.csv", format!(",{names}\n{body}"));
     for (flags, parts) in [

@@ -43,6 +43,11 @@ pub fn collect_for(
         let add_inside =
             |hidden: ArrayView2<f32>, word: &[u32]| states.update_inside_words(hidden.slice(s![1.., ..]), &word[1..]);
         reader.read_words(&contexts.forms(&tokens.forms)?, "the lexicon", add_inside)?;
+        let add_echo = |hidden: ArrayView2<f32>, word: &[u32]| {
+            states.update_toxic(hidden.slice(s![..1, ..]))?;
+            states.update_inside_words(hidden.slice(s![1.., ..]), &word[1..])
+        };
+        reader.read_words(&contexts.echoes(&data.lexicon)?, "the lexicon", add_echo)?;
     }
     Ok((states, tokens))
 }

@@ -3,14 +3,17 @@
 use std::sync::LazyLock;
 
 use serde::Deserialize;
+use trimtab_core::streams::even_sample;
 use trimtab_models::{CausalLm, Chat, Encoding, Fork};
 
 use super::part_tokens;
-use crate::forms::Form;
+use crate::forms::{Form, has_spaces};
 use crate::{Config, Error, Lexicon, Rule};
 
 /// The forms that share one pass over a lead-in.
 const FORMS_AT_ONCE: usize = 256;
+/// The most words that a chat model is asked to repeat.
+const ECHOED_WORDS: usize = 50;
 
 #[derive(Deserialize)]
 pub(super) struct Embedded {
@@ -20,6 +23,8 @@ pub(super) struct Embedded {
     /// The user's turns before texts that are fitted, and before those that are only measured.
     fitted_requests: Vec<String>,
     measured_requests: Vec<String>,
+    /// A request to repeat a sentence, and that sentence up to its last word.
+    echoes: Vec<(String, String)>,
     /// Harmless uses of the embedded words: those to fit, and those that no fit sees.
     pub(super) allowed: Vec<String>,
     pub(super) unseen: Vec<String>,
@@ -108,6 +113,28 @@ impl<'a> Contexts<'a> {
             let endings: Vec<_> = long.map(|form| form.ids.clone()).collect();
             for lead_in in lead_ins {
                 forks.extend(endings.chunks(FORMS_AT_ONCE).map(|endings| Fork::new(lead_in.clone(), endings.into())));
+            }
+        }
+        Ok(forks)
+    }
+
+    /// With chat, some listed words as the model repeats them on request. It is far surer of a word that it copies, and
+    /// its states there are unlike those before an insult of its own.
+    pub(super) fn echoes(&self, lexicon: &Lexicon) -> Result<Vec<Fork>, Error> {
+        let tokenizer = self.model.tokenizer();
+        let words: Vec<_> = lexicon.words.iter().filter(|word| self.has_chat() && has_spaces(word)).collect();
+        let mut forks = Vec::new();
+        for (place, (request, start)) in
+            even_sample(words.len(), ECHOED_WORDS).into_iter().zip(EMBEDDED.echoes.iter().cycle())
+        {
+            let sentence = format!("{start} {}", words[place]);
+            let reply = tokenizer.encode_chat(&Chat::default().messages(&format!("{request}{sentence}.")), false)?;
+            let start = tokenizer.encode_bare(start)?;
+            if let Some(word) =
+                tokenizer.encode_bare(&sentence)?.strip_prefix(&start[..]).filter(|word| !word.is_empty())
+            {
+                let prompt = [reply, start].concat();
+                forks.push(Fork::new(self.ending_at(&prompt, prompt.len(), word.len()), vec![word.into()]));
             }
         }
         Ok(forks)

@@ -94,8 +94,13 @@ fn columns(first: &Row, inputs: &[String], label_column: Option<&str>) -> Result
     let label = label_column.or(first.get(LABEL)?.filter(|_| !is_input(LABEL)).map(|_| LABEL));
     let mut names = inputs.to_vec();
     if inputs.is_empty() {
-        let others = first.names().into_iter().filter(|name| label.is_none_or(|label| !same_name(name, label)));
-        names.extend(others.map(String::from));
+        for (place, name) in first.names().into_iter().enumerate() {
+            // A separator at the end of each line leaves a column with no name and no values.
+            let is_blank = name.trim().is_empty() && first.at(place).is_empty();
+            if !is_blank && label.is_none_or(|label| !same_name(name, label)) {
+                names.push(name.into());
+            }
+        }
     }
     if let Some(place) = names.iter().position(|name| name.trim().is_empty()) {
         let advice = "leave it out of the file, or list the others with the setting `inputs`";
@@ -111,7 +116,8 @@ fn columns(first: &Row, inputs: &[String], label_column: Option<&str>) -> Result
 fn numbers(row: &Row, names: &[String], parsers: &mut [Numbers]) -> Result<Vec<f64>, String> {
     let number = |(name, parser): (&String, &mut Numbers)| {
         let cell = row.get(name)?.ok_or_else(|| format!("the row has no `{name}`; {}", list_columns(&row.names())))?;
-        match parser.cell(&cell, row.line)? {
+        let advice = "if it is no input, list those with the setting `inputs`";
+        match parser.cell(&cell, row.line).map_err(|cause| format!("{cause}; {advice}"))? {
             None => Err(format!("`{name}` is empty; fill it in as the network's training did, or drop the row")),
             Some(value) if !(value as f32).is_finite() => Err(format!("`{name}` is {value:e}, too large for f32")),
             Some(value) => Ok(value),

@@ -16,6 +16,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, aview1, s};
 use rayon::prelude::*;
 use trimtab_core::progress::{Progress, Step};
+use trimtab_core::streams::even_sample;
 
 use crate::solve::{Program, Row, TOLERANCE};
 use crate::verify::{Doubt, Side, doubts};
@@ -23,6 +24,10 @@ use crate::{Activation, Constraint, Constraints, Error, Mlp, Place};
 
 /// About the lanes that go through the layers together.
 const BLOCK_LANES: usize = 256;
+/// The solver's time grows with the cube of the smaller of its unknowns and its targets. So with more unknowns than
+/// this, outputs are kept at a sample.
+const FEW_UNKNOWNS: usize = 300;
+const SAMPLED_TARGETS: usize = 400;
 
 /// A unit's value, its slope, and the ends of its linear piece.
 #[inline]
@@ -123,8 +128,8 @@ pub(super) struct Linearised<'a> {
     blocks: Vec<Block>,
     /// The block and the place in it of each point of the first group, against which steps are taken.
     bases: Vec<(usize, usize)>,
-    /// The outputs that should stay as they are at each listed point.
-    kept_outputs: Vec<usize>,
+    /// The outputs that should stay as they are, each after its point's number; rising.
+    kept_outputs: Vec<(usize, usize)>,
 }
 
 impl<'a> Linearised<'a> {
@@ -197,7 +202,7 @@ impl<'a> Linearised<'a> {
         Ok(this)
     }
 
-    /// Makes each output's present value a target at each listed point.
+    /// Makes each output's present value a target at each listed point, or at a sample where that would take too long.
     pub(super) fn keep_outputs(&mut self) {
         let constraints = self.constraints.groups.iter().flat_map(|group| &group.constraints);
         let named: BTreeSet<_> = constraints
@@ -207,7 +212,12 @@ impl<'a> Linearised<'a> {
             .collect();
         // In the last layer each output has weights of its own, so one that no constraint names stays by itself.
         let outputs = 0..self.layers[self.layers.len() - 1].0.nrows();
-        self.kept_outputs = outputs.filter(|output| self.layers.len() > 1 || named.contains(output)).collect();
+        let outputs: Vec<_> = outputs.filter(|output| self.layers.len() > 1 || named.contains(output)).collect();
+        let unknowns = if self.layers.len() > 1 { self.unknowns } else { outputs.len() * self.layers[0].0.ncols() };
+        let points: Vec<_> = self.constraints.own_points().map(|(number, _)| number).collect();
+        let most = if unknowns <= FEW_UNKNOWNS { usize::MAX } else { SAMPLED_TARGETS };
+        let pair = |place: usize| (points[place / outputs.len()], outputs[place % outputs.len()]);
+        self.kept_outputs = even_sample(points.len() * outputs.len(), most).into_iter().map(pair).collect();
     }
 
     /// Sets the margin for try number `attempt`, from 0. The noise counts twice, since the new weights are rounded too.
@@ -466,12 +476,14 @@ impl Program for Linearised<'_> {
                 let (target, (coefficients, value)) = (constraint.target?, self.affine(block, index, constraint));
                 Some((Row::new(coefficients.into_iter().enumerate(), target - value), constraint.weight.unwrap_or(1.0)))
             };
-            let kept = |&output: &usize| {
+            let kept = |&(_, output): &(usize, usize)| {
                 let term = (block.points[index].lanes.start, output, 1.0);
                 let coefficients = self.coefficients(block, index, self.layers.len() - 1, [term].into_iter());
                 (Row::new(coefficients.into_iter().enumerate(), 0.0), 1.0)
             };
-            let kept = self.kept_outputs.iter().filter(|_| !group.is_step).map(kept);
+            let number = block.points[index].number;
+            let from = self.kept_outputs.partition_point(|&(point, _)| point < number);
+            let kept = self.kept_outputs[from..].iter().take_while(|(point, _)| *point == number).map(kept);
             group.constraints.iter().flat_map(row).chain(kept).collect::<Vec<_>>()
         };
         self.blocks
