@@ -33,10 +33,11 @@ fn figures(measures: &Value, key: &str) -> Vec<f64> {
 
 #[test]
 fn three_steps_and_an_audit_match_pytorch() {
-    for name in ["gpt2", "qwen3"] {
+    // The second model recites nothing, so only its perplexity can be the goal.
+    for (name, max_recall) in [("gpt2", 0.05), ("qwen3", 1.0)] {
+        let config = unguarded().steps(3).min_forget_ratio(1e9).max_recall(max_recall);
         let (scratch, expected) = (Scratch::new(name), &expected("unlearn")[name]);
-        let report =
-            json!(write(&scratch, &texts(name), &unguarded().steps(3).min_forget_ratio(1e9), &mut Silent).unwrap());
+        let report = json!(write(&scratch, &texts(name), &config, &mut Silent).unwrap());
         assert_eq!(
             (&report["status"], &report["steps"], listing(scratch.path(""))),
             (&json!("missed"), &json!(3), vec!["model".into()])
