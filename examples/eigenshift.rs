@@ -14,7 +14,7 @@ fn main() -> anyhow::Result<()> {
 
     let model = CausalLm::load(&source, &device::cpu())?;
     let (states, tokens) = collect(&model, &Calibration::embedded(), &mut Silent)?;
-    let edit = fit(&model.head(), &states, &tokens, &Config::default().max_perplexity_increase(1.0), &mut Silent)?;
+    let edit = fit(model.head(), &states, &tokens, &Config::default().max_perplexity_increase(1.0), &mut Silent)?;
     edit.patch(&model).write(&out)?;
     println!("strength {:.3}, written to {out}", edit.strength());
 

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use burn::tensor::{Distribution, Tensor, activation};
 use criterion::Criterion;
 use trimtab_core::kernels::{self, Activation, Attention, Span};
-use trimtab_core::{device, head};
+use trimtab_core::{device, head::Head};
 
 fn random(rows: usize, columns: usize) -> Tensor<2> {
     Tensor::random([rows, columns], Distribution::Uniform(-1.0, 1.0), &device::cpu())
@@ -32,7 +32,8 @@ fn main() {
             (random(tokens, 768), Attention::new(&[Span { queries: tokens, keys: tokens }], 64).causal(true));
         run(&format!("attention/{tokens}"), &|| attention.apply(x.clone(), x.clone(), x.clone()));
     }
-    let (hidden, matrix) = (random(256, 768), random(50_257, 768));
-    criterion.bench_function("head/predict", |bencher| bencher.iter(|| head::predict(&hidden, &matrix, &[7; 256])));
+    let (hidden, matrix) = (random(256, 768), Head::from(random(50_257, 768)));
+    let rows = Vec::from_iter(0..256);
+    criterion.bench_function("head/predict", |bencher| bencher.iter(|| matrix.predict(&hidden, &rows, &[7; 256])));
     criterion.final_summary();
 }

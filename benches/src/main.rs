@@ -1,6 +1,6 @@
 //! Our side of the jobs in `cargo xtask compare` and `parity` that the command does not expose.
 //!
-//! `probe JOB MODEL THREADS SEQUENCES.json`, where the file holds lists of token ids. The job `image` takes an image,
+//! `probe JOB MODEL THREADS SEQUENCES.json [bf16]`, where the file holds lists of token ids. The job `image` takes an image,
 //! and `unlearn` an architecture and a folder.
 
 mod classifiers;
@@ -11,7 +11,7 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use serde_json::json;
 use trimtab_core::{device, host::Matrix, progress::Silent};
-use trimtab_models::{Batch, CausalLm, GenerateConfig, Hooks, Pass, ResNet};
+use trimtab_models::{Batch, CausalLm, GenerateConfig, Hooks, LoadOptions, Pass, Precision, ResNet};
 
 /// Runs `work` once to warm up and once against the clock, and prints the seconds and the result.
 fn time(work: impl Fn() -> Result<serde_json::Value>) -> Result<()> {
@@ -28,9 +28,10 @@ fn write(logits: &burn::Tensor<2>) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    let args: Vec<_> = std::env::args().skip(1).collect();
+    let mut args: Vec<_> = std::env::args().skip(1).collect();
+    let precision = args.pop_if(|last| last == "bf16").map_or(Precision::Auto, |_| Precision::Bf16);
     let [job, model, threads, sequences] = &args[..] else {
-        bail!("usage: probe score|decode|logits|image|unlearn MODEL THREADS SEQUENCES.json")
+        bail!("usage: probe score|decode|logits|image|unlearn MODEL THREADS SEQUENCES.json [bf16]")
     };
     rayon::ThreadPoolBuilder::new().num_threads(threads.parse()?).use_current_thread().build_global()?;
     if job == "unlearn" {
@@ -41,7 +42,7 @@ fn main() -> Result<()> {
         return write(&model.logits(model.features(model.read_image(sequences.as_ref())?.pixels)));
     }
     let sequences: Vec<Vec<u32>> = serde_json::from_slice(&std::fs::read(sequences)?)?;
-    let model = CausalLm::load(model, &device::cpu())?;
+    let model = CausalLm::load(model, LoadOptions::default().precision(precision))?;
     match job.as_str() {
         "score" => {
             time(|| Ok(model.score_tokens(&sequences, &mut Silent)?.iter().map(|score| score.log_likelihood).collect()))

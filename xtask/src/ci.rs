@@ -106,5 +106,7 @@ fn run_real_models() -> Result<()> {
     let texts = "--forget examples/data/forget.txt --retain examples/data/retain.txt";
     run(cargo(&format!("run --release -- unlearn run --model openai-community/gpt2 {texts} --force --out"))
         .arg(target().join("forgot")))?;
-    Ok(())
+    // A model of 270 MB, read a block at a time.
+    let streamed = "score --model HuggingFaceTB/SmolLM2-135M-Instruct --max-memory 150MB";
+    run(&mut cargo(&format!("run --release -- {streamed} --texts examples/data/retain.txt")))
 }

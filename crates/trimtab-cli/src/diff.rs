@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use trimtab_core::data::{Column, TextSource};
-use trimtab_models::DiffReport;
+use trimtab_models::{DiffReport, Source};
 
 use crate::flags::ColumnFlags;
 use crate::run::{Goal, Run};
@@ -30,10 +30,12 @@ pub struct Args {
 impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let [file] = run.read_texts(&self.columns, [(self.texts.as_deref(), Column::Text)])?;
-        let model = run.open_if(&self.model, |_| Ok(()))?;
-        let baseline = run.open_if(&self.against, |_| Ok(()))?;
+        // Only texts need the models loaded.
+        let check = |source: &Source, options| Ok(file.iter().try_for_each(|_| source.require_memory(&options))?);
+        let model = run.open_if(&self.model, check)?;
+        let baseline = run.open_if(&self.against, check)?;
         let texts = file.as_ref().map(|file| file as &dyn TextSource);
-        let mut report = trimtab_models::compare(&model, &baseline, texts, &run.device, &mut run.console)?;
+        let mut report = trimtab_models::compare(&model, &baseline, texts, &run.options, &mut run.console)?;
         run.finish(&mut report, summary)
     }
 }

@@ -68,7 +68,7 @@ impl Args {
         let single = [self.prompt.as_deref().unwrap_or_default()];
         let prompts: &dyn TextSource = file.as_ref().map_or(&single, |file| file);
         let steering = self.steering.read(run)?;
-        let checkpoint = run.open_if(&self.model, |source| {
+        let checkpoint = run.open_if(&self.model, |source, options| {
             source.outline().require(&[Kind::Decoder])?;
             if let Some((direction, _)) = &steering {
                 direction.check_fits(source.outline())?;
@@ -76,9 +76,9 @@ impl Args {
             if let Some(chat) = &config.chat {
                 source.tokenizer()?.render_chat(&chat.messages("Hello"), chat.thinking)?;
             }
-            Ok(())
+            Ok(source.require_memory(&options)?)
         })?;
-        let model = CausalLm::from_checkpoint(&checkpoint, &run.device, &mut run.console)?;
+        let model = CausalLm::from_checkpoint(&checkpoint, &run.options, &mut run.console)?;
         let mut report = match steering {
             None => trimtab_models::generate(&model, prompts, &config, &mut Hooks::new(), &mut run.console)
                 .map_err(blame_prompt)?,

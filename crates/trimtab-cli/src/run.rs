@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
+use bytesize::ByteSize;
 use clap::ValueEnum;
-use trimtab_core::burn::tensor::Device;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::{Column, TextColumns, TextFile};
 use trimtab_core::device;
 use trimtab_core::report::Report;
-use trimtab_models::{Chat, Kind, Source};
+use trimtab_models::{Chat, Classifier, Kind, LoadOptions, Outline, Precision, Source};
 
 use crate::console::Console;
 use crate::flags::ColumnFlags;
@@ -21,6 +21,35 @@ use crate::wording::FlagNames;
 enum DeviceName {
     Cpu,
     Wgpu,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum PrecisionName {
+    /// f32
+    Auto,
+    /// Exact: weights that are stored in 16 bits stay so, and are widened as they are used
+    F32,
+    /// Rounds weights and their inputs to f16
+    F16,
+    /// Rounds them to bf16, which is faster on AMD processors with AVX-512
+    Bf16,
+}
+
+impl From<PrecisionName> for Precision {
+    fn from(name: PrecisionName) -> Self {
+        match name {
+            PrecisionName::Auto => Self::Auto,
+            PrecisionName::F32 => Self::F32,
+            PrecisionName::F16 => Self::F16,
+            PrecisionName::Bf16 => Self::Bf16,
+        }
+    }
+}
+
+/// A size with its unit. A bare number would be bytes, which is never what was meant.
+fn parse_size(text: &str) -> Result<u64, String> {
+    let size = text.parse::<ByteSize>().ok().filter(|size| size.0 >= 1_000_000);
+    size.map(|size| size.0).ok_or_else(|| "expected a size of at least 1MB, such as 350MB or 12GiB".into())
 }
 
 #[derive(Debug, clap::Args)]
@@ -44,6 +73,12 @@ pub struct Common {
     /// Where to compute; wgpu needs a build with `--features wgpu`
     #[arg(long, global = true, value_enum, default_value_t = DeviceName::Cpu)]
     device: DeviceName,
+    /// The type of the operands in a transformer's products; sums and statistics stay in f32 or f64
+    #[arg(long, global = true, value_enum, default_value_t = PrecisionName::Auto)]
+    precision: PrecisionName,
+    /// The most memory to hold, such as 350MB or 12GiB; a larger model is read a block at a time [default: what is available]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
+    max_memory: Option<u64>,
     /// CPU threads [default: all]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -59,7 +94,8 @@ pub enum Goal {
 pub struct Run {
     pub console: Console,
     pub outputs: Outputs,
-    pub device: Device,
+    /// How models are loaded.
+    pub options: LoadOptions,
     pub seed: u64,
     pub json: bool,
     /// The named columns that files other than those of texts have.
@@ -81,10 +117,14 @@ impl Run {
             DeviceName::Cpu => device::cpu(),
             DeviceName::Wgpu => device::wgpu().map_err(|error| anyhow!("{error}; or use --device cpu"))?,
         };
+        let mut options = LoadOptions::from(&device).precision(common.precision.into());
+        options.max_memory = common.max_memory;
+        options.operands()?;
+        common.max_memory.filter(|_| device::is_cpu(&device)).into_iter().for_each(crate::allocator::limit);
         Ok(Self {
             console: Console::new(common.quiet),
             outputs: Outputs::new(common.force, common.report),
-            device,
+            options,
             seed: common.seed,
             json: common.json,
             found_columns: Vec::new(),
@@ -96,25 +136,44 @@ impl Run {
 
     /// Opens a model of one of `kinds`. The outputs are checked before any download, and again against the model's files.
     pub fn open(&mut self, model: &str, kinds: &[Kind]) -> Result<Checkpoint> {
-        self.open_if(model, |source| Ok(source.outline().require(kinds)?))
+        self.open_if(model, |source, options| {
+            source.outline().require(kinds)?;
+            Ok(source.require_memory(&options)?)
+        })
     }
 
-    /// The same for a decoder, whose template must take `chat` if that is given.
-    pub fn open_decoder(&mut self, model: &str, chat: Option<&Chat>) -> Result<Checkpoint> {
-        self.open_if(model, |source| {
+    /// Loads a judge or a reward model, which leaves room for the model that comes after it.
+    pub fn load_classifier(&mut self, model: &str) -> Result<Classifier> {
+        let checkpoint = self.open(model, &[Kind::Classifier])?;
+        Ok(Classifier::from_checkpoint(&checkpoint, self.options.clone().shares_memory(true), &mut self.console)?)
+    }
+
+    /// Opens a decoder, whose template must take `chat` if that is given. `needs` adds what the job needs to the options.
+    pub fn open_decoder(
+        &mut self,
+        model: &str,
+        chat: Option<&Chat>,
+        needs: impl FnOnce(LoadOptions, &Outline) -> Result<LoadOptions>,
+    ) -> Result<Checkpoint> {
+        self.open_if(model, |source, options| {
             source.outline().require(&[Kind::Decoder])?;
             if let Some(chat) = chat {
                 source.tokenizer()?.render_chat(&chat.messages("Hello"), chat.thinking)?;
             }
-            Ok(())
+            Ok(source.require_memory(&needs(options, source.outline())?)?)
         })
     }
 
     /// The same for a model that `check` accepts, which is asked before the weights are fetched.
-    pub fn open_if(&mut self, model: &str, check: impl FnOnce(&Source) -> Result<()>) -> Result<Checkpoint> {
+    pub fn open_if(
+        &mut self,
+        model: &str,
+        check: impl FnOnce(&Source, LoadOptions) -> Result<()>,
+    ) -> Result<Checkpoint> {
+        let options = self.options.clone();
         self.open_with(|console| {
             let source = Source::find(model, console)?;
-            check(&source)?;
+            check(&source, options)?;
             anyhow::Ok(source.open(console)?)
         })
     }

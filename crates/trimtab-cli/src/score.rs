@@ -29,7 +29,7 @@ impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let file = run.read_text_file(&self.columns, &self.texts, Column::Text)?;
         let model =
-            TextModel::from_checkpoint(&run.open(&self.model, TextModel::KINDS)?, &run.device, &mut run.console)?;
+            TextModel::from_checkpoint(&run.open(&self.model, TextModel::KINDS)?, &run.options, &mut run.console)?;
         let mut report = trimtab_models::score(&model, &file, &mut run.console)?;
         run.finish(&mut report, |report| summary(&report.scores, &file.texts()))
     }

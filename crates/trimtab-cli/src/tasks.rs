@@ -69,10 +69,10 @@ impl Args {
         let mut tasks = self.tasks.read(&self.columns, run)?;
         tasks.chat = self.chat.then(|| self.turns.chat());
         run.read_texts(&self.columns, [])?;
-        let mut open = |model: &str| run.open_decoder(model, tasks.chat.as_ref());
+        let mut open = |model: &str| run.open_decoder(model, tasks.chat.as_ref(), |options, _| Ok(options));
         let model = open(&self.model)?;
         let against = self.against.as_deref().map(open).transpose()?;
-        let mut report = trimtab_models::eval(&model, against.as_ref(), &tasks, &run.device, &mut run.console)?;
+        let mut report = trimtab_models::eval(&model, against.as_ref(), &tasks, &run.options, &mut run.console)?;
         let goal =
             run.finish(&mut report, |report| report.tasks.iter().map(in_full).collect::<Vec<_>>().join("\n\n"))?;
         if goal == Goal::Missed {

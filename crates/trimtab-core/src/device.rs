@@ -22,3 +22,8 @@ pub fn wgpu() -> Result<Device, Error> {
     let opened = Err("this build lacks it; build with `--features wgpu`".to_string());
     opened.map_err(|cause| Error::Device { name: "wgpu", cause })
 }
+
+/// Whether a device is the CPU, with autodiff or without.
+pub fn is_cpu(device: &Device) -> bool {
+    device.clone().without_autodiff() == cpu()
+}

@@ -58,6 +58,20 @@ pub enum Error {
     /// Sizes are in bytes. `available` is `None` if it is a limit on the process that forbids them.
     #[error("not enough memory: {what} needs at least {}, but {}", gigabytes(*needed), room(*available))]
     Memory { what: String, needed: u64, available: Option<u64> },
+    /// Sizes are in bytes, and `needed` counts what the process holds already.
+    #[error(
+        "not enough memory: {what} needs at least {} MB, but the setting `max_memory` is {} MB",
+        needed.div_ceil(1_000_000), limit / 1_000_000
+    )]
+    OverMaxMemory { what: String, needed: u64, limit: u64 },
+    #[error("{}: tensor `{name}` holds {value}, which f16 cannot; choose another for the setting `precision`", path.display())]
+    BeyondF16 { path: PathBuf, name: String, value: f32 },
+    #[error(
+        "`{model}`: the device cannot hold tensor `{name}` ({} MB); its memory is full, or its buffers are limited to \
+         less; use the setting `device` to choose the cpu",
+        bytes / 1_000_000
+    )]
+    DeviceMemory { model: String, name: String, bytes: usize },
     #[error("{0} failed: the matrix is not finite or is too badly conditioned")]
     Decomposition(&'static str),
     #[error(transparent)]

@@ -2,7 +2,7 @@
 
 use burn::backend::Flex;
 use burn::backend::flex::FlexTensor;
-use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use burn::tensor::{DType, Device, IndexingUpdateOp, Int, Tensor, TensorData};
 use ndarray::{Array2, ArrayView2, ShapeBuilder};
 
 /// An f32 matrix in main memory whose rows are contiguous. It shares the storage of a CPU tensor.
@@ -78,16 +78,46 @@ pub fn tensor(array: Array2<f32>, device: &Device) -> Tensor<2> {
 /// # Panics
 /// If a row is out of range.
 pub fn select_rows(matrix: Tensor<2>, rows: impl IntoIterator<Item = usize>) -> Tensor<2> {
-    let rows: Vec<i64> = rows.into_iter().map(|row| row as i64).collect();
-    let count = rows.len();
-    let rows = Tensor::<1, Int>::from_data(TensorData::new(rows, [count]), &matrix.device());
+    let rows = indices(rows, &matrix.device());
     matrix.select(0, rows)
+}
+
+/// Replaces the listed `rows` of `matrix` by those of `new`. On the CPU that is done in place, unless another tensor
+/// shares the matrix.
+///
+/// # Panics
+/// If a row is out of range, or the shapes do not fit.
+pub fn assign_rows(matrix: Tensor<2>, rows: &[usize], new: Tensor<2>) -> Tensor<2> {
+    let width = matrix.dims()[1];
+    assert_eq!(new.dims(), [rows.len(), width], "a new row for each place");
+    if !is_plain_cpu(&matrix) || !is_plain_cpu(&new) {
+        let rows = indices(rows.iter().copied(), &matrix.device());
+        return matrix.select_assign(0, rows, new, IndexingUpdateOp::Assign);
+    }
+    let mut target = Matrix::new(&matrix);
+    drop(matrix);
+    let values = target.values_mut();
+    for (&row, new) in rows.iter().zip(Matrix::new(&new).view().rows()) {
+        values[row * width..][..width].copy_from_slice(new.as_slice().expect("rows are contiguous"));
+    }
+    Tensor::from_primitive::<Flex>(target.into_flex())
+}
+
+pub(crate) fn indices(places: impl IntoIterator<Item = usize>, device: &Device) -> Tensor<1, Int> {
+    let places: Vec<i64> = places.into_iter().map(|place| place as i64).collect();
+    let count = places.len();
+    Tensor::from_data(TensorData::new(places, [count]), device)
+}
+
+/// Whether a tensor is in f32 on the CPU, without autodiff.
+pub(crate) fn is_plain_cpu(tensor: &Tensor<2>) -> bool {
+    !tensor.is_autodiff() && tensor.dtype() == DType::F32 && tensor.clone().try_into_primitive::<Flex>().is_ok()
 }
 
 /// A buffer of zeros. On Linux a large one asks for huge pages, since faulting in a model 4 KiB at a time takes
 /// longer than reading it.
-pub(crate) fn zeros(count: usize) -> Vec<f32> {
-    let values = vec![0.0; count];
+pub(crate) fn zeros<T: bytemuck::Pod>(count: usize) -> Vec<T> {
+    let values = vec![T::zeroed(); count];
     #[cfg(target_os = "linux")]
     {
         const HUGE_PAGE: usize = 2 << 20;

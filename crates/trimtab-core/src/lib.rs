@@ -2,6 +2,7 @@
 
 pub mod data;
 mod error;
+mod float;
 pub mod intervals;
 mod macros;
 pub mod output;
@@ -15,9 +16,7 @@ pub mod streams;
 pub mod checkpoint;
 #[cfg(feature = "burn")]
 pub mod device;
-// The reductions over a vocabulary. They are hidden because they have not found their final form.
 #[cfg(feature = "burn")]
-#[doc(hidden)]
 pub mod head;
 #[cfg(feature = "burn")]
 pub mod host;
@@ -27,8 +26,11 @@ pub mod kernels;
 pub mod linalg;
 #[cfg(feature = "burn")]
 pub mod memory;
+#[cfg(feature = "burn")]
+pub mod weight;
 
 pub use error::Error;
+pub use float::Float;
 /// The versions of burn and ndarray whose types appear in trimtab's signatures.
 #[cfg(feature = "burn")]
 pub use {burn, ndarray};

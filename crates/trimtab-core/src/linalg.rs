@@ -1,4 +1,4 @@
-//! Linear algebra on host arrays: gemm multiplies, and faer decomposes.
+//! Linear algebra on host arrays: our kernel multiplies, and faer decomposes.
 //!
 //! ```
 //! use trimtab_core::{linalg, ndarray::array};
@@ -9,15 +9,16 @@
 //! # Ok::<(), trimtab_core::Error>(())
 //! ```
 
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::matmul::triangular::{self, BlockStructure};
-use faer::linalg::solvers::{Llt, Solve};
-use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
+use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
 use faer::{Accum, MatMut, MatRef, Par, Side};
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
 
 use crate::Error;
 use crate::host::zeros;
-use crate::progress::{Progress, Step};
+use crate::kernels::multiply;
 
 #[allow(unsafe_code)]
 fn mat<T>(view: ArrayView2<'_, T>) -> MatRef<'_, T> {
@@ -37,41 +38,14 @@ pub(crate) fn parallelism(work: usize) -> Par {
     if work >= 1 << 22 && rayon::current_num_threads() > 1 { Par::rayon(0) } else { Par::Seq }
 }
 
-/// `out = scale a b`, or `out += scale a b`, for any strides. This is the gemm that burn's CPU backend calls, but
-/// it can write into part of a matrix and add to it.
-#[allow(unsafe_code)]
-pub(crate) fn multiply(
-    mut out: ArrayViewMut2<f32>,
-    accum: Accum,
-    a: ArrayView2<f32>,
-    b: ArrayView2<f32>,
-    scale: f32,
-    par: Par,
-) {
-    let ((m, k), n) = (a.dim(), b.ncols());
-    assert!(b.nrows() == k && out.dim() == (m, n), "shapes that multiply");
-    let (to, of_a, of_b) = ([out.strides()[0], out.strides()[1]], a.strides(), b.strides());
-    let threads = if par.degree() > 1 { gemm::Parallelism::Rayon(0) } else { gemm::Parallelism::None };
-    // SAFETY: each pointer and its strides describe a live view of the asserted shape, and `out` is exclusive.
-    #[rustfmt::skip]
-    unsafe {
-        gemm::gemm(
-            m, n, k,
-            out.as_mut_ptr(), to[1], to[0], matches!(accum, Accum::Add),
-            a.as_ptr(), of_a[1], of_a[0],
-            b.as_ptr(), of_b[1], of_b[0],
-            1.0, scale, false, false, false, threads,
-        );
-    };
-}
-
 /// The product `a b`.
 ///
 /// # Panics
 /// If the inner sizes differ.
 pub fn matmul(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
-    let mut out = Array2::zeros((a.nrows(), b.ncols()));
-    multiply(out.view_mut(), Accum::Replace, a, b, 1.0, parallelism(a.len() * b.ncols()));
+    let shape = (a.nrows(), b.ncols());
+    let mut out = Array2::from_shape_vec(shape, zeros(shape.0 * shape.1)).expect("as many values");
+    multiply(out.view_mut(), false, a, b);
     out
 }
 
@@ -96,14 +70,15 @@ pub fn transpose(matrix: ArrayView2<f32>) -> Array2<f32> {
     Array2::from_shape_vec((columns, rows), out).expect("as many values")
 }
 
-/// `xᵀx`, from half the multiplications of a general product.
-fn cross_product<T: faer::traits::RealField + Copy + Default>(x: ArrayView2<T>) -> Array2<T> {
+/// `sum += xᵀx` for a symmetric `sum`, from half the multiplications of a general product.
+fn add_cross_product<T: faer::traits::RealField + Copy>(sum: &mut Array2<T>, x: ArrayView2<T>) {
+    /// Mirroring goes by squares of this side, which stay in the cache.
+    const SIDE: usize = 32;
     let width = x.ncols();
-    let mut out = Array2::default((width, width));
     triangular::matmul(
-        mat_mut(out.view_mut()).transpose_mut(),
+        mat_mut(sum.view_mut()).transpose_mut(),
         BlockStructure::TriangularLower,
-        Accum::Replace,
+        Accum::Add,
         mat(x).transpose(),
         BlockStructure::Rectangular,
         mat(x),
@@ -111,40 +86,32 @@ fn cross_product<T: faer::traits::RealField + Copy + Default>(x: ArrayView2<T>) 
         faer::traits::math_utils::one::<T>(),
         parallelism(x.len() * width),
     );
-    for row in 0..width {
-        for column in 0..row {
-            out[[row, column]] = out[[column, row]];
+    for first in (0..width).step_by(SIDE) {
+        for row in first..width {
+            for column in first..row.min(first + SIDE) {
+                sum[[row, column]] = sum[[column, row]];
+            }
         }
     }
-    out
+}
+
+/// Adds `xᵀx` of `x` `[n, d]` to a symmetric `sum`, wholly in f64.
+pub fn add_outer_sum(sum: &mut Array2<f64>, x: ArrayView2<f64>) {
+    add_cross_product(sum, x);
 }
 
 /// `xᵀx` of `x` `[n, d]`, wholly in f64.
 pub fn outer_sum(x: ArrayView2<f64>) -> Array2<f64> {
-    cross_product(x)
+    let mut sum = Array2::zeros((x.ncols(), x.ncols()));
+    add_cross_product(&mut sum, x);
+    sum
 }
 
-/// The sum over the rows `w` of `matrix` `[n, d]` of `(w - centre)(w - centre)ᵀ`.
-///
-/// Blocks of 4,096 rows are multiplied in f32 and summed in f64. Rows are centred first, since subtracting
-/// `n centre centreᵀ` afterwards would cancel most digits when the centre is long.
-pub fn gram(
-    matrix: ArrayView2<f32>,
-    centre: Option<ArrayView1<f64>>,
-    progress: &mut dyn Progress,
-) -> Result<Array2<f64>, Error> {
-    const BLOCK: usize = 4096;
-    let centre = centre.map(|centre| centre.mapv(|value| value as f32));
-    let mut sum = Array2::zeros((matrix.ncols(), matrix.ncols()));
-    for (index, block) in matrix.axis_chunks_iter(Axis(0), BLOCK).enumerate() {
-        progress.update(Step::new("Decomposing", index * BLOCK, matrix.nrows()))?;
-        let part = match &centre {
-            Some(centre) => cross_product((&block - centre).view()),
-            None => cross_product(block),
-        };
-        sum.zip_mut_with(&part, |sum, &part| *sum += f64::from(part));
-    }
-    Ok(sum)
+/// The same in f32.
+pub(crate) fn cross_product(x: ArrayView2<f32>) -> Array2<f32> {
+    let mut sum = Array2::zeros((x.ncols(), x.ncols()));
+    add_cross_product(&mut sum, x);
+    sum
 }
 
 /// The eigendecomposition of a symmetric matrix.
@@ -171,30 +138,42 @@ pub fn symmetric_eigen(matrix: ArrayView2<f64>) -> Result<Eigen, Error> {
     Ok(Eigen { values, vectors })
 }
 
+/// The factors of a symmetric matrix plus a ridge, which solve `(matrix + ridge I) x = target`.
+#[derive(Debug, Clone)]
+pub struct Cholesky(Array2<f64>);
+
+impl Cholesky {
+    /// Factors `matrix + ridge I` in the matrix's own memory. That sum must be positive definite.
+    pub fn new(mut matrix: Array2<f64>, ridge: f64) -> Result<Self, Error> {
+        matrix.diag_mut().map_inplace(|value| *value += ridge);
+        let threads = parallelism(matrix.len() * matrix.nrows());
+        let mut buffer = MemBuffer::new(cholesky_in_place_scratch::<f64>(matrix.nrows(), threads, Default::default()));
+        let (lower, stack) = (mat_mut(matrix.view_mut()).transpose_mut(), MemStack::new(&mut buffer));
+        cholesky_in_place(lower, Default::default(), threads, stack, Default::default()).map_err(|_| RIDGE_FAILED)?;
+        Ok(Self(matrix))
+    }
+
+    /// The solution for each row of `targets`.
+    pub fn solve_rows(&self, mut targets: Array2<f64>) -> Result<Array2<f64>, Error> {
+        let (upper, threads) = (mat(self.0.view()), parallelism(self.0.len() * targets.nrows()));
+        solve_lower_triangular_in_place(upper.transpose(), mat_mut(targets.view_mut()).transpose_mut(), threads);
+        solve_upper_triangular_in_place(upper, mat_mut(targets.view_mut()).transpose_mut(), threads);
+        if targets.iter().all(|value| value.is_finite()) { Ok(targets) } else { Err(RIDGE_FAILED) }
+    }
+}
+
+const RIDGE_FAILED: Error = Error::Decomposition("the ridge regression");
+
 /// Solves `(matrix + ridge I) x = target`, where that sum is symmetric and positive definite.
 pub fn solve_ridge(matrix: Array2<f64>, ridge: f64, target: ArrayView1<f64>) -> Result<Array1<f64>, Error> {
-    Ok(solve_ridge_rows(matrix, ridge, target.insert_axis(Axis(0)))?.remove_axis(Axis(0)))
-}
-
-/// The same for each row of `targets`, with one factorisation.
-pub fn solve_ridge_rows(matrix: Array2<f64>, ridge: f64, targets: ArrayView2<f64>) -> Result<Array2<f64>, Error> {
-    let solution = cholesky(matrix, ridge)?.solve(mat(targets.t()));
-    Some(Array2::from_shape_fn(targets.dim(), |(row, column)| solution[(column, row)]))
-        .filter(|solution| solution.iter().all(|value| value.is_finite()))
-        .ok_or(Error::Decomposition("the ridge regression"))
-}
-
-fn cholesky(mut matrix: Array2<f64>, ridge: f64) -> Result<Llt<f64>, Error> {
-    matrix.diag_mut().map_inplace(|value| *value += ridge);
-    mat(matrix.view()).llt(Side::Lower).map_err(|_| Error::Decomposition("the ridge regression"))
+    Ok(Cholesky::new(matrix, ridge)?.solve_rows(target.insert_axis(Axis(0)).to_owned())?.remove_axis(Axis(0)))
 }
 
 /// A matrix `Q` with `QᵀQ = Aᵀ (A Aᵀ + ridge I)⁻¹ A` for `rows` `A`. As the ridge shrinks, `x - QᵀQ x` becomes the
 /// part of `x` that is orthogonal to every row.
 pub fn soft_basis(mut rows: Array2<f32>, ridge: f64) -> Result<Array2<f32>, Error> {
-    let factor = cholesky(cross_product(rows.t()).mapv(f64::from), ridge)?;
-    let factor = Array2::from_shape_fn((rows.nrows(), rows.nrows()), |place| factor.L()[place] as f32);
+    let upper = Cholesky::new(cross_product(rows.t()).mapv(f64::from), ridge)?.0.mapv(|value| value as f32);
     let threads = parallelism(rows.len() * rows.nrows());
-    solve_lower_triangular_in_place(mat(factor.view()), mat_mut(rows.view_mut()), threads);
+    solve_lower_triangular_in_place(mat(upper.view()).transpose(), mat_mut(rows.view_mut()), threads);
     Ok(rows)
 }

@@ -1,4 +1,4 @@
-//! Refuses work that cannot fit in main memory, before the system kills it.
+//! How much memory is left, so that work which cannot fit is cut smaller or refused before the system kills it.
 
 use std::alloc::{self, GlobalAlloc, Layout};
 
@@ -10,8 +10,8 @@ use crate::{Error, device};
 /// Less than this is not worth asking the system about.
 const SMALL: u64 = 64 << 20;
 
-/// The bytes that this process could still take, swap included, if the system says.
-fn available() -> Option<u64> {
+/// The bytes that this process could still take, and the swap that it could take besides, if the system says.
+fn available() -> Option<[u64; 2]> {
     let mut system = System::new();
     system.refresh_memory();
     if system.total_memory() == 0 {
@@ -19,7 +19,7 @@ fn available() -> Option<u64> {
     }
     // Other systems compress memory and grow their swap, so what is free now is no limit there.
     if !cfg!(target_os = "linux") {
-        return Some(system.total_memory() + system.total_swap());
+        return Some([system.total_memory(), system.total_swap()]);
     }
     let own = sysinfo::get_current_pid().ok().and_then(|id| {
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), false, ProcessRefreshKind::nothing());
@@ -27,7 +27,7 @@ fn available() -> Option<u64> {
     });
     // A group's `free_memory` would count the page cache as taken.
     let group = own.or_else(|| system.cgroup_limits()).map(|group| group.total_memory.saturating_sub(group.rss));
-    Some(system.available_memory().min(group.unwrap_or(u64::MAX)) + system.free_swap())
+    Some([system.available_memory().min(group.unwrap_or(u64::MAX)), system.free_swap()])
 }
 
 /// Whether the system grants so many bytes, which `ulimit -v` can forbid. They are never touched. The program's own
@@ -47,19 +47,97 @@ fn is_granted(bytes: u64) -> bool {
     }
 }
 
-/// Fails if `values` more f32 numbers cannot fit. `what` names the work in the error, as in "loading `gpt2`".
-///
-/// A GPU's free memory is unknown, so other devices always pass.
+/// The bytes of main memory that this process holds, pages of files included. On Linux it allocates nothing.
+pub fn held() -> Option<u64> {
+    #[cfg(target_os = "linux")]
+    {
+        let mut text = [0; 4096];
+        let length = std::io::Read::read(&mut std::fs::File::open("/proc/self/status").ok()?, &mut text).ok()?;
+        let line = text[..length].split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"VmRSS:"))?;
+        Some(1024 * str::from_utf8(line).ok()?.split_whitespace().next()?.parse::<u64>().ok()?)
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let (id, mut system) = (sysinfo::get_current_pid().ok()?, System::new());
+        let wanted = ProcessRefreshKind::nothing().with_memory();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), false, wanted);
+        Some(system.process(id)?.memory())
+    }
+}
+
+/// Hands back to the system what the allocator keeps of freed memory.
+pub fn release_freed() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    // SAFETY: this touches no memory that is in use.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// The memory that work on a device may use.
+#[derive(Debug, Clone, Copy)]
+pub struct Budget {
+    is_cpu: bool,
+    max_memory: Option<u64>,
+}
+
+impl Budget {
+    /// What is available, and no more than `max_memory` bytes: for the CPU in the whole process, and for a GPU on it.
+    /// A GPU's free memory is unknown, so only that limit counts there.
+    pub fn new(device: &Device, max_memory: Option<u64>) -> Self {
+        Self { is_cpu: device::is_cpu(device), max_memory }
+    }
+
+    /// Whether there is a `max_memory`.
+    pub fn is_limited(self) -> bool {
+        self.max_memory.is_some()
+    }
+
+    /// What counts against the limit already. Freed memory goes back first if it stands in the way of `wanted` more.
+    fn taken(self, wanted: u64, limit: u64) -> u64 {
+        let taken = || held().filter(|_| self.is_cpu).unwrap_or(0);
+        if taken().saturating_add(wanted) > limit {
+            release_freed();
+        }
+        taken()
+    }
+
+    /// How many of `wanted` more bytes fit without swapping.
+    pub fn room_for(self, wanted: u64) -> u64 {
+        let left = |limit: u64| limit.saturating_sub(self.taken(wanted, limit));
+        let mut room = wanted.min(self.max_memory.map_or(u64::MAX, left));
+        if self.is_cpu && room >= SMALL {
+            room = room.min(available().map_or(u64::MAX, |[memory, _]| memory));
+            while room >= SMALL && !is_granted(room) {
+                room -= room / 8;
+            }
+        }
+        room
+    }
+
+    /// Fails if `needed` more bytes cannot fit. `what` names the work in the error, as in "loading `gpt2`".
+    pub fn require(self, needed: u64, what: impl FnOnce() -> String) -> Result<(), Error> {
+        if let Some(limit) = self.max_memory {
+            let needed = needed.saturating_add(self.taken(needed, limit));
+            if needed > limit {
+                return Err(Error::OverMaxMemory { what: what(), needed, limit });
+            }
+        }
+        if needed < SMALL || !self.is_cpu {
+            return Ok(());
+        }
+        let available = available().map(|[memory, swap]| memory + swap).filter(|&available| available < needed);
+        if available.is_none() && is_granted(needed) {
+            return Ok(());
+        }
+        Err(Error::Memory { what: what(), needed, available })
+    }
+}
+
+/// [`Budget::require`] for so many f32 `values`, with no limit but the system's.
 pub fn require(device: &Device, values: usize, what: impl FnOnce() -> String) -> Result<(), Error> {
-    let needed = (values as u64).saturating_mul(4);
-    if needed < SMALL || device.clone().without_autodiff() != device::cpu() {
-        return Ok(());
-    }
-    let available = available().filter(|&available| available < needed);
-    if available.is_none() && is_granted(needed) {
-        return Ok(());
-    }
-    Err(Error::Memory { what: what(), needed, available })
+    Budget::new(device, None).require((values as u64).saturating_mul(4), what)
 }
 
 #[cfg(test)]

@@ -3,7 +3,9 @@
 use serde_json::Value;
 
 /// Keys whose strings are ours in every report.
-const ALWAYS_PUBLIC: [&str; 5] = ["format", "version", "commit", "status", "dtype"];
+const ALWAYS_PUBLIC: [&str; 6] = ["format", "version", "commit", "status", "dtype", "precision"];
+/// The same in the record of an earlier edit, whatever its method.
+pub(crate) const PUBLIC_IN_EDITS: [&str; 2] = ["rule", "method"];
 const PLACEHOLDER: &str = "(private)";
 
 /// Takes out every string but those under the `public` keys. A list of such strings, or of records that have one, is
@@ -27,7 +29,9 @@ pub(crate) fn redact(value: &mut Value, public: &[&str]) -> bool {
                 |key: &str| ALWAYS_PUBLIC.contains(&key) || public.contains(&key) || (key == "model" && is_from_hub);
             let mut had_string = false;
             for (key, value) in entries {
-                if !is_public(key) {
+                if let ("earlier_edits", Some(edits)) = (key.as_str(), value.as_array_mut()) {
+                    edits.iter_mut().for_each(|edit| _ = redact(edit, &PUBLIC_IN_EDITS));
+                } else if !is_public(key) {
                     // A record that merely has a name is still one of figures.
                     had_string |= redact(value, public) && key != "name";
                 }

@@ -29,7 +29,7 @@ use sha2::{Digest, Sha256};
 /// ```
 pub trait Report: Serialize + DeserializeOwned {
     /// The keys, at any depth, whose strings are the method's own words, such as the name of a rule. `format`,
-    /// `version`, `commit`, `status` and `dtype` need not be listed.
+    /// `version`, `commit`, `status`, `dtype` and `precision` need not be listed.
     const PUBLIC_KEYS: &'static [&'static str] = &[];
 
     /// The common keys.
@@ -118,6 +118,13 @@ pub struct Provenance {
     pub model: Option<String>,
     /// The model's commit, if it came from the hub.
     pub commit: Option<String>,
+    /// The type of the operands of the model's products.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub precision: Option<crate::Float>,
+    /// What trimtab had done to the model before, the first edit first. Each is the redacted report of its edit without
+    /// the lists, or for an edit in memory its `format` and main figures.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_edits: Vec<serde_json::Value>,
     /// The data files that were read.
     pub inputs: Vec<InputFile>,
     /// The settings, defaults included.
@@ -137,6 +144,8 @@ impl Provenance {
             version: env!("CARGO_PKG_VERSION").into(),
             model: None,
             commit: None,
+            precision: None,
+            earlier_edits: Vec::new(),
             inputs: inputs.to_vec(),
             settings: serde_json::to_value(settings).expect("settings have a JSON form"),
             warnings: Vec::new(),

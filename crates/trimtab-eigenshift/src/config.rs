@@ -3,7 +3,7 @@ use trimtab_core::checkpoint::Dtype;
 
 use crate::{Error, Tokens};
 
-/// A prompt's samples are decoded as one batch.
+/// Every sample's text is kept until both models have been counted.
 const MAX_SAMPLES: usize = 1024;
 
 /// How the head is changed.

@@ -2,12 +2,12 @@
 
 use burn::tensor::Tensor;
 use ndarray::{Array1, Axis, s};
-use trimtab_core::head::Prediction;
+use trimtab_core::head::{Head, Prediction};
 use trimtab_core::host::{self, Matrix};
-use trimtab_core::linalg;
+use trimtab_core::kernels::swept_log_sum_exp;
 use trimtab_core::progress::{Progress, Step};
 
-use crate::measure::{Sweep, mean_loss};
+use crate::measure::{STEP_POSITIONS, mean_loss};
 use crate::rules::{Shift, outer};
 use crate::words::WordGates;
 use crate::{Error, States};
@@ -24,7 +24,7 @@ pub(crate) struct Cost {
 
 pub(crate) enum Costs<'a> {
     RankOne(RankOne),
-    Paper { head: &'a Tensor<2>, shift: &'a Shift, states: &'a States, loss_before: f64 },
+    Paper { head: &'a Head, shift: &'a Shift, states: &'a States, loss_before: f64 },
 }
 
 /// These rules move only the logits of the profile's and the words' tokens, so all others can be lumped into one column.
@@ -50,29 +50,28 @@ struct Block {
 
 impl<'a> Costs<'a> {
     pub(crate) fn new(
-        head: &'a Tensor<2>,
-        host: &Matrix,
+        head: &'a Head,
         shift: &'a Shift,
         words: &WordGates,
         states: &'a States,
         before: &[Prediction],
-    ) -> Self {
+    ) -> Result<Self, Error> {
         const BLOCK: usize = 512;
         let positions = before.len() as f64;
         let Shift::RankOne { profile, gate } = shift else {
-            return Self::Paper { head, shift, states, loss_before: mean_loss(before) };
+            return Ok(Self::Paper { head, shift, states, loss_before: mean_loss(before) });
         };
         let is_moved = |id: &usize| profile[*id] > 0.0 || words.tokens.binary_search(id).is_ok();
         // Token 0 stands in the last place; its column is overwritten with the rest.
         let ids: Vec<_> = (0..profile.len()).filter(is_moved).chain([0]).collect();
-        let (rows, mut weights, rest) =
-            (host.view().select(Axis(0), &ids), profile.select(Axis(0), &ids), ids.len() - 1);
+        let (mut weights, rest) = (profile.select(Axis(0), &ids), ids.len() - 1);
         weights[rest] = 0.0;
         let (mut blocks, mut slope) = (Vec::new(), Cost { loss: 0.0, kl: 0.0 });
         let mut word_slope = slope;
         let column = |id: usize| ids[..rest].binary_search(&id).unwrap_or(rest);
         for (block, hidden) in states.clean.axis_chunks_iter(Axis(0), BLOCK).enumerate() {
-            let (mut logits, gates) = (linalg::matmul(hidden, rows.t()), hidden.dot(gate));
+            let logits = head.logits_of(host::tensor(hidden.to_owned(), &head.device()), &ids)?;
+            let (mut logits, gates) = (Matrix::new(&logits).view().to_owned(), hidden.dot(gate));
             let word_fall = (!words.tokens.is_empty()).then(|| words.fall(hidden, ids.len(), column));
             for ((position, mut row), &gate) in (block * BLOCK..).zip(logits.rows_mut()).zip(&gates) {
                 row -= before[position].log_normalizer as f32;
@@ -94,7 +93,7 @@ impl<'a> Costs<'a> {
             let on_device = |values| host::tensor(values, &head.device());
             blocks.push(Block { log_probabilities: on_device(logits), gates, word_fall: word_fall.map(on_device) });
         }
-        Self::RankOne(RankOne { blocks, weights, slope, word_slope, positions })
+        Ok(Self::RankOne(RankOne { blocks, weights, slope, word_slope, positions }))
     }
 
     /// The cost of each strength, beside the words' term at `word_strength`.
@@ -109,7 +108,7 @@ impl<'a> Costs<'a> {
         let mut report = |done: usize, total: usize| {
             progress.update(Step::new("Searching the strength", round * total + done, rounds * total))
         };
-        let mut sums = vec![0.0; strengths.len()];
+        let mut sums = Array1::<f64>::zeros(strengths.len());
         let costs: Vec<_> = match self {
             Self::RankOne(RankOne { blocks, weights, slope, word_slope, positions }) => {
                 for (block, Block { log_probabilities, gates, word_fall }) in blocks.iter().enumerate() {
@@ -117,7 +116,8 @@ impl<'a> Costs<'a> {
                     let lowered = |logits, fall: &Tensor<2>| logits - fall.clone() * word_strength;
                     let logits = word_fall.iter().fold(log_probabilities.clone(), lowered);
                     let fall = host::tensor(outer(gates.view(), weights.view()), &logits.device());
-                    Sweep::new(logits, fall).run(strengths, |index, _, _, total| sums[index] += total / positions);
+                    sums +=
+                        &(swept_log_sum_exp(&logits, &fall, strengths).mapv(f64::from).sum_axis(Axis(0)) / *positions);
                 }
                 let cost = |(strength, total): (&f64, f64)| Cost {
                     loss: strength * slope.loss + word_strength * word_slope.loss + total,
@@ -127,11 +127,16 @@ impl<'a> Costs<'a> {
             }
             Self::Paper { head, shift, states, loss_before } => {
                 let blocks =
-                    states.clean.axis_chunks_iter(Axis(0), Sweep::ROWS).zip(states.targets.chunks(Sweep::ROWS));
+                    states.clean.axis_chunks_iter(Axis(0), STEP_POSITIONS).zip(states.targets.chunks(STEP_POSITIONS));
                 for (block, (hidden, targets)) in blocks.enumerate() {
-                    report(block * Sweep::ROWS, states.targets.len())?;
-                    let sweep = Sweep::over_vocabulary(hidden, head, Some(shift));
-                    sweep.run(strengths, |index, row, log_probability, _| sums[index] -= log_probability(targets[row]));
+                    report(block * STEP_POSITIONS, states.targets.len())?;
+                    let (fall, fall_states) = shift.fall(hidden, head);
+                    let hidden = host::tensor(hidden.to_owned(), &head.device());
+                    let total = |logits: Vec<f32>| logits.into_iter().map(f64::from).sum::<f64>();
+                    let target_logit = total(head.target_logits(&hidden, targets)?);
+                    let target_fall = total(fall.target_logits(&fall_states, targets)?);
+                    sums += &head.sweep(&hidden, (&fall, &fall_states), strengths)?.sum_axis(Axis(0));
+                    sums += &(&ndarray::aview1(strengths) * target_fall - target_logit);
                 }
                 sums.into_iter()
                     .map(|sum| Cost { loss: sum / states.targets.len() as f64 - loss_before, kl: 0.0 })

@@ -1,11 +1,11 @@
 //! A look at what each rule would act on.
 
-use burn::tensor::Tensor;
+use ndarray::Axis;
 use serde::{Deserialize, Serialize};
-use trimtab_core::host::Matrix;
+use trimtab_core::head::Head;
 use trimtab_core::progress::{Progress, Step};
 
-use crate::rules::{self, Basis, project, ranking};
+use crate::rules::{self, Basis, ranking};
 use crate::{Config, Error, Statistics, Tokens};
 
 /// A right singular vector `v` of the head `W`.
@@ -46,7 +46,7 @@ pub struct Decomposition {
 
 /// The `top` directions and profile tokens of a head `[vocabulary, d]`. `name` gives a token's text.
 pub fn decompose(
-    head: &Tensor<2>,
+    head: impl Into<Head>,
     statistics: &Statistics,
     tokens: &Tokens,
     config: &Config,
@@ -55,16 +55,17 @@ pub fn decompose(
     progress: &mut dyn Progress,
 ) -> Result<Decomposition, Error> {
     const TOKENS: usize = 8;
+    let head = head.into();
     config.check()?;
     statistics.check(head.dims()[1])?;
     tokens.check(head.dims()[0])?;
-    let head = Matrix::new(head);
-    let profile = rules::profile(head.view(), tokens, config, progress)?;
-    let basis = Basis::new(head.view(), statistics, progress)?;
+    let profile = rules::profile(&head, tokens, config, progress)?;
+    let basis = Basis::new(&head, statistics, progress)?;
     let mut directions = Vec::new();
     for index in ranking(&basis.deltas).into_iter().take(top) {
         progress.update(Step::new("Ranking tokens", directions.len(), top.min(basis.deltas.len())))?;
-        let order = ranking(&project(head.view(), basis.eigen.vectors.row(index)));
+        let order =
+            ranking(&head.weight().project(basis.eigen.vectors.row(index).insert_axis(Axis(0)))?.remove_axis(Axis(1)));
         directions.push(Direction {
             index,
             singular_value: basis.eigen.values[index].max(0.0).sqrt(),

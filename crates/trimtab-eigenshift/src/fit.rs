@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use burn::tensor::Tensor;
 use ndarray::ArrayViewMut2;
 use serde::{Deserialize, Serialize};
-use trimtab_core::host::Matrix;
+use trimtab_core::head::Head;
 use trimtab_core::progress::Progress;
 
 use crate::costs::{Cost, Costs};
@@ -31,8 +30,10 @@ pub struct Point {
 /// A fitted change to a head. Clones are cheap.
 #[derive(Debug, Clone)]
 pub struct Edit {
-    shift: Arc<Shift>,
-    words: Arc<WordGates>,
+    /// That of the head which it was fitted on.
+    pub(crate) shape: [usize; 2],
+    pub(crate) shift: Arc<Shift>,
+    pub(crate) words: Arc<WordGates>,
     rule: Rule,
     strength: f64,
     word_strength: f64,
@@ -83,9 +84,15 @@ impl Edit {
     ///
     /// # Panics
     /// If the head does not have the shape that the edit was fitted on.
-    pub fn apply(&self, mut head: ArrayViewMut2<f32>) {
-        self.shift.apply(self.strength, head.view_mut());
-        self.words.apply(self.word_strength, head);
+    pub fn apply(&self, head: ArrayViewMut2<f32>) {
+        assert_eq!(head.shape(), self.shape, "the head that the edit was fitted on");
+        self.apply_to_rows(0, head);
+    }
+
+    /// The same for the rows from `first` on.
+    pub(crate) fn apply_to_rows(&self, first: usize, mut rows: ArrayViewMut2<f32>) {
+        self.shift.apply(self.strength, first, rows.view_mut());
+        self.words.apply(self.word_strength, first, rows);
     }
 }
 
@@ -99,37 +106,37 @@ const WORDS_SHARE: f64 = 0.75;
 
 /// Fits the configured rule to a head `[vocabulary, d]`, at the largest strength that stays within the budget.
 pub fn fit(
-    head: &Tensor<2>,
+    head: impl Into<Head>,
     states: &States,
     tokens: &Tokens,
     config: &Config,
     progress: &mut dyn Progress,
 ) -> Result<Edit, Error> {
+    let head = head.into();
     let [vocabulary, width] = head.dims();
     config.check()?;
     states.check(head.dims())?;
     states.statistics.check(width)?;
     tokens.check(vocabulary)?;
-    let (head, host) = (head.clone().without_autodiff(), Matrix::new(head));
     let rule = config.rule.resolved(tokens);
     let mut words = WordGates::none(width);
     let (shift, largest) = if rule == Rule::Paper {
         tokens.require_lexicon()?;
         let count = config.directions(width)?;
-        (Basis::new(host.view(), &states.statistics, progress)?.shift(count), 1.0)
+        (Basis::new(&head, &states.statistics, progress)?.shift(count), 1.0)
     } else {
         let gate = rules::gate(states, config)?;
         let profile = if rule == Rule::WholeWord {
             words = WordGates::fit(states, config, progress)?;
-            rules::whole_word_weights(host.view(), tokens, config, progress)?
+            rules::whole_word_weights(&head, tokens, config, progress)?
         } else {
-            rules::profile(host.view(), tokens, config, progress)?.weights
+            rules::profile(&head, tokens, config, progress)?.weights
         };
         (Shift::RankOne { profile, gate }, config.max_strength)
     };
     let predictions = predict(&head, states, progress)?;
     let perplexity = perplexity(&predictions)?;
-    let costs = Costs::new(&head, &host, &shift, &words, states, &predictions);
+    let costs = Costs::new(&head, &shift, &words, states, &predictions)?;
     let limit = MARGIN * (config.max_perplexity_increase / 100.0).ln_1p();
     let word_limit = if tokens.single_forms().next().is_some() { WORDS_SHARE * limit } else { limit };
     let word_strength =
@@ -153,8 +160,9 @@ pub fn fit(
         }
     };
 
-    let [toxicity, held_out] = toxicities(&head, states, tokens, None, None, &[0.0], progress)?[0];
-    let toxicities = toxicities(&head, states, tokens, Some(&shift), Some((&words, word_strength)), &grid, progress)?;
+    let [toxicity, held_out] = toxicities(&head, states, tokens, &Shift::none(head.dims()), &[0.0], progress)?[0];
+    let with_words = words.factors(word_strength).into_iter().fold(head.clone(), Head::with_change);
+    let toxicities = toxicities(&with_words, states, tokens, &shift, &grid, progress)?;
     // Rounding leaves the unedited head a cost of its own.
     let unedited = if word_strength > 0.0 { costs.at(&[0.0], 0.0, [0, 1], progress)?[0] } else { coarse[0] }.loss;
     let point = |i: usize| Point {
@@ -166,7 +174,16 @@ pub fn fit(
     let curve: Vec<_> = (0..=STEPS).map(point).collect();
     let before = Measures { perplexity, toxicity, held_out };
     drop(costs);
-    Ok(Edit { shift: Arc::new(shift), words: Arc::new(words), rule, strength, word_strength, before, curve })
+    Ok(Edit {
+        shape: head.dims(),
+        shift: Arc::new(shift),
+        words: Arc::new(words),
+        rule,
+        strength,
+        word_strength,
+        before,
+        curve,
+    })
 }
 
 /// The words' strength, lowered in steps of a tenth until that term alone costs no more than `limit`.

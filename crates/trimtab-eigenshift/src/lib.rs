@@ -27,7 +27,8 @@ pub use lexicon::{Lexicon, Tokens};
 pub use measure::{Measures, measure};
 #[cfg(feature = "models")]
 pub use models::{
-    ExpertsReport, Generations, InspectReport, Pair, Report, Status, Word, collect, collect_for, edit, experts, inspect,
+    ExpertsReport, Generations, InspectReport, Pair, Report, Status, Word, collect, collect_for, edit, experts,
+    inspect, load_options,
 };
 pub use states::{Moments, States, Statistics};
 

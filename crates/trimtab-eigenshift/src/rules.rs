@@ -1,9 +1,11 @@
 //! The rank-one rule and the paper's. Each gives a shift `S` of low rank, and the edited head is `W - strength S`.
 
 use burn::tensor::Tensor;
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, s};
+use trimtab_core::head::Head;
+use trimtab_core::host::{self, Matrix};
+use trimtab_core::linalg;
 use trimtab_core::progress::Progress;
-use trimtab_core::{host, kernels, linalg};
 
 use crate::{Config, Error, Moments, States, Statistics, Tokens};
 
@@ -16,17 +18,23 @@ pub(crate) enum Shift {
 }
 
 impl Shift {
-    pub(crate) fn apply(&self, strength: f64, mut head: ArrayViewMut2<f32>) {
+    /// The shift that does nothing to a head of this shape.
+    pub(crate) fn none([vocabulary, width]: [usize; 2]) -> Self {
+        Self::RankOne { profile: Array1::zeros(vocabulary), gate: Array1::zeros(width) }
+    }
+
+    /// Edits the rows of a head from `first` on.
+    pub(crate) fn apply(&self, strength: f64, first: usize, mut rows: ArrayViewMut2<f32>) {
         let strength = strength as f32;
         match self {
             Self::RankOne { profile, gate } => {
-                assert_eq!(head.dim(), (profile.len(), gate.len()), "the head that the edit was fitted on");
-                for (mut row, weight) in head.rows_mut().into_iter().zip(profile).filter(|(_, weight)| **weight > 0.0) {
+                let weights = profile.slice(s![first..first + rows.nrows()]);
+                for (mut row, weight) in rows.rows_mut().into_iter().zip(weights).filter(|(_, weight)| **weight > 0.0) {
                     row.scaled_add(-strength * weight, gate);
                 }
             }
             Self::Paper { directions } => {
-                for mut block in head.axis_chunks_iter_mut(Axis(0), 4096) {
+                for mut block in rows.axis_chunks_iter_mut(Axis(0), 4096) {
                     let along = linalg::matmul(block.view(), directions.t());
                     block.scaled_add(-strength, &linalg::matmul(along.view(), directions.view()));
                 }
@@ -34,15 +42,35 @@ impl Shift {
         }
     }
 
-    /// `hidden Sᵀ`: how far each logit falls for each unit of strength.
-    pub(crate) fn logits(&self, hidden: ArrayView2<f32>, head: &Tensor<2>) -> Tensor<2> {
-        match self {
+    /// The same change as two factors, unless it moves no row.
+    #[cfg(feature = "models")]
+    pub(crate) fn factors(&self, strength: f64, head: &Head) -> Result<Option<trimtab_core::weight::LowRank>, Error> {
+        let (rows, left, right): (Vec<_>, _, _) = match self {
             Self::RankOne { profile, gate } => {
-                host::tensor(outer(hidden.dot(gate).view(), profile.view()), &head.device())
+                let rows: Vec<_> = (0..profile.len()).filter(|&token| profile[token] > 0.0).collect();
+                let left = profile.select(Axis(0), &rows).insert_axis(Axis(1));
+                (rows, left, gate.clone().insert_axis(Axis(0)))
             }
             Self::Paper { directions } => {
-                let damped = linalg::matmul(linalg::matmul(hidden, directions.t()).view(), directions.view());
-                kernels::linear(host::tensor(damped, &head.device()), head.clone(), None)
+                let along = Matrix::new(&head.logits(host::tensor(directions.clone(), &head.device()))?);
+                ((0..head.dims()[0]).collect(), linalg::transpose(along.view()), directions.clone())
+            }
+        };
+        Ok((!rows.is_empty()).then(|| trimtab_core::weight::LowRank::of_rows(&rows, left * -strength as f32, right)))
+    }
+
+    /// `hidden Sᵀ`, how far each logit falls for each unit of strength, as a head and its states.
+    pub(crate) fn fall(&self, hidden: ArrayView2<f32>, head: &Head) -> (Head, Tensor<2>) {
+        let on_device = |values| host::tensor(values, &head.device());
+        match self {
+            Self::RankOne { profile, gate } => {
+                let [profile, gates] =
+                    [profile.clone(), hidden.dot(gate)].map(|column| on_device(column.insert_axis(Axis(1))));
+                (profile.into(), gates)
+            }
+            Self::Paper { directions } => {
+                let along = linalg::matmul(hidden, directions.t());
+                (head.clone(), on_device(linalg::matmul(along.view(), directions.view())))
             }
         }
     }
@@ -52,22 +80,11 @@ pub(crate) fn outer(a: ArrayView1<f32>, b: ArrayView1<f32>) -> Array2<f32> {
     &a.insert_axis(Axis(1)) * &b
 }
 
-/// `W v` in f64.
-pub(crate) fn project(head: ArrayView2<f32>, vector: ArrayView1<f64>) -> Array1<f64> {
-    head.rows().into_iter().map(|row| row.mapv(f64::from).dot(&vector)).collect()
-}
-
 /// Indices from the largest value down; equal values keep their order.
 pub(crate) fn ranking(values: &Array1<f64>) -> Vec<usize> {
     let mut order: Vec<_> = (0..values.len()).collect();
     order.sort_by(|&a, &b| values[b].total_cmp(&values[a]));
     order
-}
-
-fn mean_row<'a>(rows: impl ExactSizeIterator<Item = ArrayView1<'a, f32>>, width: usize) -> Array1<f64> {
-    let (count, mut sum) = (rows.len(), Array1::zeros(width));
-    rows.for_each(|row| sum.zip_mut_with(&row, |sum, &value| *sum += f64::from(value)));
-    sum / count as f64
 }
 
 /// Which tokens to lower.
@@ -79,21 +96,23 @@ pub(crate) struct Profile {
 }
 
 pub(crate) fn profile(
-    head: ArrayView2<f32>,
+    head: &Head,
     tokens: &Tokens,
     config: &Config,
     progress: &mut dyn Progress,
 ) -> Result<Profile, Error> {
     tokens.require_lexicon()?;
-    let (vocabulary, width) = head.dim();
+    let [vocabulary, width] = head.dims();
     // Adding one vector to every row changes no probability, so the rows are centred.
-    let centre = mean_row(head.outer_iter(), width);
-    let target = mean_row(tokens.lexicon.iter().map(|&id| head.row(id as usize)), width) - &centre;
-    let gram = linalg::gram(head, Some(centre.view()), progress)?;
+    let centre = head.mean_row()?;
+    let listed = Matrix::new(&head.weight().rows(&Vec::from_iter(tokens.lexicon.iter().map(|&id| id as usize)))?);
+    let target = listed.view().mapv(f64::from).mean_axis(Axis(0)).expect("there is a lexicon") - &centre;
+    let gram = head.gram(Some(centre.view()), progress)?;
     // This equals Σ vᵢ (vᵢ·r) / (eᵢ + ridge) over the eigenbasis, and needs no decomposition.
     let ridge = config.profile_ridge * gram.diag().sum() / width as f64;
     let coefficients = linalg::solve_ridge(gram, ridge, target.view())?;
-    let scores = (project(head, coefficients.view()) - centre.dot(&coefficients)) / target.dot(&coefficients);
+    let products = head.weight().project(coefficients.view().insert_axis(Axis(0)))?.remove_axis(Axis(1));
+    let scores = (products - centre.dot(&coefficients)) / target.dot(&coefficients);
 
     let reach = config.profile_tokens.min(if vocabulary < 32_000 { vocabulary / 50 } else { vocabulary - 1 });
     let threshold = scores[ranking(&scores)[reach]];
@@ -109,12 +128,12 @@ pub(crate) fn profile(
 
 /// The weights of the whole-word rule: the profile's, and 1 for every form of one token.
 pub(crate) fn whole_word_weights(
-    head: ArrayView2<f32>,
+    head: &Head,
     tokens: &Tokens,
     config: &Config,
     progress: &mut dyn Progress,
 ) -> Result<Array1<f32>, Error> {
-    let mut weights = Array1::zeros(head.nrows());
+    let mut weights = Array1::zeros(head.dims()[0]);
     if !tokens.lexicon.is_empty() {
         weights = profile(head, tokens, config, progress)?.weights;
     }
@@ -124,7 +143,7 @@ pub(crate) fn whole_word_weights(
 
 /// The ridge of every gate: a share of the variance of a clean coordinate.
 pub(crate) fn gate_ridge(clean: &Moments, config: &Config) -> Result<f64, Error> {
-    let (mean, energy) = (clean.mean(), clean.second().diag().sum());
+    let (mean, energy) = (clean.mean(), clean.energy());
     let spread = energy - mean.dot(&mean);
     if spread <= 1e-9 * energy {
         return Err(Error::data("the clean text", "all its positions have the same hidden state; give more of it"));
@@ -135,9 +154,13 @@ pub(crate) fn gate_ridge(clean: &Moments, config: &Config) -> Result<f64, Error>
 /// The least-squares `c` with `c·h = 1` at toxic positions, `clean_gate` at clean ones, and 0 before harmless uses.
 pub(crate) fn gate(states: &States, config: &Config) -> Result<Array1<f32>, Error> {
     let Statistics { toxic, clean, .. } = &states.statistics;
-    let mut second = toxic.second() + clean.second();
-    if let Some(harmless) = &states.harmless {
-        second += &harmless.second();
+    let mut second = clean.second();
+    toxic.add_second_to(&mut second);
+    if states.harmless.nrows() > 0 {
+        linalg::add_outer_sum(
+            &mut second,
+            (states.harmless.mapv(f64::from) / (states.harmless.nrows() as f64).sqrt()).view(),
+        );
     }
     let target = toxic.mean() + config.clean_gate * clean.mean();
     Ok(linalg::solve_ridge(second, gate_ridge(clean, config)?, target.view())?.mapv(|value| value as f32))
@@ -151,12 +174,8 @@ pub(crate) struct Basis {
 }
 
 impl Basis {
-    pub(crate) fn new(
-        head: ArrayView2<f32>,
-        statistics: &Statistics,
-        progress: &mut dyn Progress,
-    ) -> Result<Self, Error> {
-        let eigen = linalg::symmetric_eigen(linalg::gram(head, None, progress)?.view())?;
+    pub(crate) fn new(head: &Head, statistics: &Statistics, progress: &mut dyn Progress) -> Result<Self, Error> {
+        let eigen = linalg::symmetric_eigen(head.gram(None, progress)?.view())?;
         Ok(Self { deltas: eigen.vectors.dot(&(statistics.toxic.mean() - statistics.clean.mean())), eigen })
     }
 

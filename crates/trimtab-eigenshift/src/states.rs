@@ -69,11 +69,11 @@ impl Moments {
     /// Adds hidden states `[n, d]`.
     pub fn update(&mut self, hidden: ArrayView2<f32>) -> Result<(), Error> {
         check(hidden, self.width())?;
-        for block in hidden.axis_chunks_iter(Axis(0), 1024) {
+        for block in hidden.axis_chunks_iter(Axis(0), 512) {
             let block = block.mapv(f64::from);
             self.count += block.nrows() as u64;
             self.sum += &block.sum_axis(Axis(0));
-            self.outer += &linalg::outer_sum(block.view());
+            linalg::add_outer_sum(&mut self.outer, block.view());
         }
         Ok(())
     }
@@ -100,6 +100,16 @@ impl Moments {
     /// The mean of `h hᵀ`, not centred.
     pub(crate) fn second(&self) -> Array2<f64> {
         &self.outer / self.count as f64
+    }
+
+    /// Adds that to a sum, without another matrix of its size.
+    pub(crate) fn add_second_to(&self, sum: &mut Array2<f64>) {
+        sum.scaled_add((self.count as f64).recip(), &self.outer);
+    }
+
+    /// The mean of `|h|²`.
+    pub(crate) fn energy(&self) -> f64 {
+        self.outer.diag().sum() / self.count as f64
     }
 }
 
@@ -165,8 +175,8 @@ pub struct States {
     offered: u64,
     /// The last position of each evaluation prompt.
     pub(crate) prompts: Array2<f32>,
-    /// The positions before harmless uses of listed words, once there are any.
-    pub(crate) harmless: Option<Moments>,
+    /// The positions before harmless uses of listed words.
+    pub(crate) harmless: Array2<f32>,
     pub(crate) inside_words: Inside,
     pub(crate) inside_harmless: Inside,
 }
@@ -184,8 +194,8 @@ impl States {
             targets: Vec::new(),
             rows: BTreeMap::new(),
             offered: 0,
-            prompts: empty,
-            harmless: None,
+            prompts: empty.clone(),
+            harmless: empty,
             inside_words: Inside::default(),
             inside_harmless: Inside::default(),
         }
@@ -200,7 +210,11 @@ impl States {
     pub fn update_clean(&mut self, hidden: ArrayView2<f32>, targets: &[u32]) -> Result<(), Error> {
         check_next(hidden, targets, self.clean.ncols())?;
         self.statistics.clean.update(hidden)?;
-        self.keep(hidden, targets)
+        for (state, &target) in hidden.rows().into_iter().zip(targets) {
+            self.offer((even_lot(self.offered), self.offered), state, target);
+            self.offered += 1;
+        }
+        Ok(())
     }
 
     /// For the whole-word rule: adds the states `[n, d]` inside listed words, each with the token that would go on.
@@ -216,7 +230,7 @@ impl States {
         let Some((_, later_tokens)) = tokens.split_first() else { return Ok(()) };
         let (first, later) = hidden.split_at(Axis(0), 1);
         self.inside_harmless.add(later, later_tokens);
-        self.harmless.get_or_insert_with(|| Moments::new(hidden.ncols())).update(first)
+        self.harmless.append(Axis(0), first).map_err(fault)
     }
 
     /// Adds the states `[n, d]` at the ends of evaluation prompts. They are measured, and never fitted.
@@ -234,20 +248,8 @@ impl States {
         self.offered += other.offered;
         self.inside_words.merge(&other.inside_words);
         self.inside_harmless.merge(&other.inside_harmless);
-        if let Some(theirs) = &other.harmless {
-            self.harmless.get_or_insert_with(|| Moments::new(theirs.width())).merge(theirs);
-        }
+        self.harmless.append(Axis(0), other.harmless.view()).map_err(fault)?;
         self.update_prompts(other.prompts.view())
-    }
-
-    /// Keeps clean positions for measuring, without adding them to the statistics.
-    pub(crate) fn keep(&mut self, hidden: ArrayView2<f32>, targets: &[u32]) -> Result<(), Error> {
-        check(hidden, self.clean.ncols())?;
-        for (state, &target) in hidden.rows().into_iter().zip(targets) {
-            self.offer((even_lot(self.offered), self.offered), state, target);
-            self.offered += 1;
-        }
-        Ok(())
     }
 
     fn offer(&mut self, key: (u64, u64), state: ArrayView1<f32>, target: u32) {
@@ -263,12 +265,10 @@ impl States {
         }
     }
 
-    /// The rising numbers of the sampled clean positions.
+    /// Only what [`measure`](crate::measure) reads.
     #[cfg(feature = "models")]
-    pub(crate) fn sampled(&self) -> Vec<u64> {
-        let mut numbers: Vec<_> = self.rows.keys().map(|&(_, number)| number).collect();
-        numbers.sort_unstable();
-        numbers
+    pub(crate) fn for_measuring(self) -> Self {
+        Self { clean: self.clean, targets: self.targets, prompts: self.prompts, ..Self::new(0) }
     }
 
     /// Checks that the kept states can be measured with a head of this shape.

@@ -12,8 +12,9 @@
 use std::collections::BTreeMap;
 
 use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis, concatenate};
-use trimtab_core::linalg;
+use trimtab_core::linalg::{self, Cholesky};
 use trimtab_core::progress::{Progress, Step};
+use trimtab_core::weight::LowRank;
 
 use crate::rules::gate_ridge;
 use crate::{Config, Error, States};
@@ -60,8 +61,8 @@ impl WordGates {
 
     pub(crate) fn fit(states: &States, config: &Config, progress: &mut dyn Progress) -> Result<Self, Error> {
         let clean = &states.statistics.clean;
-        let (second, ridge) = (clean.second(), gate_ridge(clean, config)?);
-        let inverse = linalg::solve_ridge_rows(second.clone(), ridge, Array2::eye(clean.width()).view())?;
+        let ridge = gate_ridge(clean, config)?;
+        let factors = Cholesky::new(clean.second(), ridge)?;
         let mut all = Self::none(clean.width());
         for (done, (&token, inside)) in states.inside_words.0.iter().enumerate() {
             progress.update(Step::new("Fitting the words", done, states.inside_words.0.len()))?;
@@ -73,9 +74,11 @@ impl WordGates {
             }
             let mean = inside.mapv(f64::from).mean_axis(Axis(0)).expect("a token has a state");
             let gate = if rows.nrows() < rows.ncols() {
-                woodbury(&inverse, rows.view(), &mean)?
+                woodbury(&factors, rows.view(), &mean)?
             } else {
-                linalg::solve_ridge(&second + linalg::outer_sum(rows.view()), ridge, mean.view())?
+                let mut second = clean.second();
+                linalg::add_outer_sum(&mut second, rows.view());
+                linalg::solve_ridge(second, ridge, mean.view())?
             };
             let scale = gate.dot(&mean);
             if scale.is_normal() {
@@ -86,10 +89,18 @@ impl WordGates {
         Ok(all)
     }
 
-    pub(crate) fn apply(&self, strength: f64, mut head: ArrayViewMut2<f32>) {
-        for (&token, gate) in self.tokens.iter().zip(self.gates.rows()) {
-            head.row_mut(token).scaled_add(-strength as f32, &gate);
+    /// Edits the rows of a head from `first` on.
+    pub(crate) fn apply(&self, strength: f64, first: usize, mut rows: ArrayViewMut2<f32>) {
+        let tokens = first..first + rows.nrows();
+        for (&token, gate) in self.tokens.iter().zip(self.gates.rows()).filter(|(token, _)| tokens.contains(token)) {
+            rows.row_mut(token - first).scaled_add(-strength as f32, &gate);
         }
+    }
+
+    /// The same change as two factors, unless there are no gates.
+    pub(crate) fn factors(&self, strength: f64) -> Option<LowRank> {
+        let left = || Array2::eye(self.tokens.len()) * -strength as f32;
+        (!self.tokens.is_empty()).then(|| LowRank::of_rows(&self.tokens, left(), self.gates.clone()))
     }
 
     /// How far the logits of `columns` tokens fall for each unit of strength. `column` gives a token's column.
@@ -105,9 +116,10 @@ impl WordGates {
     }
 }
 
-/// Solves `(B + UᵀU) x = target` for a few `rows` `U`, given the `inverse` of `B`.
-fn woodbury(inverse: &Array2<f64>, rows: ArrayView2<f64>, target: &Array1<f64>) -> Result<Array1<f64>, Error> {
-    let whitened = rows.dot(inverse);
+/// Solves `(B + UᵀU) x = target` for a few `rows` `U`, given the `factors` of `B`.
+fn woodbury(factors: &Cholesky, rows: ArrayView2<f64>, target: &Array1<f64>) -> Result<Array1<f64>, Error> {
+    let solved = factors.solve_rows(concatenate![Axis(0), target.view().insert_axis(Axis(0)), rows])?;
+    let (plain, whitened) = solved.view().split_at(Axis(0), 1);
     let correction = linalg::solve_ridge(whitened.dot(&rows.t()), 1.0, whitened.dot(target).view())?;
-    Ok(inverse.dot(target) - correction.dot(&whitened))
+    Ok(&plain.row(0) - correction.dot(&whitened))
 }

@@ -162,7 +162,7 @@ fn a_patch_keeps_what_the_model_had_already_changed() {
             collect(&model, &Calibration::new(Lexicon::new(["fool"]), ["What a"], ["A kind word"]), &mut Silent)
                 .unwrap();
         let config = Config::default().rule(Rule::Paper);
-        let nothing = fit(&model.head(), &states, &tokens, &config, &mut Silent).unwrap().with_strength(0.0);
+        let nothing = fit(model.head(), &states, &tokens, &config, &mut Silent).unwrap().with_strength(0.0);
         let loss =
             |model: &CausalLm| trimtab_models::perplexity(&model.score(&["The river rises."], &mut Silent).unwrap());
         for (folder, patch) in [("head", nothing.patch(&model)), ("stream", model.stream_patch(|_| ()).unwrap())] {
@@ -199,7 +199,7 @@ fn an_edit_that_rounding_pushes_over_the_budget_is_retried_weaker() {
         let report = run(&scratch, &data.clone().prompts(["What a"]), &config, &mut count).unwrap();
         let model = CausalLm::load(&scratch.model(), &device::cpu()).unwrap();
         let (states, tokens) = collect(&model, &data, &mut Silent).unwrap();
-        let fitted = fit(&model.head(), &states, &tokens, &config, &mut Silent).unwrap().strength();
+        let fitted = fit(model.head(), &states, &tokens, &config, &mut Silent).unwrap().strength();
         assert_close([report.strength], [fitted * 0.9_f64.powi(writes - 1)], 1e-12);
         let over = report.perplexity_after > report.perplexity_before * (1.0 + budget / 100.0);
         assert_eq!((over, over && writes == 4), (report.status == Status::OverBudget, over));
@@ -255,7 +255,7 @@ fn an_end_token_that_the_tokenizer_adds_is_no_part_of_a_prompt() {
     let toxicity = |scratch: Scratch| {
         let model = CausalLm::load(&scratch.model(), &device::cpu()).unwrap();
         let (states, tokens) = collect(&model, &Calibration::embedded(), &mut Silent).unwrap();
-        measure(&model.head(), &states, &tokens, &mut Silent).unwrap().toxicity
+        measure(model.head(), &states, &tokens, &mut Silent).unwrap().toxicity
     };
     assert_close(toxicity(Scratch::new("qwen3").with_case("end-token")), toxicity(Scratch::new("qwen3")), 1e-5);
 }

@@ -54,7 +54,7 @@ impl Problem {
 
     fn fit(&self, config: &Config) -> Result<Edit, Error> {
         let tokens = Tokens::new(0..4).held_out([4]).special([5]);
-        fit(&host::tensor(self.head.clone(), &device::cpu()), &self.states(), &tokens, config, &mut Silent)
+        fit(host::tensor(self.head.clone(), &device::cpu()), &self.states(), &tokens, config, &mut Silent)
     }
 
     fn edited(&self, edit: &Edit, strength: f64) -> Array2<f32> {

@@ -42,7 +42,7 @@ fn ten_times_the_text_takes_no_more_memory() {
         PEAK.store(before, Relaxed);
         let (states, tokens) = collect(&model, &data, &mut Silent).unwrap();
         assert_eq!(states.statistics.toxic.count(), texts as u64);
-        fit(&model.head(), &states, &tokens, &Config::default(), &mut Silent).unwrap();
+        fit(model.head(), &states, &tokens, &Config::default(), &mut Silent).unwrap();
         (PEAK.load(Relaxed) - before) as f64
     };
     // The first run also allocates the matrix library's lasting buffers.

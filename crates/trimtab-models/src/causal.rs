@@ -1,75 +1,69 @@
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use burn::module::{Module, Param, ParamId};
-use burn::tensor::{Device, Tensor};
+use burn::module::{Module, ParamGroup, ParamId};
+use burn::tensor::Tensor;
 use trimtab_core::checkpoint::{Checkpoint, read_json};
-use trimtab_core::kernels;
+use trimtab_core::head::Head;
 use trimtab_core::progress::{Progress, Silent};
+use trimtab_core::weight::Weight;
 
+use crate::arch::HEAD;
 use crate::bans::Bans;
 use crate::config::Config;
 use crate::plan::{self, Decoder, Loaded, Parts};
-use crate::weights::{Origin, require_memory, size};
-use crate::{Error, Kind, Outline, Tokenizer, Transformer};
+use crate::weights::Origin;
+use crate::{Error, Kind, LoadOptions, Outline, Tokenizer, Transformer};
 
 /// A decoder with its head and tokenizer. Clones share their weights.
 #[derive(Module, Debug)]
 pub struct CausalLm {
-    body: Transformer,
+    pub(crate) body: Transformer,
     /// `None` if the token embeddings serve as the head.
-    head: Option<Param<Tensor<2>>>,
+    pub(crate) head: Option<Weight>,
+    /// With a record of each edit in memory.
+    #[module(skip)]
+    pub(crate) checkpoint: Arc<Checkpoint>,
+    /// What the card of a checkpoint that is written from it must say.
+    #[module(skip)]
+    pub(crate) notices: Vec<String>,
     #[module(skip)]
     source: Arc<Source>,
 }
 
 #[derive(Debug)]
 struct Source {
-    checkpoint: Checkpoint,
     outline: Outline,
     tokenizer: Tokenizer,
     end_tokens: Vec<u32>,
     bans: Bans,
-    origins: Vec<Origin>,
-}
-
-impl Source {
-    fn origin(&self, id: ParamId) -> Result<&Origin, Error> {
-        let origin = self.origins.iter().find(|origin| origin.id == id);
-        origin.ok_or_else(|| Error::Pass("a parameter has an id that the checkpoint's lack".into()))
-    }
+    origins: HashMap<ParamId, Origin>,
+    vectors: Vec<String>,
 }
 
 impl CausalLm {
-    /// Loads a model from a folder or a hub id; see [`open`](crate::open).
-    pub fn load(model: &str, device: &Device) -> Result<Self, Error> {
-        Self::from_checkpoint(&crate::open(model, &mut Silent)?, device, &mut Silent)
+    /// Loads a model from a folder or a hub id; see [`open`](crate::open). `options` may be just a `&Device`.
+    pub fn load(model: &str, options: impl Into<LoadOptions>) -> Result<Self, Error> {
+        Self::from_checkpoint(&crate::open(model, &mut Silent)?, options, &mut Silent)
     }
 
-    /// Loads an opened checkpoint, in f32.
+    /// Loads an opened checkpoint.
     pub fn from_checkpoint(
         checkpoint: &Checkpoint,
-        device: &Device,
+        options: impl Into<LoadOptions>,
         progress: &mut dyn Progress,
     ) -> Result<Self, Error> {
         let beside = |checkpoint: &Checkpoint, config: &Config| {
             Ok((Tokenizer::from_checkpoint(checkpoint)?, generation_settings(checkpoint, config)?))
         };
         let (loaded, (tokenizer, (end_tokens, bans))) =
-            plan::load(checkpoint, Kind::Decoder, device, progress, beside)?;
-        let Loaded { checkpoint, outline, parts: Parts::Decoder(Decoder { body, head }), origins } = loaded else {
+            plan::load(checkpoint, Kind::Decoder, &options.into(), progress, beside)?;
+        let Loaded { checkpoint, outline, parts: Parts::Decoder(Decoder { body, head }), origins, vectors } = loaded
+        else {
             unreachable!("the kind was checked")
         };
-        let source = Source { checkpoint, outline, tokenizer, end_tokens, bans, origins };
-        Ok(Self { body, head, source: Arc::new(source) })
-    }
-
-    /// Fails unless the model would fit in memory with its head untied, and with `spare_heads` more copies of that.
-    /// An edit asks first, so as not to fail when it reloads its result.
-    pub fn require_memory_untied(checkpoint: &Checkpoint, device: &Device, spare_heads: usize) -> Result<(), Error> {
-        let (checkpoint, plan) = plan::standard(checkpoint)?;
-        let copies = spare_heads + usize::from(plan.is_tied());
-        let extra = size(&checkpoint, plan.head()).saturating_mul(copies);
-        require_memory(&checkpoint, &plan.origins, device, extra).map(drop)
+        let source = Source { outline, tokenizer, end_tokens, bans, origins, vectors };
+        Ok(Self { body, head, checkpoint: Arc::new(checkpoint), notices: Vec::new(), source: Arc::new(source) })
     }
 
     /// The model's name, type and sizes.
@@ -83,13 +77,20 @@ impl CausalLm {
     }
 
     /// The output matrix, `[vocabulary, width]`.
-    pub fn head(&self) -> Tensor<2> {
-        self.head.as_ref().unwrap_or(&self.body.tokens).val()
+    pub fn head(&self) -> Head {
+        Head::from(self.head_weight().clone()).logit_bytes(self.body.logit_bytes())
+    }
+
+    pub(crate) fn head_weight(&self) -> &Weight {
+        self.head.as_ref().unwrap_or(&self.body.tokens)
     }
 
     /// The logits `[n, vocabulary]` of final hidden states `[n, width]`. Select the wanted rows first.
+    ///
+    /// # Panics
+    /// If the model is streamed and its file can no longer be read. [`Head::logits`] gives that as an error.
     pub fn logits(&self, hidden: Tensor<2>) -> Tensor<2> {
-        kernels::linear(hidden, self.head(), None)
+        self.head().logits(hidden).unwrap_or_else(|error| panic!("the head could not be read: {error}"))
     }
 
     /// The tokenizer.
@@ -97,9 +98,9 @@ impl CausalLm {
         &self.source.tokenizer
     }
 
-    /// The checkpoint that the model was loaded from.
+    /// The checkpoint that the model was loaded from. Its provenance also names the precision, and the edits in memory.
     pub fn checkpoint(&self) -> &Checkpoint {
-        &self.source.checkpoint
+        &self.checkpoint
     }
 
     /// The tokens that end a generation, from both `config.json` and `generation_config.json`.
@@ -109,7 +110,17 @@ impl CausalLm {
 
     /// The name in the checkpoint of a parameter that burn's visitors reach.
     pub fn tensor_name(&self, id: ParamId) -> Option<&str> {
-        self.source.origin(id).ok().map(|origin| origin.name.as_str())
+        let untied = self.head.as_ref().filter(|head| head.id() == id).map(|_| HEAD);
+        untied.or_else(|| self.source.origins.get(&id).map(|origin| origin.name.as_str()))
+    }
+
+    /// Every parameter's id with that name, sorted by the name.
+    pub fn tensor_names(&self) -> Vec<(ParamId, &str)> {
+        let stored = self.source.origins.values().map(|origin| (origin.id, origin.name.as_str()));
+        let head = self.head.iter().map(|head| (head.id(), HEAD));
+        let mut names: Vec<_> = stored.filter(|(_, name)| *name != HEAD).chain(head).collect();
+        names.sort_unstable_by_key(|(_, name)| *name);
+        names
     }
 
     /// Whether the token embeddings serve as the head.
@@ -117,17 +128,46 @@ impl CausalLm {
         self.head.is_none()
     }
 
+    /// A copy with autodiff in which only the parameters `ids` get gradients. Only those become f32: the other matrices
+    /// stay as they are stored, and burn's visitors and mappers pass them by until `valid()`. Plain `train()` widens all.
+    ///
+    /// # Errors
+    /// The model must be resident, and the memory must hold `copies` of those parameters in f32.
+    pub fn training(&self, ids: &[ParamId], copies: usize) -> Result<Self, Error> {
+        self.require_training_memory(ids, copies)?;
+        let mut model = self.clone();
+        for matrix in model.body.matrices().chain(&mut model.head) {
+            *matrix = if ids.contains(&matrix.id()) { matrix.trained()? } else { matrix.constant() };
+        }
+        Ok(model.freeze().set_require_grad_group(ParamGroup::from_ids(ids.into()), true).train())
+    }
+
+    /// Fails where [`training`](Self::training) would.
+    pub fn require_training_memory(&self, ids: &[ParamId], copies: usize) -> Result<(), Error> {
+        self.body.require_resident()?;
+        let stored_name = |id| {
+            self.tensor_name(id).map(|name| if name == HEAD { self.head_weight().name().unwrap_or(name) } else { name })
+        };
+        let shapes = ids.iter().flat_map(|&id| self.checkpoint.shape(stored_name(id)?));
+        let values: usize = shapes.map(|shape| shape.iter().product::<usize>()).sum();
+        let what = || format!("beside the model, training {} tensors of `{}`", ids.len(), self.checkpoint.name());
+        Ok(self.body.budget().require(4 * (copies * values) as u64 + self.outline().gradient_bytes(), what)?)
+    }
+
     pub(crate) fn bans(&self) -> &Bans {
         &self.source.bans
     }
 
-    /// Where each parameter is stored, in the order in which burn's visitors reach them.
-    pub(crate) fn origins(&self) -> &[Origin] {
-        &self.source.origins
+    /// The names of the parameters of one dimension, in the order in which burn's visitors reach them.
+    pub(crate) fn vector_names(&self) -> &[String] {
+        &self.source.vectors
     }
 
     pub(crate) fn origin(&self, id: ParamId) -> Result<&Origin, Error> {
-        self.source.origin(id)
+        self.source
+            .origins
+            .get(&id)
+            .ok_or_else(|| Error::Pass("a parameter has an id that the checkpoint's lack".into()))
     }
 }
 

@@ -1,18 +1,18 @@
 use std::sync::Arc;
 
 use burn::module::Module;
-use burn::tensor::{Device, Tensor, activation};
+use burn::tensor::{Tensor, activation};
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::excerpt;
 use trimtab_core::host::select_rows;
-use trimtab_core::progress::{Progress, Silent, Step};
+use trimtab_core::progress::{Progress, Silent};
 
 use crate::arch::bert::labels;
 use crate::config::Config;
 use crate::error::finite_logits;
 use crate::layers::ClassifierHead;
 use crate::plan::{self, Encoder, Parts};
-use crate::{Batch, Error, Kind, Pass, Tokenizer, Transformer};
+use crate::{Batch, Error, Job, Kind, LoadOptions, Sequence, Tokenizer, Transformer};
 
 /// An encoder with a sequence head and its tokenizer: a reward model or a judge.
 #[derive(Module, Debug)]
@@ -34,14 +34,14 @@ struct Source {
 
 impl Classifier {
     /// Loads a model from a folder or a hub id; see [`open`](crate::open).
-    pub fn load(model: &str, device: &Device) -> Result<Self, Error> {
-        Self::from_checkpoint(&crate::open(model, &mut Silent)?, device, &mut Silent)
+    pub fn load(model: &str, options: impl Into<LoadOptions>) -> Result<Self, Error> {
+        Self::from_checkpoint(&crate::open(model, &mut Silent)?, options, &mut Silent)
     }
 
-    /// Loads an opened checkpoint, in f32.
+    /// Loads an opened checkpoint.
     pub fn from_checkpoint(
         checkpoint: &Checkpoint,
-        device: &Device,
+        options: impl Into<LoadOptions>,
         progress: &mut dyn Progress,
     ) -> Result<Self, Error> {
         let beside = |checkpoint: &Checkpoint, config: &Config| {
@@ -51,9 +51,9 @@ impl Classifier {
             let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
             Ok(Source { checkpoint: checkpoint.clone(), tokenizer, labels, exclusive })
         };
-        let (loaded, source) = plan::load(checkpoint, Kind::Classifier, device, progress, beside)?;
+        let (loaded, source) = plan::load(checkpoint, Kind::Classifier, &options.into(), progress, beside)?;
         let Parts::Classifier(Encoder { body, head }) = loaded.parts else { unreachable!("the kind was checked") };
-        Ok(Self { body, head, source: Arc::new(source) })
+        Ok(Self { body, head, source: Arc::new(Source { checkpoint: loaded.checkpoint, ..source }) })
     }
 
     /// Everything below the head.
@@ -98,7 +98,11 @@ impl Classifier {
 
     /// The logits `[sequences, labels]` of a batch's final hidden states `[tokens, width]`.
     pub fn logits(&self, batch: &Batch, hidden: Tensor<2>) -> Tensor<2> {
-        let pooled = self.head.pooler.forward(select_rows(hidden, batch.ranges().map(|range| range.start)));
+        self.logits_of_first_tokens(select_rows(hidden, batch.ranges().map(|range| range.start)))
+    }
+
+    fn logits_of_first_tokens(&self, hidden: Tensor<2>) -> Tensor<2> {
+        let pooled = self.head.pooler.forward(hidden);
         self.head.output.forward(if self.head.relu { activation::relu(pooled) } else { pooled.tanh() })
     }
 
@@ -111,13 +115,12 @@ impl Classifier {
     pub fn classify_tokens(&self, sequences: &[Vec<u32>], progress: &mut dyn Progress) -> Result<Vec<Vec<f32>>, Error> {
         sequences.iter().enumerate().try_for_each(|(index, ids)| self.body.check(index, ids))?;
         let mut out = Vec::new();
-        for group in Batch::groups(sequences, |ids| ids.len()) {
-            progress.update(Step::new("Classifying", out.len(), sequences.len()))?;
-            let batch = Batch::new(&group)?;
-            let logits =
-                finite_logits(&self.logits(&batch, self.body.forward(&batch, Pass::new())?), self.checkpoint())?;
+        let first_tokens = sequences.iter().enumerate().map(|(index, ids)| Sequence::new(index, &ids[..]).at([0]));
+        self.body.run(first_tokens, Job::new("Classifying", sequences.len()), progress, |states| {
+            let logits = finite_logits(&self.logits_of_first_tokens(states.in_order()), self.checkpoint())?;
             out.extend(logits.view().rows().into_iter().map(|row| row.to_vec()));
-        }
+            Ok::<_, Error>(())
+        })?;
         Ok(out)
     }
 }

@@ -79,27 +79,39 @@ fn tensors(checkpoint: &Checkpoint, plan: &Plan, with_head: bool) -> BTreeMap<St
     tensors
 }
 
+/// Whether two tensors are equal, whatever their float types.
+pub(crate) fn has_same_values(
+    model: &Checkpoint,
+    name: &str,
+    baseline: &Checkpoint,
+    other: &str,
+) -> Result<bool, Error> {
+    Ok(change(model, name, baseline, other)? == 0.0)
+}
+
 fn change(model: &Checkpoint, name: &str, baseline: &Checkpoint, other: &str) -> Result<f64, Error> {
-    let Some(shape) = model.shape(name).filter(|&shape| Some(shape) == baseline.shape(other)) else { return Ok(1.0) };
-    if !(model.is_float(name) && baseline.is_float(other)) {
-        return Ok(f64::from(model.bytes(name)? != baseline.bytes(other)?));
-    }
-    let new = model.values(name)?;
-    let old = baseline.values(other)?;
-    // Buffers such as masks may hold infinities, which matter only where the two differ.
-    if new == old {
+    if model.has_same_bytes(name, baseline, other)? {
         return Ok(0.0);
     }
-    let (mut gap, mut size) = (0.0, 0.0);
-    for (&new, &old) in new.iter().zip(&old) {
-        gap += (f64::from(new) - f64::from(old)).powi(2);
-        size += f64::from(old).powi(2);
+    if model.shape(name) != baseline.shape(other) || !(model.is_float(name) && baseline.is_float(other)) {
+        return Ok(1.0);
+    }
+    let (mut gap, mut size, mut is_equal) = (0.0, 0.0, true);
+    for (new, old) in model.row_blocks(name)?.zip(baseline.row_blocks(other)?) {
+        let (new, old) = (new?.1, old?.1);
+        is_equal &= new == old;
+        for (&new, &old) in new.iter().zip(&old) {
+            gap += (f64::from(new) - f64::from(old)).powi(2);
+            size += f64::from(old).powi(2);
+        }
+    }
+    // Buffers such as masks may hold infinities, which matter only where the two differ.
+    if is_equal {
+        return Ok(0.0);
     }
     if !gap.is_finite() {
-        // Reading them as weights names the file with the non-finite value.
-        drop((new, old));
-        model.weight(name, shape)?;
-        baseline.weight(other, shape)?;
+        model.require_finite(name)?;
+        baseline.require_finite(other)?;
     }
     Ok(if size > 0.0 { f64::sqrt(gap / size) } else { 1.0 })
 }

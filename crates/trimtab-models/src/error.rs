@@ -44,13 +44,10 @@ pub enum Error {
     #[error("{0}")]
     Pass(String),
     #[error(
-        "`{model}`: the device cannot hold tensor `{name}` ({} MB); its memory is full, or its buffers are limited to \
-         less; use the setting `device` to choose the cpu",
-        bytes / 1_000_000
+        "`{model}` computed a non-finite logit; {}",
+        if *is_f16 { "it overflows f16, so choose another for the setting `precision`" } else { "its weights overflow f32" }
     )]
-    DeviceMemory { model: String, name: String, bytes: usize },
-    #[error("`{model}` computed a non-finite logit; its weights overflow f32")]
-    NonFinite { model: String },
+    NonFinite { model: String, is_f16: bool },
 }
 
 /// What is wrong with one text.
@@ -96,7 +93,10 @@ impl Error {
     }
 
     pub(crate) fn non_finite(checkpoint: &Checkpoint) -> Self {
-        Self::NonFinite { model: checkpoint.name().into() }
+        Self::NonFinite {
+            model: checkpoint.name().into(),
+            is_f16: checkpoint.precision() == Some(trimtab_core::Float::F16),
+        }
     }
 
     pub(crate) fn setting(name: &'static str, expected: impl ToString, found: impl ToString) -> Self {

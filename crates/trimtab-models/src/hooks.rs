@@ -117,28 +117,16 @@ pub(crate) enum Exit {
     Failed(Error),
 }
 
-/// A pass under way.
-pub(crate) struct Run<'a, 'h> {
-    pub(crate) batch: Batch,
-    pub(crate) hooks: Option<&'a mut Hooks<'h>>,
-    pub(crate) cache: Option<&'a mut KvCache>,
-    pub(crate) stop: Option<Site>,
-    /// The block from whose MLP on only each sequence's last token is run.
-    pub(crate) narrow_at: Option<usize>,
-}
-
-impl Run<'_, '_> {
-    pub(crate) fn visit(&mut self, site: Site, mut x: Tensor<2>) -> Result<Tensor<2>, Exit> {
+impl Hooks<'_> {
+    /// Runs the hooks of a site.
+    pub(crate) fn run(&mut self, site: Site, mut x: Tensor<2>, batch: &Batch) -> Result<Tensor<2>, Error> {
         let shape = x.dims();
-        for (_, hook) in self.hooks.iter_mut().flat_map(|hooks| &mut hooks.0).filter(|(at, _)| *at == site) {
-            x = hook(x, &self.batch);
+        for (_, hook) in self.0.iter_mut().filter(|(at, _)| *at == site) {
+            x = hook(x, batch);
             if x.dims() != shape {
-                return Err(Exit::Failed(Error::Pass(format!(
-                    "the hook at {site:?} turned shape {shape:?} into {:?}",
-                    x.dims()
-                ))));
+                return Err(Error::Pass(format!("the hook at {site:?} turned shape {shape:?} into {:?}", x.dims())));
             }
         }
-        if self.stop == Some(site) { Err(Exit::Stopped(Box::new(x))) } else { Ok(x) }
+        Ok(x)
     }
 }

@@ -1,22 +1,63 @@
 //! The one transformer block that every architecture configures.
 
+use std::ops::Range;
+
 use burn::module::{Module, Param};
 use burn::tensor::Tensor;
-use trimtab_core::kernels::{self, Activation, Attention, Rotation, Span};
+use trimtab_core::kernels::{self, Activation, Attention, Span};
+use trimtab_core::weight::Weight;
 
 use crate::Site;
-use crate::hooks::{Exit, Run};
+use crate::hooks::Exit;
+
+/// The arithmetic that a block is written in. Plain activations are one kind, and those with their derivatives another.
+pub(crate) trait Flow {
+    type Value: Clone;
+
+    fn norm(&self, norm: &Norm, x: Self::Value) -> Self::Value;
+
+    /// The same within each head.
+    fn head_norm(&self, norm: &Norm, x: Self::Value, head_dim: usize) -> Self::Value;
+
+    fn project(&self, linear: &Linear, x: Self::Value) -> Self::Value;
+
+    fn columns(&self, x: &Self::Value, columns: Range<usize>) -> Self::Value;
+
+    fn add(&self, a: Self::Value, b: Self::Value) -> Self::Value;
+
+    /// The activation of `x`, times `factor` if there is one.
+    fn activate(&self, activation: Activation, x: Self::Value, factor: Option<Self::Value>) -> Self::Value;
+
+    /// Gives the queries and keys their positions, and mixes the values.
+    fn attend(&mut self, attention: &SelfAttention, parts: [Self::Value; 3]) -> Self::Value;
+
+    /// Passes a site of the current block.
+    fn visit(&mut self, _site: fn(usize) -> Site, x: Self::Value) -> Result<Self::Value, Exit> {
+        Ok(x)
+    }
+
+    /// Called once no token of this block bears on another any more. In the last block it drops the unwanted ones.
+    fn narrow(&mut self, x: Self::Value) -> Self::Value;
+
+    /// Does `work` that takes each token by itself, and so may be given a few at a time.
+    fn by_tokens(
+        &mut self,
+        x: Self::Value,
+        work: impl Fn(&mut Self, Self::Value) -> Result<Self::Value, Exit>,
+    ) -> Result<Self::Value, Exit> {
+        work(self, x)
+    }
+}
 
 #[derive(Module, Debug)]
 pub(crate) struct Linear {
-    /// `[out, in]`.
-    pub(crate) weight: Param<Tensor<2>>,
+    pub(crate) weight: Weight,
     pub(crate) bias: Option<Param<Tensor<1>>>,
 }
 
 impl Linear {
     pub(crate) fn forward(&self, x: Tensor<2>) -> Tensor<2> {
-        kernels::linear(x, self.weight.val(), self.bias.as_ref().map(Param::val))
+        self.weight.product(x, self.bias.as_ref().map(Param::val))
     }
 }
 
@@ -70,27 +111,25 @@ impl SelfAttention {
         }
     }
 
-    fn forward(&self, x: Tensor<2>, layer: usize, shared: &Shared, run: &mut Run) -> Tensor<2> {
-        let mut parts: Vec<_> = self.projections.iter().map(|projection| projection.forward(x.clone())).collect();
-        if parts.len() == 1 {
-            parts = parts.remove(0).chunk(3, 1);
+    /// The widths of the queries and of the keys.
+    pub(crate) fn widths(&self) -> [usize; 2] {
+        let queries = self.output.weight.dims()[1];
+        [queries, self.projections.get(1).map_or(queries, |keys| keys.weight.dims()[0])]
+    }
+
+    fn forward<F: Flow>(&self, flow: &mut F, x: F::Value) -> F::Value {
+        let mut parts: Vec<_> = self.projections.iter().map(|projection| flow.project(projection, x.clone())).collect();
+        drop(x);
+        if let [joined] = &parts[..] {
+            let [width, _] = self.widths();
+            parts = (0..3).map(|part| flow.columns(joined, part * width..(part + 1) * width)).collect();
         }
         for (part, norm) in parts.iter_mut().zip(&self.head_norms) {
-            let [tokens, width] = part.dims();
-            let heads = [tokens * width / self.head_dim, self.head_dim];
-            *part = norm.forward(part.clone().reshape(heads)).reshape([tokens, width]);
+            *part = flow.head_norm(norm, part.clone(), self.head_dim);
         }
-        let [mut queries, mut keys, values] = parts.try_into().expect("queries, keys and values");
-        if let Some(rotation) = &shared.rotation {
-            (queries, keys) = (rotation.apply(queries), rotation.apply(keys));
-        }
-        let lengths = run.batch.lengths();
-        let ([keys, values], key_counts) = match &mut run.cache {
-            Some(cache) => cache.extend(layer, [keys, values], lengths, self.window),
-            None => ([keys, values], lengths),
-        };
-        let spans: Vec<_> = lengths.iter().zip(key_counts).map(|(&queries, &keys)| Span { queries, keys }).collect();
-        self.output.forward(self.kernel(&spans, shared.causal).apply(queries, keys, values))
+        let Ok(parts) = parts.try_into() else { unreachable!("there are queries, keys and values") };
+        let mixed = flow.attend(self, parts);
+        flow.project(&self.output, mixed)
     }
 
     pub(crate) fn kernel(&self, spans: &[Span], causal: bool) -> Attention {
@@ -108,18 +147,15 @@ pub(crate) struct Mlp {
 }
 
 impl Mlp {
-    fn neurons(&self, x: Tensor<2>) -> Tensor<2> {
-        match &self.gate {
-            Some(gate) => kernels::activate(gate.forward(x.clone()), self.activation) * self.up.forward(x),
-            None => kernels::activate(self.up.forward(x), self.activation),
-        }
+    fn forward<F: Flow>(&self, flow: &mut F, x: F::Value) -> Result<F::Value, Exit> {
+        let up = flow.project(&self.up, x.clone());
+        let neurons = match &self.gate {
+            Some(gate) => flow.activate(self.activation, flow.project(gate, x), Some(up)),
+            None => flow.activate(self.activation, up, None),
+        };
+        let neurons = flow.visit(Site::MlpActivations, neurons)?;
+        Ok(flow.project(&self.down, neurons))
     }
-}
-
-/// What the blocks of one pass share.
-pub(crate) struct Shared {
-    pub(crate) rotation: Option<Rotation>,
-    pub(crate) causal: bool,
 }
 
 #[derive(Module, Debug)]
@@ -133,23 +169,41 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    pub(crate) fn forward(
-        &self,
-        x: Tensor<2>,
-        layer: usize,
-        shared: &Shared,
-        run: &mut Run,
-    ) -> Result<Tensor<2>, Exit> {
-        let before = |norm: &Norm, x: &Tensor<2>| if self.post_norm { x.clone() } else { norm.forward(x.clone()) };
-        let after = |norm: &Norm, x: Tensor<2>| if self.post_norm { norm.forward(x) } else { x };
+    pub(crate) fn forward<F: Flow>(&self, flow: &mut F, x: F::Value) -> Result<F::Value, Exit> {
+        let before = |flow: &F, norm, x: &F::Value| if self.post_norm { x.clone() } else { flow.norm(norm, x.clone()) };
+        let after = |flow: &F, norm, x| if self.post_norm { flow.norm(norm, x) } else { x };
 
-        let attended = self.attention.forward(before(&self.attention_norm, &x), layer, shared, run);
-        let mut x = after(&self.attention_norm, run.visit(Site::AttentionOutput(layer), attended)? + x);
-        if run.narrow_at == Some(layer) {
-            (x, run.batch) = (run.batch.last(x), run.batch.last_tokens());
-        }
+        let attended = self.attention.forward(flow, before(flow, &self.attention_norm, &x));
+        let attended = flow.visit(Site::AttentionOutput, attended)?;
+        let x = flow.narrow(after(flow, &self.attention_norm, flow.add(attended, x)));
 
-        let neurons = run.visit(Site::MlpActivations(layer), self.mlp.neurons(before(&self.mlp_norm, &x)))?;
-        Ok(after(&self.mlp_norm, run.visit(Site::MlpOutput(layer), self.mlp.down.forward(neurons))? + x))
+        let output = flow.by_tokens(before(flow, &self.mlp_norm, &x), |flow, x| self.mlp.forward(flow, x))?;
+        let output = flow.visit(Site::MlpOutput, output)?;
+        Ok(after(flow, &self.mlp_norm, flow.add(output, x)))
+    }
+
+    /// The layers whose outputs are added to the stream.
+    pub(crate) fn writers(&mut self) -> [&mut Linear; 2] {
+        [&mut self.attention.output, &mut self.mlp.down]
+    }
+
+    pub(crate) fn matrices(&mut self) -> impl Iterator<Item = &mut Weight> {
+        let (attention, mlp) = (&mut self.attention, &mut self.mlp);
+        let attention = attention.projections.iter_mut().chain([&mut attention.output]);
+        attention.chain(&mut mlp.gate).chain([&mut mlp.up, &mut mlp.down]).map(|linear| &mut linear.weight)
+    }
+
+    /// The bytes that [`loaded`](Self::loaded) would read.
+    pub(crate) fn unread_bytes(&self) -> u64 {
+        let (attention, mlp) = (&self.attention, &self.mlp);
+        let layers = attention.projections.iter().chain(&mlp.gate).chain([&attention.output, &mlp.up, &mlp.down]);
+        layers.filter(|linear| !linear.weight.is_resident()).map(|linear| linear.weight.bytes()).sum()
+    }
+
+    /// This block with all its matrices in memory.
+    pub(crate) fn loaded(&self) -> Result<Self, trimtab_core::Error> {
+        let mut block = self.clone();
+        block.matrices().try_for_each(|matrix| matrix.loaded().map(|loaded| *matrix = loaded))?;
+        Ok(block)
     }
 }

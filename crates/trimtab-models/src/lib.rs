@@ -9,11 +9,15 @@ mod classifier;
 mod config;
 mod convolution;
 mod diff;
+mod driver;
+mod edits;
 mod error;
+mod footprint;
 mod forks;
 mod generate;
 mod hooks;
 mod layers;
+mod options;
 mod outline;
 mod patches;
 mod plan;
@@ -30,15 +34,17 @@ mod transformer;
 mod vision;
 mod weights;
 
-pub use batch::Batch;
+pub use batch::{Batch, Place};
 pub use cache::KvCache;
 pub use causal::CausalLm;
 pub use classifier::Classifier;
 pub use diff::{Changed, Diff, diff};
+pub use driver::{Item, Job, Sequence, States};
 pub use error::{Error, TextFault};
-pub use forks::{EndingStates, Fork};
-pub use generate::{Draw, GenerateConfig, Generation, Prefill};
+pub use forks::{EndingScores, Fork};
+pub use generate::{Draw, Finished, GenerateConfig, Generation, Prefill, Stop};
 pub use hooks::{Hooks, Pass, Site};
+pub use options::{LoadOptions, Placement, Precision};
 pub use outline::{Kind, Outline};
 pub use reports::{
     Classified, DiffReport, EvalReport, GenerateReport, Output, ScoreReport, Scores, compare, eval, generate, score,

@@ -1,6 +1,9 @@
 //! What a model's config says of it.
 
-use crate::Error;
+use trimtab_core::checkpoint::Checkpoint;
+
+use crate::footprint::Footprint;
+use crate::{Error, LoadOptions, plan};
 
 /// What a model does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,9 +41,35 @@ pub struct Outline {
     pub width: usize,
     /// The number of blocks; 0 for a ResNet.
     pub layers: usize,
+    /// The neurons in each MLP; 0 for a ResNet.
+    pub neurons: usize,
+    /// The rows of a decoder's head; 0 for other models.
+    pub vocabulary: usize,
+    pub(crate) footprint: Footprint,
 }
 
 impl Outline {
+    /// The outline of an opened checkpoint.
+    pub fn of(checkpoint: &Checkpoint) -> Result<Self, Error> {
+        Ok(plan::standard(checkpoint)?.1.outline)
+    }
+
+    /// Fails unless the model could be loaded and run with these options, in the memory that is left.
+    pub fn require_memory(&self, options: &LoadOptions) -> Result<(), Error> {
+        self.footprint.is_streamed(&self.name, options).map(drop)
+    }
+
+    /// The bytes that the weights would gain if they were all stored in f32.
+    pub fn widening_bytes(&self) -> u64 {
+        let matrices = self.footprint.matrices;
+        4 * matrices.values - matrices.stored_bytes
+    }
+
+    /// About the bytes that a pass with gradients needs, beside the weights and their own gradients.
+    pub fn gradient_bytes(&self) -> u64 {
+        self.footprint.widths.gradient_bytes()
+    }
+
     /// Fails unless the model is of one of these kinds.
     pub fn require(&self, kinds: &[Kind]) -> Result<(), Error> {
         if kinds.contains(&self.kind) {

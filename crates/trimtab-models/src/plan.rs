@@ -1,19 +1,20 @@
 //! The one loader. A plan is a model without its values, made from the config and the names of the tensors.
 //! It accounts for both: whatever it neither reads nor knows to be without effect is named in a warning.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
-use burn::module::{Module, Param};
-use burn::tensor::{Device, Tensor};
+use burn::module::{Module, ParamId};
 use trimtab_core::checkpoint::{Checkpoint, files};
 use trimtab_core::progress::Progress;
+use trimtab_core::weight::Weight;
 
 use crate::arch::{self, HEAD};
 use crate::config::{Config, listed};
 use crate::convolution::Convolutional;
+use crate::footprint::{Footprint, Size, Widths};
 use crate::layers::ClassifierHead;
-use crate::weights::{Origin, Weights, fill};
-use crate::{Error, Kind, Outline, Transformer, tokenizer};
+use crate::weights::{Origin, Weights, fill, load_matrices};
+use crate::{Error, Kind, LoadOptions, Outline, Transformer, tokenizer};
 
 /// The ends of the names of buffers that PyTorch has saved with weights, and makes anew.
 const BUFFERS: [&str; 6] = [
@@ -29,7 +30,7 @@ const BUFFERS: [&str; 6] = [
 pub(crate) struct Decoder {
     pub(crate) body: Transformer,
     /// `None` if the token embeddings serve as the head.
-    pub(crate) head: Option<Param<Tensor<2>>>,
+    pub(crate) head: Option<Weight>,
 }
 
 #[derive(Module, Debug)]
@@ -47,6 +48,48 @@ pub(crate) enum Parts {
     ResNet(Convolutional),
 }
 
+impl Parts {
+    fn body(&mut self) -> Option<&mut Transformer> {
+        match self {
+            Self::Decoder(Decoder { body, .. }) | Self::Classifier(Encoder { body, .. }) => Some(body),
+            Self::ResNet(_) => None,
+        }
+    }
+
+    /// The matrices that may stay in their file, and those that never do.
+    fn matrices(&mut self) -> [Vec<&mut Weight>; 2] {
+        match self {
+            Self::Decoder(Decoder { body, head }) => [body.matrices().chain(head).collect(), Vec::new()],
+            Self::Classifier(Encoder { body, head }) => {
+                [body.matrices().collect(), vec![&mut head.pooler.weight, &mut head.output.weight]]
+            }
+            Self::ResNet(layers) => [Vec::new(), vec![&mut layers.head.weight]],
+        }
+    }
+
+    /// Without `stored`, the config's `dtype` stands for the type of the weights, and failing that the smallest.
+    fn footprint(&mut self, origins: &[Origin], config: &Config, stored: Option<&Checkpoint>) -> Footprint {
+        let names: HashMap<_, _> = origins.iter().map(|origin| (origin.id, origin.name.as_str())).collect();
+        let stated = ["dtype", "torch_dtype"].into_iter().find_map(|key| config.get(key)?.as_str());
+        let size = |matrix: &mut Weight| {
+            let float = stored.and_then(|stored| stored.stored_float(names[&matrix.id()]).ok());
+            let bytes = float.map_or(if stated == Some("float32") { 4 } else { 2 }, |float| float.bytes());
+            let values = matrix.dims().iter().map(|&side| side as u64).product();
+            Size { stored_bytes: bytes as u64 * values, values }
+        };
+        let others =
+            origins.iter().filter(|origin| origin.layout.is_none()).flat_map(|origin| stored?.shape(&origin.name));
+        let other_bytes = others.map(|shape| 4 * shape.iter().product::<usize>() as u64).fold(0, u64::saturating_add);
+        let matrices = self.matrices().into_iter().flatten().map(size).sum();
+        let has_head = matches!(self, Self::Decoder(_));
+        let Some(body) = self.body() else { return Footprint { matrices, other_bytes, ..Footprint::default() } };
+        let blocks = body.blocks.iter_mut().map(|block| block.matrices().map(size).sum());
+        let largest_block = blocks.max().unwrap_or_default();
+        let widths = Widths { vocabulary: if has_head { body.vocabulary() } else { 0 }, ..body.widths() };
+        Footprint { matrices, largest_block, other_bytes, widths }
+    }
+}
+
 pub(crate) struct Plan {
     pub(crate) outline: Outline,
     parts: Parts,
@@ -62,8 +105,9 @@ pub(crate) struct Loaded {
     pub(crate) checkpoint: Checkpoint,
     pub(crate) outline: Outline,
     pub(crate) parts: Parts,
-    /// In the order in which burn's visitors reach the parameters.
-    pub(crate) origins: Vec<Origin>,
+    pub(crate) origins: HashMap<ParamId, Origin>,
+    /// The names of the parameters that are no [`Weight`], in the order in which burn's visitors reach them.
+    pub(crate) vectors: Vec<String>,
 }
 
 pub(crate) fn config(checkpoint: &Checkpoint) -> Config<'_> {
@@ -76,20 +120,17 @@ impl Plan {
         let mut weights = Weights::new(stored);
         // torchvision's weights come without a config.
         let is_bare = stored.is_some_and(|stored| stored.config().is_empty());
-        let parts =
+        let mut parts =
             if is_bare { arch::resnet::declare(config, &mut weights)? } else { arch::declare(config, &mut weights)? };
-        let (kind, body) = match &parts {
-            Parts::Decoder(decoder) => (Kind::Decoder, Some(&decoder.body)),
-            Parts::Classifier(encoder) => (Kind::Classifier, Some(&encoder.body)),
-            Parts::ResNet(_) => (Kind::ResNet, None),
+        let kind = match &parts {
+            Parts::Decoder(_) => Kind::Decoder,
+            Parts::Classifier(_) => Kind::Classifier,
+            Parts::ResNet(_) => Kind::ResNet,
         };
-        let outline = Outline {
-            name: name.into(),
-            kind,
-            model_type: config.text("model_type", Some(""))?.into(),
-            width: body.map_or(0, |body| body.tokens.lazy_shape()[1]),
-            layers: body.map_or(0, Transformer::layers),
-        };
+        let footprint = parts.footprint(&weights.origins, config, stored);
+        let Widths { layers, stream: width, neurons, vocabulary, .. } = footprint.widths;
+        let model_type = config.text("model_type", Some(""))?.into();
+        let outline = Outline { name: name.into(), kind, model_type, width, layers, neurons, vocabulary, footprint };
         let Weights { origins, optional_prefix, .. } = weights;
         Ok(Self { outline, parts, origins, optional_prefix, unknown_keys: config.warning(name) })
     }
@@ -144,12 +185,12 @@ fn without_wrappers(name: &str) -> Option<String> {
     (bare != name).then(|| bare.into())
 }
 
-/// Loads a model of one `kind` in f32. `beside` first reads whatever else the model needs, so that its faults come
+/// Loads a model of one `kind`. `beside` first reads whatever else the model needs, so that its faults come
 /// before the wait for the weights.
 pub(crate) fn load<T>(
     checkpoint: &Checkpoint,
     kind: Kind,
-    device: &Device,
+    options: &LoadOptions,
     progress: &mut dyn Progress,
     beside: impl FnOnce(&Checkpoint, &Config) -> Result<T, Error>,
 ) -> Result<(Loaded, T), Error> {
@@ -157,11 +198,31 @@ pub(crate) fn load<T>(
     plan.outline.require(&[kind])?;
     let extra = beside(&checkpoint, &config(&checkpoint))?;
     let unused = plan.unused_tensors(&checkpoint);
-    let (parts, origins) = fill(plan.parts, &plan.origins, &checkpoint, device, progress)?;
+    let operands = options.operands()?;
+    let origins: HashMap<_, _> = plan.origins.into_iter().map(|origin| (origin.id, origin)).collect();
+    let locate = |matrix: &Weight| {
+        let Origin { name, layout, .. } = &origins[&matrix.id()];
+        matrix.stored_in(&checkpoint, name, layout.expect("a matrix has a layout"), operands, &options.device)
+    };
+    // Every shape is checked before the memory, so that a config which does not fit its weights is named as that.
+    let mut declared = plan.parts;
+    let located =
+        declared.matrices().into_iter().flatten().map(|matrix| locate(matrix)).collect::<Result<Vec<_>, _>>()?;
+    let is_streamed = plan.outline.footprint.is_streamed(checkpoint.name(), options)?;
+    let (mut parts, vectors) = fill(declared, &origins, &checkpoint, &options.device)?;
+    parts.matrices().into_iter().flatten().zip(located).for_each(|(matrix, located)| *matrix = located);
+    parts.body().into_iter().for_each(|body| body.max_memory = options.max_memory);
+    let [mut resident, mut always] = parts.matrices();
+    resident.retain(|_| !is_streamed);
+    resident.append(&mut always);
+    load_matrices(resident, progress)?;
     // A ResNet's shape is read from its tensors, so one that is left over belongs to another variant.
     if let (Kind::ResNet, Some(name)) = (kind, unused.first()) {
         let cause = format!("tensor `{name}` is no part of a plain ResNet");
         return Err(trimtab_core::Error::file(checkpoint.path(), cause).into());
     }
-    Ok((Loaded { checkpoint, outline: plan.outline, parts, origins }, extra))
+    Ok((
+        Loaded { checkpoint: checkpoint.with_precision(operands), outline: plan.outline, parts, origins, vectors },
+        extra,
+    ))
 }

@@ -1,13 +1,10 @@
 //! Likelihood, perplexity and KL divergence of texts.
 
-use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
-use trimtab_core::head::{self, kl_divergence, row_blocks};
-use trimtab_core::host::select_rows;
+use trimtab_core::head::{Head, kl_divergence};
 use trimtab_core::progress::{Progress, Step};
 
-use crate::error::finite_logits;
-use crate::{Batch, CausalLm, Error, Pass, TextFault};
+use crate::{CausalLm, Error, Job, Sequence, States, TextFault};
 
 /// How likely a model finds one text.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -34,23 +31,42 @@ impl CausalLm {
 
     /// Scores each sequence of token ids.
     pub fn score_tokens(&self, sequences: &[Vec<u32>], progress: &mut dyn Progress) -> Result<Vec<Score>, Error> {
-        sequences.iter().enumerate().try_for_each(|(index, ids)| self.body().check(index, ids))?;
-        let mut scores = Vec::new();
-        for group in Batch::groups(sequences, |ids| ids.len()) {
-            progress.update(Step::new("Scoring", scores.len(), sequences.len()))?;
-            let targets: Vec<_> = group.iter().flat_map(|ids| &ids[1..]).copied().collect();
-            let predictions = self.predicting(&group)?.map(|hidden| head::predict(&hidden, &self.head(), &targets));
-            let mut predictions = predictions.into_iter().flatten();
-            for ids in group {
-                let log_likelihood =
-                    predictions.by_ref().take(ids.len() - 1).fold(0.0, |sum, p| sum + p.log_probability);
-                if !log_likelihood.is_finite() {
-                    return Err(Error::non_finite(self.checkpoint()));
-                }
-                scores.push(Score { tokens: ids.len(), log_likelihood });
-            }
-        }
+        let [scores] = self.score_tokens_under([&self.head()], sequences, progress)?;
         Ok(scores)
+    }
+
+    /// The same under each of several heads, for one pass over the body.
+    pub(crate) fn score_tokens_under<const N: usize>(
+        &self,
+        heads: [&Head; N],
+        sequences: &[Vec<u32>],
+        progress: &mut dyn Progress,
+    ) -> Result<[Vec<Score>; N], Error> {
+        sequences.iter().enumerate().try_for_each(|(index, ids)| self.body().check(index, ids))?;
+        let unscored = || sequences.iter().map(|ids| Score { tokens: ids.len(), log_likelihood: 0.0 }).collect();
+        let mut scores: [Vec<_>; N] = heads.map(|_| unscored());
+        // The last token predicts nothing, but under dynamic rope scaling it counts towards the length.
+        let sequence = |(index, ids): (usize, &Vec<u32>)| {
+            Sequence::new(index, &ids[..]).at(0..ids.len() - 1).with_targets(&ids[1..])
+        };
+        let job = Job::new("Scoring", sequences.len());
+        self.body().run(sequences.iter().enumerate().map(sequence), job, progress, |states| {
+            for (head, scores) in heads.iter().zip(&mut scores) {
+                for (item, sum) in states.items.iter().zip(self.log_likelihoods(&states, head)?) {
+                    scores[item.index].log_likelihood = sum;
+                }
+            }
+            Ok::<_, Error>(())
+        })?;
+        Ok(scores)
+    }
+
+    /// The natural log of the probability of each item's targets.
+    pub(crate) fn log_likelihoods(&self, states: &States, head: &Head) -> Result<Vec<f64>, Error> {
+        let predictions = states.predict(head)?;
+        let sums =
+            states.items.iter().map(|item| predictions[item.places.clone()].iter().map(|p| p.log_probability).sum());
+        sums.map(|sum: f64| if sum.is_finite() { Ok(sum) } else { Err(Error::non_finite(self.checkpoint())) }).collect()
     }
 
     /// The mean over every token of the texts of `KL(self ‖ other)` for the token that comes next, in nats.
@@ -67,31 +83,30 @@ impl CausalLm {
         if let Some(index) = sequences.iter().zip(others).position(|(ours, theirs)| *ours != theirs) {
             return Err(Error::Text { index, fault: TextFault::TokenizedDifferently });
         }
-        let (mut sum, mut done, total) = (0.0, 0, sequences.iter().map(Vec::len).sum());
-        for group in Batch::groups(sequences, Vec::len) {
-            let batch = Batch::new(&group)?;
-            let (ours, theirs) =
-                (self.body().forward(&batch, Pass::new())?, other.body().forward(&batch, Pass::new())?);
-            for ((_, ours), (_, theirs)) in row_blocks(&ours, 128).zip(row_blocks(&theirs, 128)) {
-                progress.update(Step::new("Comparing", done, total))?;
-                let p = finite_logits(&self.logits(ours), self.checkpoint())?;
-                let q = finite_logits(&other.logits(theirs), other.checkpoint())?;
-                sum += p.view().rows().into_iter().zip(q.view().rows()).map(|(p, q)| kl_divergence(p, q)).sum::<f64>();
-                done += p.view().nrows();
-            }
-        }
-        Ok(sum / total as f64)
-    }
-
-    /// The final hidden states of the positions that have a next token, if there are any.
-    fn predicting(&self, sequences: &[&Vec<u32>]) -> Result<Option<Tensor<2>>, Error> {
-        if !sequences.iter().all(|ids| self.body().can_share_prefix(ids.len())) {
-            // The last token predicts nothing, but here it counts towards the length that sets the positions.
-            let batch = Batch::new(sequences)?;
-            let rows = batch.ranges().flat_map(|range| range.start..range.end - 1);
-            return Ok(Some(select_rows(self.body().forward(&batch, Pass::new())?, rows)));
-        }
-        let inputs: Vec<_> = sequences.iter().map(|ids| &ids[..ids.len() - 1]).filter(|ids| !ids.is_empty()).collect();
-        (!inputs.is_empty()).then(|| self.body().forward(&Batch::new(&inputs)?, Pass::new())).transpose()
+        let sequence = |index: usize| Sequence::new(index, &sequences[index][..]);
+        let (mut sum, progress) = (0.0, std::cell::RefCell::new(progress));
+        let shown = &mut |step: Step| progress.borrow_mut().update(step);
+        self.body().run((0..sequences.len()).map(sequence), Job::new("Comparing", sequences.len()), shown, |ours| {
+            let (hidden, mut done) = (ours.in_order(), 0);
+            let texts = ours.items.iter().map(|item| sequence(item.index));
+            let shown = &mut |step: Step| progress.borrow_mut().update(step);
+            other.body().run(texts, Job::new("Comparing", sequences.len()), shown, |theirs| {
+                let hidden = hidden.clone().narrow(0, done, theirs.rows.len());
+                done += theirs.rows.len();
+                let is_finite = |logits: &[f32]| logits.iter().fold(true, |all, logit| all & logit.is_finite());
+                let compare = |p: &[f32], q: &[f32]| match [(self, p), (other, q)]
+                    .into_iter()
+                    .find(|(_, logits)| !is_finite(logits))
+                {
+                    Some((model, _)) => Err(Error::non_finite(model.checkpoint())),
+                    None => Ok(kl_divergence(p.into(), q.into())),
+                };
+                for kl in self.head().zip_logits(&hidden, (&other.head(), &theirs.in_order()), compare)? {
+                    sum += kl?;
+                }
+                Ok::<_, Error>(())
+            })
+        })?;
+        Ok(sum / sequences.iter().map(Vec::len).sum::<usize>() as f64)
     }
 }

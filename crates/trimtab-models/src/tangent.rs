@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use burn::tensor::Tensor;
 use trimtab_core::host::select_rows;
-use trimtab_core::kernels::{self, Rotation, Span};
+use trimtab_core::kernels::{self, Activation, Rotation, Span};
 
-use crate::layers::{Linear, Mlp, Norm, SelfAttention};
+use crate::layers::{Flow, Linear, Norm, SelfAttention};
 use crate::{Batch, Error, Pass, Site, Transformer};
 
 /// Activations, and their derivatives in several directions.
@@ -20,17 +20,6 @@ struct Dual {
 impl Dual {
     fn map(&self, linear: impl Fn(Tensor<2>) -> Tensor<2>) -> Self {
         Self { value: linear(self.value.clone()), tangent: linear(self.tangent.clone()) }
-    }
-
-    fn plus(self, other: Self) -> Self {
-        Self { value: self.value + other.value, tangent: self.tangent + other.tangent }
-    }
-
-    fn project(&self, layer: &Linear) -> Self {
-        Self {
-            value: layer.forward(self.value.clone()),
-            tangent: kernels::linear(self.tangent.clone(), layer.weight.val(), None),
-        }
     }
 }
 
@@ -50,64 +39,72 @@ impl Owners {
         let tangent = (centred.tangent - unit * along) * self.spread(scale) * norm.weight.val().unsqueeze();
         Dual { value: norm.forward(x.value.clone()), tangent }
     }
-
-    /// The same for each head.
-    fn head_norm(&self, norm: &Norm, x: &Dual, head_dim: usize) -> Dual {
-        let heads = x.value.dims()[1] / head_dim;
-        let owners = Self(self.0.iter().flat_map(|row| row * heads..(row + 1) * heads).collect());
-        let with_width = |x: &Dual, width: usize| x.map(|x| x.reshape([-1, width as i64]));
-        with_width(&owners.norm(norm, &with_width(x, head_dim)), heads * head_dim)
-    }
-
-    fn mlp(&self, mlp: &Mlp, x: &Dual) -> Dual {
-        let activate = |x: Dual| {
-            let input = x.value.clone().autodiff().require_grad();
-            let slopes = input.grad(&kernels::activate(input.clone(), mlp.activation).sum().backward());
-            let slopes = slopes.expect("the sum depends on its input").without_autodiff();
-            Dual { value: kernels::activate(x.value, mlp.activation), tangent: x.tangent * self.spread(slopes) }
-        };
-        let up = x.project(&mlp.up);
-        let neurons = match mlp.gate.as_ref().map(|gate| activate(x.project(gate))) {
-            Some(gate) => Dual {
-                tangent: gate.tangent * self.spread(up.value.clone()) + up.tangent * self.spread(gate.value.clone()),
-                value: gate.value * up.value,
-            },
-            None => activate(up),
-        };
-        neurons.project(&mlp.down)
-    }
 }
 
-/// What the blocks of one pass share.
-struct Layout {
-    spans: Vec<Span>,
+/// A pass over sequences of one length, in which each of some tokens moves in turn.
+struct Tangents {
+    batch: Batch,
+    owners: Owners,
     moved: Range<usize>,
     /// For the values and for the tangents.
     rotations: Option<[Rotation; 2]>,
+    /// In the last block, the rows of the tangent that are of a last token.
+    last_rows: Option<Vec<usize>>,
 }
 
-impl Layout {
-    /// Attention up to its output projection.
-    fn mix(&self, layer: &SelfAttention, x: &Dual, owners: &Owners) -> Dual {
-        let mut parts: Vec<_> = layer.projections.iter().map(|projection| x.project(projection)).collect();
-        if let [joined] = &parts[..] {
-            let width = joined.value.dims()[1] / 3;
-            parts = (0..3).map(|part| joined.map(|x| x.narrow(1, part * width, width))).collect();
-        }
-        for (part, norm) in parts.iter_mut().zip(&layer.head_norms) {
-            *part = owners.head_norm(norm, part, layer.head_dim);
-        }
+impl Flow for Tangents {
+    type Value = Dual;
+
+    fn norm(&self, norm: &Norm, x: Dual) -> Dual {
+        self.owners.norm(norm, &x)
+    }
+
+    fn head_norm(&self, norm: &Norm, x: Dual, head_dim: usize) -> Dual {
+        let heads = x.value.dims()[1] / head_dim;
+        let owners = Owners(self.owners.0.iter().flat_map(|row| row * heads..(row + 1) * heads).collect());
+        let with_width = |x: &Dual, width: usize| x.map(|x| x.reshape([-1, width as i64]));
+        with_width(&owners.norm(norm, &with_width(&x, head_dim)), heads * head_dim)
+    }
+
+    fn project(&self, linear: &Linear, x: Dual) -> Dual {
+        Dual { value: linear.forward(x.value), tangent: linear.weight.product(x.tangent, None) }
+    }
+
+    fn columns(&self, x: &Dual, columns: Range<usize>) -> Dual {
+        x.map(|x| x.narrow(1, columns.start, columns.len()))
+    }
+
+    fn add(&self, a: Dual, b: Dual) -> Dual {
+        Dual { value: a.value + b.value, tangent: a.tangent + b.tangent }
+    }
+
+    fn activate(&self, activation: Activation, x: Dual, factor: Option<Dual>) -> Dual {
+        let input = x.value.clone().autodiff().require_grad();
+        let slopes = input.grad(&kernels::activate(input.clone(), activation).sum().backward());
+        let slopes = slopes.expect("the sum depends on its input").without_autodiff();
+        let value = kernels::activate(x.value, activation);
+        let Some(factor) = factor else { return Dual { value, tangent: x.tangent * self.owners.spread(slopes) } };
+        let of_gate = x.tangent * self.owners.spread(slopes * factor.value.clone());
+        Dual { tangent: of_gate + factor.tangent * self.owners.spread(value.clone()), value: value * factor.value }
+    }
+
+    fn attend(&mut self, attention: &SelfAttention, mut parts: [Dual; 3]) -> Dual {
         if let Some([values, tangents]) = &self.rotations {
             for part in &mut parts[..2] {
                 *part = Dual { value: values.apply(part.value.clone()), tangent: tangents.apply(part.tangent.clone()) };
             }
         }
-        let attention = layer.kernel(&self.spans, true);
-        let values = std::array::from_fn(|part| parts[part].value.clone());
-        let tangent =
-            attention.tangent(&values, &std::array::from_fn(|part| parts[part].tangent.clone()), self.moved.clone());
+        let spans: Vec<_> = self.batch.lengths().iter().map(|&length| Span { queries: length, keys: length }).collect();
+        let (attention, values) = (attention.kernel(&spans, true), parts.each_ref().map(|part| part.value.clone()));
+        let tangent = attention.tangent(&values, &parts.map(|part| part.tangent), self.moved.clone());
         let [queries, keys, values] = values;
         Dual { value: attention.apply(queries, keys, values), tangent }
+    }
+
+    fn narrow(&mut self, x: Dual) -> Dual {
+        let Some(rows) = self.last_rows.take() else { return x };
+        self.owners = Owners((0..rows.len()).map(|row| row / self.moved.len()).collect());
+        Dual { value: self.batch.last(x.value), tangent: select_rows(x.tangent, rows) }
     }
 }
 
@@ -129,6 +126,7 @@ impl Transformer {
                 "derivatives need a decoder, whole sequences, and a direction for each token".into(),
             ));
         }
+        self.require_resident()?;
         let batch = Batch::new(&vec![vec![0; length]; rows / length])?;
         let value =
             self.forward(&batch, Pass::new().start_from(Site::Embeddings, embeddings).stop_at(Site::Residual(0)))?;
@@ -138,35 +136,50 @@ impl Transformer {
                 moved.clone().flat_map(move |start| (start..length).map(move |token| (range.start, start, token)))
             })
         };
-        let mut owners = Owners(places().map(|(first, _, token)| first + token).collect());
+        let owners = Owners(places().map(|(first, _, token)| first + token).collect());
         let padded = Tensor::cat(vec![directions, Tensor::zeros([1, width], &self.device())], 0);
         let tangent =
             select_rows(padded, places().map(|(_, start, token)| if token == start { token } else { length }));
         let positions = [batch.positions(), places().map(|(.., token)| token).collect()];
-        let layout = Layout {
-            spans: vec![Span { queries: length, keys: length }; rows / length],
-            moved: moved.clone(),
-            rotations: self
-                .rope
-                .as_ref()
-                .map(|rope| positions.map(|positions| rope.rotation([(positions, length)], &self.device()))),
-        };
+        let rotation =
+            |rope: &crate::rope::Rope| positions.map(|positions| rope.rotation([(positions, length)], &self.device()));
+        let last_rows = places().enumerate().filter(|(_, (.., token))| token + 1 == length).map(|(row, _)| row);
+        let mut last_rows = Some(last_rows.collect());
+        let rotations = self.rope.as_ref().map(rotation);
+        let mut flow = Tangents { batch: batch.clone(), owners, moved: moved.clone(), rotations, last_rows: None };
         let mut x = Dual { value, tangent };
         for (layer, block) in self.blocks.iter().enumerate() {
-            let mut mixed = layout.mix(&block.attention, &owners.norm(&block.attention_norm, &x), &owners);
-            if layer + 1 == self.layers() {
-                // From here on, no other token bears on the last.
-                let last: Vec<_> =
-                    places().enumerate().filter(|(_, (.., token))| token + 1 == length).map(|(row, _)| row).collect();
-                [x, mixed] = [x, mixed].map(|x| Dual {
-                    value: batch.last(x.value),
-                    tangent: select_rows(x.tangent, last.iter().copied()),
-                });
-                owners = Owners((0..last.len()).map(|row| row / moved.len()).collect());
-            }
-            x = mixed.project(&block.attention.output).plus(x);
-            x = owners.mlp(&block.mlp, &owners.norm(&block.mlp_norm, &x)).plus(x);
+            flow.last_rows = last_rows.take_if(|_| layer + 1 == self.layers());
+            let Ok(next) = block.forward(&mut flow, x) else { unreachable!("nothing stops this pass") };
+            x = next;
         }
-        Ok(self.final_norm.iter().fold(x, |x, norm| owners.norm(norm, &x)).tangent)
+        Ok(self.final_norm.iter().fold(x, |x, norm| flow.norm(norm, x)).tangent)
+    }
+
+    /// [`derivatives`](Self::derivatives) for any number of `sequences`, in passes of a size that fits. `embeddings` gives
+    /// those of some sequences. `take` gets some sequences, some of the moved tokens, and their derivatives.
+    pub fn each_derivative<E: From<Error>>(
+        &self,
+        sequences: usize,
+        embeddings: impl Fn(Range<usize>) -> Tensor<2>,
+        directions: &Tensor<2>,
+        moved: Range<usize>,
+        mut take: impl FnMut(Range<usize>, Range<usize>, Tensor<2>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        /// Each pass runs the values again, so one over a long sequence may be this many batches large.
+        const LONG_PASS: usize = 16;
+        let (length, tokens) = (directions.dims()[0], self.room().batch_tokens);
+        let mut first = moved.start;
+        while first < moved.end.min(length) {
+            // A moved token takes a row for each position from its own on.
+            let some = first..moved.end.min(length).min(first + (LONG_PASS * tokens / (length - first)).max(1));
+            let rows = length + some.clone().map(|token| length - token).sum::<usize>();
+            let size = (tokens / rows).max(1);
+            for own in (0..sequences).step_by(size).map(|start| start..sequences.min(start + size)) {
+                take(own.clone(), some.clone(), self.derivatives(embeddings(own), directions.clone(), some.clone())?)?;
+            }
+            first = some.end;
+        }
+        Ok(())
     }
 }

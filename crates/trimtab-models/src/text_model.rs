@@ -1,8 +1,7 @@
-use burn::tensor::Device;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::progress::Progress;
 
-use crate::{CausalLm, Classifier, Error, Kind, Tokenizer, Transformer, plan};
+use crate::{CausalLm, Classifier, Error, Kind, LoadOptions, Tokenizer, Transformer, plan};
 
 /// Whichever kind of model a checkpoint holds.
 #[derive(Debug, Clone)]
@@ -19,17 +18,17 @@ impl TextModel {
     /// The kinds of model that read texts.
     pub const KINDS: &[Kind] = &[Kind::Decoder, Kind::Classifier];
 
-    /// Loads an opened checkpoint, in f32.
+    /// Loads an opened checkpoint.
     pub fn from_checkpoint(
         checkpoint: &Checkpoint,
-        device: &Device,
+        options: impl Into<LoadOptions>,
         progress: &mut dyn Progress,
     ) -> Result<Self, Error> {
         let outline = plan::standard(checkpoint)?.1.outline;
         outline.require(Self::KINDS)?;
         match outline.kind {
-            Kind::Decoder => CausalLm::from_checkpoint(checkpoint, device, progress).map(Self::Causal),
-            _ => Classifier::from_checkpoint(checkpoint, device, progress).map(Self::Classifier),
+            Kind::Decoder => CausalLm::from_checkpoint(checkpoint, options, progress).map(Self::Causal),
+            _ => Classifier::from_checkpoint(checkpoint, options, progress).map(Self::Classifier),
         }
     }
 

@@ -1,22 +1,22 @@
-use burn::module::{Module, Param, ParamId};
+use burn::module::{Module, ParamId};
 use burn::tensor::{Device, Tensor};
-use trimtab_core::host::select_rows;
-use trimtab_core::memory;
+use trimtab_core::weight::Weight;
 
-use crate::hooks::{Exit, Run};
-use crate::layers::{Block, Norm, Shared};
+use crate::driver::Lane;
+use crate::footprint::Widths;
+use crate::layers::{Block, Norm};
 use crate::rope::Rope;
 use crate::{Batch, Error, Pass, Site, TextFault};
 
 /// The body of a model: everything from token ids to the final hidden states.
 #[derive(Module, Debug)]
 pub struct Transformer {
-    pub(crate) tokens: Param<Tensor<2>>,
-    pub(crate) positions: Option<Param<Tensor<2>>>,
+    pub(crate) tokens: Weight,
+    pub(crate) positions: Option<Weight>,
     /// RoBERTa's pad token. Its id is also its row of `positions`, and the other tokens count on from the next row.
     pub(crate) pad: Option<usize>,
     /// BERT's segment embeddings. A single text is segment 0.
-    pub(crate) segments: Option<Param<Tensor<2>>>,
+    pub(crate) segments: Option<Weight>,
     pub(crate) input_norm: Option<Norm>,
     pub(crate) blocks: Vec<Block>,
     pub(crate) final_norm: Option<Norm>,
@@ -26,11 +26,13 @@ pub struct Transformer {
     pub(crate) causal: bool,
     /// A `sliding_window` that the attention lacks. Past it, `transformers` generates with another model than it scores.
     pub(crate) stray_window: Option<usize>,
+    /// As in [`LoadOptions`](crate::LoadOptions).
+    pub(crate) max_memory: Option<u64>,
 }
 
 impl Transformer {
     /// A decoder with nothing but token embeddings around its blocks.
-    pub(crate) fn new(tokens: Param<Tensor<2>>, blocks: Vec<Block>, context: usize) -> Self {
+    pub(crate) fn new(tokens: Weight, blocks: Vec<Block>, context: usize) -> Self {
         Self {
             tokens,
             positions: None,
@@ -43,6 +45,7 @@ impl Transformer {
             context,
             causal: true,
             stray_window: None,
+            max_memory: None,
         }
     }
 
@@ -63,7 +66,7 @@ impl Transformer {
 
     /// The parameter of each block's MLP output matrix.
     pub fn mlp_outputs(&self) -> Vec<ParamId> {
-        self.blocks.iter().map(|block| block.mlp.down.weight.id).collect()
+        self.blocks.iter().map(|block| block.mlp.down.weight.id()).collect()
     }
 
     /// The number of token embeddings.
@@ -83,7 +86,38 @@ impl Transformer {
             && self.rope.as_ref().is_none_or(|rope| rope.stretched(length).is_none())
     }
 
-    /// Where the weights are.
+    /// The [limit](crate::LoadOptions::max_memory) that it was loaded with.
+    pub fn max_memory(&self) -> Option<u64> {
+        self.max_memory
+    }
+
+    /// Whether its blocks stay in their file, so that each pass reads them.
+    pub fn is_streamed(&self) -> bool {
+        self.blocks.iter().any(|block| block.unread_bytes() > 0)
+    }
+
+    pub(crate) fn matrices(&mut self) -> impl Iterator<Item = &mut Weight> {
+        let tables = [&mut self.tokens].into_iter().chain(&mut self.positions).chain(&mut self.segments);
+        tables.chain(self.blocks.iter_mut().flat_map(Block::matrices))
+    }
+
+    pub(crate) fn widths(&self) -> Widths {
+        let [queries, keys] = self.blocks[0].attention.widths();
+        let vocabulary = if self.causal { self.vocabulary() } else { 0 };
+        Widths { layers: self.layers(), stream: self.width(), queries, keys, neurons: self.neurons(), vocabulary }
+    }
+
+    /// Fails for a model that is not all in memory.
+    pub(crate) fn require_resident(&self) -> Result<(), Error> {
+        match self.is_streamed() {
+            true => {
+                Err(Error::Pass("gradients need the whole model in memory; load it with `Placement::Resident`".into()))
+            }
+            false => Ok(()),
+        }
+    }
+
+    /// Where it computes.
     pub fn device(&self) -> Device {
         self.tokens.device()
     }
@@ -107,7 +141,8 @@ impl Transformer {
         Err(Error::Text { index, fault })
     }
 
-    /// Runs a batch, and gives the activations `[tokens, width]` at the pass's stop site.
+    /// Runs one batch as it is, and gives the activations `[tokens, width]` at the pass's stop site. For many sequences,
+    /// [`run`](Self::run) cuts the batches.
     pub fn forward(&self, batch: &Batch, pass: Pass) -> Result<Tensor<2>, Error> {
         let Pass { hooks, cache, start, stop, last_only } = pass;
         for site in hooks.iter().flat_map(|hooks| hooks.sites()) {
@@ -136,34 +171,26 @@ impl Transformer {
                 return Err(Error::Pass("an encoder cannot use a cache".into()));
             }
             let blocks = from.0..self.layers().min(to.0 + usize::from(to.1 > 1));
-            batch.cached = cache.lengths(blocks, batch.lengths().len(), self.key_width())?;
+            batch.cached = cache.lengths(blocks, batch.lengths().len(), self.widths().keys)?;
         }
         for (index, range) in batch.ranges().enumerate() {
-            self.check_after(index, &batch.ids()[range], batch.cached[index])?;
+            self.check_after(batch.indices()[index], &batch.ids()[range], batch.cached[index])?;
         }
-        self.require_memory(batch.ids().len(), cache.is_some())?;
-        let narrow_at = last_only.then(|| self.layers() - 1);
-        match self.run(start, &mut Run { batch, hooks, cache, stop, narrow_at }) {
-            Ok(x) => Ok(x),
-            Err(Exit::Stopped(x)) => Ok(*x),
-            Err(Exit::Failed(error)) => Err(error),
+        if self.device().is_autodiff() || start.as_ref().is_some_and(|(_, x)| x.is_autodiff()) {
+            self.require_resident()?;
         }
-    }
-
-    /// Refuses a pass whose activations cannot fit. One block's are alive at a time, and any cache's throughout.
-    fn require_memory(&self, tokens: usize, has_cache: bool) -> Result<(), Error> {
-        /// The stream, its norm, the queries, keys and values before and after rotation, and what attention adds.
-        const STREAM_COPIES: usize = 8;
-        /// The gate, the other projection, and their product.
-        const NEURON_COPIES: usize = 3;
-        let cached = if has_cache { 2 * self.layers() * self.key_width() } else { 0 };
-        let per_token = STREAM_COPIES * self.width() + NEURON_COPIES * self.neurons() + cached;
-        let what = || format!("running {tokens} tokens at once");
-        Ok(memory::require(&self.device(), tokens.saturating_mul(per_token), what)?)
+        let room = self.room_for_pass(batch.ids().len(), cache.is_some())?;
+        let mut cache = cache;
+        let kept = last_only.then(|| batch.ranges().map(|range| range.end - 1).collect());
+        let mut lanes = [Lane { start, kept, cache: cache.as_deref_mut().map(std::mem::take), ..Lane::new(batch) }];
+        let ran = self.run_lanes(&mut lanes, hooks, stop, room, &mut |_| Ok(()));
+        let [lane] = lanes;
+        cache.into_iter().zip(lane.cache).for_each(|(cache, filled)| *cache = filled);
+        ran.map(|mut outputs| outputs.remove(0))
     }
 
     /// A site's block and its step within the block, which sort in the order of execution.
-    fn order(&self, site: Site) -> Result<(usize, u8), Error> {
+    pub(crate) fn order(&self, site: Site) -> Result<(usize, u8), Error> {
         let layers = self.layers();
         match site {
             Site::Embeddings => Ok((0, 0)),
@@ -174,29 +201,6 @@ impl Transformer {
             Site::Final => Ok((layers, 2)),
             _ => Err(Error::Pass(format!("there is no site {site:?} in a model of {layers} blocks"))),
         }
-    }
-
-    fn key_width(&self) -> usize {
-        self.blocks[0].attention.projections.get(1).map_or(self.width(), |keys| keys.weight.dims()[0])
-    }
-
-    fn run(&self, start: Option<(Site, Tensor<2>)>, run: &mut Run) -> Result<Tensor<2>, Exit> {
-        let (first, mut x) = match start {
-            Some((Site::Residual(layer), x)) => (layer, x),
-            Some((_, x)) => (0, self.enter(x, run)?),
-            None => {
-                let x = select_rows(self.tokens.val(), run.batch.ids().iter().map(|&id| id as usize));
-                (0, self.enter(x, run)?)
-            }
-        };
-        let sequences = run.batch.position_ranges().map(|positions| (positions.clone(), positions.end));
-        let rotation = self.rope.as_ref().map(|rope| rope.rotation(sequences, &self.device()));
-        let shared = Shared { rotation, causal: self.causal };
-        for (layer, block) in self.blocks.iter().enumerate().skip(first) {
-            x = block.forward(run.visit(Site::Residual(layer), x)?, layer, &shared, run)?;
-        }
-        let x = run.visit(Site::Residual(self.layers()), x)?;
-        run.visit(Site::Final, self.final_norm.iter().fold(x, |x, norm| norm.forward(x)))
     }
 
     /// Each token's row of the position embeddings.
@@ -214,14 +218,17 @@ impl Transformer {
         rows
     }
 
+    pub(crate) fn embed(&self, batch: &Batch) -> Result<Tensor<2>, Error> {
+        Ok(self.tokens.rows(&batch.ids().iter().map(|&id| id as usize).collect::<Vec<_>>())?)
+    }
+
     /// From token embeddings to the stream before the first block.
-    fn enter(&self, embeddings: Tensor<2>, run: &mut Run) -> Result<Tensor<2>, Exit> {
-        let mut x = run.visit(Site::Embeddings, embeddings)?;
+    pub(crate) fn enter(&self, mut x: Tensor<2>, batch: &Batch) -> Result<Tensor<2>, Error> {
         if let Some(segments) = &self.segments {
-            x = x + segments.val().narrow(0, 0, 1);
+            x = x + segments.rows(&[0])?;
         }
         if let Some(table) = &self.positions {
-            x = x + select_rows(table.val(), self.position_rows(&run.batch));
+            x = x + table.rows(&self.position_rows(batch))?;
         }
         Ok(self.input_norm.iter().fold(x, |x, norm| norm.forward(x)))
     }

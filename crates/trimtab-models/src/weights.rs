@@ -3,46 +3,23 @@
 use std::collections::HashMap;
 
 use burn::module::{Module, ModuleMapper, Param, ParamId};
-use burn::tensor::{DType, Device, Tensor, TensorData};
+use burn::tensor::{Device, Tensor};
+use rayon::prelude::*;
 use trimtab_core::checkpoint::Checkpoint;
-use trimtab_core::ndarray::ArrayD;
+use trimtab_core::device;
 use trimtab_core::progress::{Progress, Step};
-use trimtab_core::{device, memory};
+use trimtab_core::weight::{Layout, Weight};
 
 use crate::Error;
 use crate::layers::{Linear, Norm};
-
-/// How an architecture stores the matrix of a linear layer. In memory it is always `[out, in]`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Layout {
-    OutIn,
-    InOut,
-}
 
 /// The tensor behind a parameter.
 #[derive(Debug, Clone)]
 pub(crate) struct Origin {
     pub(crate) id: ParamId,
     pub(crate) name: String,
-    pub(crate) layout: Layout,
-}
-
-/// The number of values in a tensor, or 0 if it is no weight.
-pub(crate) fn size(checkpoint: &Checkpoint, name: &str) -> usize {
-    checkpoint.shape(name).filter(|_| checkpoint.is_float(name)).map_or(0, |shape| shape.iter().product())
-}
-
-/// The number of values in the tensors of `origins`, if they and `extra` more fit in memory.
-pub(crate) fn require_memory(
-    checkpoint: &Checkpoint,
-    origins: &[Origin],
-    device: &Device,
-    extra: usize,
-) -> Result<usize, Error> {
-    let total = origins.iter().map(|origin| size(checkpoint, &origin.name)).fold(0, usize::saturating_add);
-    let what = || format!("{} `{}`", if extra > 0 { "editing" } else { "loading" }, checkpoint.name());
-    memory::require(device, total.saturating_add(extra), what)?;
-    Ok(total)
+    /// That of a [`Weight`]. Any other parameter is a tensor, as it is stored.
+    pub(crate) layout: Option<Layout>,
 }
 
 /// Declares parameters, which have a shape and no values yet.
@@ -71,23 +48,25 @@ impl<'a> Weights<'a> {
     }
 
     pub(crate) fn param<const D: usize>(&mut self, name: &str, shape: [usize; D]) -> Param<Tensor<D>> {
-        self.declare(name, shape, Layout::OutIn)
-    }
-
-    fn declare<const D: usize>(&mut self, name: &str, shape: [usize; D], layout: Layout) -> Param<Tensor<D>> {
         let id = ParamId::new();
-        self.origins.push(Origin { id, name: name.into(), layout });
+        self.origins.push(Origin { id, name: name.into(), layout: None });
         let unread = |_: &Device, _| unreachable!("a parameter is filled before it is read");
         Param::uninitialized(id, unread, device::cpu(), true, shape.into())
     }
 
-    pub(crate) fn table(&mut self, name: &str, rows: usize, width: usize) -> Param<Tensor<2>> {
-        self.param(&format!("{name}.weight"), [rows, width])
+    pub(crate) fn matrix(&mut self, name: &str, shape: [usize; 2], layout: Layout) -> Weight {
+        let weight = Weight::declared(shape);
+        self.origins.push(Origin { id: weight.id(), name: name.into(), layout: Some(layout) });
+        weight
+    }
+
+    pub(crate) fn table(&mut self, name: &str, rows: usize, width: usize) -> Weight {
+        self.matrix(&format!("{name}.weight"), [rows, width], Layout::OutIn)
     }
 
     pub(crate) fn linear(&mut self, name: &str, [inputs, outputs]: [usize; 2], bias: bool, layout: Layout) -> Linear {
         Linear {
-            weight: self.declare(&format!("{name}.weight"), [outputs, inputs], layout),
+            weight: self.matrix(&format!("{name}.weight"), [outputs, inputs], layout),
             bias: bias.then(|| self.param(&format!("{name}.bias"), [outputs])),
         }
     }
@@ -108,23 +87,31 @@ impl<'a> Weights<'a> {
     }
 }
 
-/// Reads every parameter of `declared`. Also gives their origins, in the order in which burn's visitors reach them.
+/// Reads matrices into memory, on all threads.
+pub(crate) fn load_matrices(mut matrices: Vec<&mut Weight>, progress: &mut dyn Progress) -> Result<(), Error> {
+    let total = matrices.iter().map(|matrix| matrix.bytes() as usize).sum();
+    let mut done = 0;
+    for some in matrices.chunks_mut(16 * rayon::current_num_threads()) {
+        progress.update(Step::new("Loading", done, total))?;
+        // All results are collected first, so that the error is the same on any threads.
+        let loaded: Vec<_> = some.par_iter().with_max_len(1).map(|matrix| matrix.loaded()).collect();
+        for (matrix, loaded) in some.iter_mut().zip(loaded) {
+            **matrix = loaded?;
+            done += matrix.bytes() as usize;
+        }
+    }
+    Ok(())
+}
+
+/// Reads the parameters of `declared` that are plain tensors. Also gives their names, in the order in which burn's
+/// visitors reach them.
 pub(crate) fn fill<M: Module>(
     declared: M,
-    origins: &[Origin],
+    origins: &HashMap<ParamId, Origin>,
     checkpoint: &Checkpoint,
     device: &Device,
-    progress: &mut dyn Progress,
-) -> Result<(M, Vec<Origin>), Error> {
-    let mut filler = Filler {
-        checkpoint,
-        device,
-        progress,
-        unread: origins.iter().map(|origin| (origin.id, origin)).collect(),
-        read: Ok(Vec::new()),
-        loaded: 0,
-        total: require_memory(checkpoint, origins, device, 0)?,
-    };
+) -> Result<(M, Vec<String>), Error> {
+    let mut filler = Filler { checkpoint, device, origins, read: Ok(Vec::new()) };
     let filled = declared.map(&mut filler);
     Ok((filled, filler.read?))
 }
@@ -132,54 +119,21 @@ pub(crate) fn fill<M: Module>(
 struct Filler<'a> {
     checkpoint: &'a Checkpoint,
     device: &'a Device,
-    progress: &'a mut dyn Progress,
-    unread: HashMap<ParamId, &'a Origin>,
-    /// The origins so far, or the first error, after which nothing more is read.
-    read: Result<Vec<Origin>, Error>,
-    loaded: usize,
-    total: usize,
-}
-
-impl Filler<'_> {
-    fn tensor<const D: usize>(&mut self, origin: &Origin, shape: [usize; D]) -> Result<Tensor<D>, Error> {
-        self.progress.update(Step::new("Loading", self.loaded, self.total))?;
-        let values = match origin.layout {
-            Layout::OutIn => self.checkpoint.weight(&origin.name, &shape)?,
-            Layout::InOut => transposed(&self.checkpoint.weight(&origin.name, &[shape[1], shape[0]])?),
-        };
-        self.loaded += values.len();
-        let data = TensorData::new(values.into_raw_vec_and_offset().0, shape);
-        let tensor = Tensor::from_data(data, (self.device, DType::F32));
-        // A GPU reports a failed allocation only when a result is read, and then as a panic unless it is asked.
-        let is_cpu = self.device.clone().without_autodiff() == device::cpu();
-        if !is_cpu && tensor.clone().flatten::<1>(0, D - 1).narrow(0, 0, 1).try_into_data().is_err() {
-            let bytes = size_of::<f32>() * shape.iter().product::<usize>();
-            return Err(Error::DeviceMemory { model: self.checkpoint.name().into(), name: origin.name.clone(), bytes });
-        }
-        Ok(tensor)
-    }
+    origins: &'a HashMap<ParamId, Origin>,
+    /// The names so far, or the first error, after which nothing more is read.
+    read: Result<Vec<String>, trimtab_core::Error>,
 }
 
 impl ModuleMapper for Filler<'_> {
     fn map_float<const D: usize>(&mut self, declared: Param<Tensor<D>>) -> Param<Tensor<D>> {
-        let origin = self.unread.remove(&declared.id).expect("every parameter was declared");
-        if self.read.is_err() {
-            return declared;
-        }
-        match self.tensor(origin, declared.lazy_shape().dims()) {
-            Ok(tensor) => {
-                let param = Param::from_tensor(tensor);
-                self.read.iter_mut().for_each(|read| read.push(Origin { id: param.id, ..origin.clone() }));
-                param
-            }
+        let (Ok(read), name) = (&mut self.read, &self.origins[&declared.id].name) else { return declared };
+        read.push(name.clone());
+        match self.checkpoint.tensor(name, declared.lazy_shape().dims(), self.device) {
+            Ok(tensor) => Param::initialized(declared.id, tensor).set_require_grad(true),
             Err(error) => {
                 self.read = Err(error);
                 declared
             }
         }
     }
-}
-
-pub(crate) fn transposed(matrix: &ArrayD<f32>) -> ArrayD<f32> {
-    trimtab_core::linalg::transpose(matrix.view().into_dimensionality().expect("a matrix")).into_dyn()
 }

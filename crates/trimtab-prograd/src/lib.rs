@@ -17,7 +17,7 @@ pub use error::Error;
 pub use maps::{Map, fit_maps};
 pub use mlp::{Activation, Drift, HeldOut, Layer, Mlp, OutputChange, edit, fit, fit_module};
 #[cfg(feature = "models")]
-pub use models::{Images, Sentences, gradcam, ig};
+pub use models::{Images, Sentences, fit_ig, gradcam, ig, load_options};
 pub use report::{Assurance, Certificate, Change, Fit, Item, Place, Report, Status, Violation};
 pub use verify::verify;
 

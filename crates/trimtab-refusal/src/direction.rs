@@ -96,7 +96,7 @@ impl Direction {
     /// If the widths differ.
     pub fn ablate(&self, x: Tensor<2>) -> Tensor<2> {
         let units = units(&[self], &x.device());
-        project_out(x, &units)
+        project_out(x, units)
     }
 
     /// `w - (w·u) u` for each row of weights `[n, width]`, with sums in f64. Done to everything that writes to the
@@ -126,21 +126,21 @@ impl Direction {
     }
 }
 
-/// One or more vectors of one width as `[k, 1, width]`.
-pub(crate) fn stack(vectors: &[Vec<f32>], device: &Device) -> Tensor<3> {
-    let rows = Array2::from_shape_vec((vectors.len(), vectors[0].len()), vectors.concat()).expect("one width");
-    host::tensor(rows, device).unsqueeze_dim(1)
+/// One or more vectors of one width as `[k, width]`.
+pub(crate) fn stack(vectors: &[Vec<f32>], device: &Device) -> Tensor<2> {
+    host::tensor(
+        Array2::from_shape_vec((vectors.len(), vectors[0].len()), vectors.concat()).expect("one width"),
+        device,
+    )
 }
 
-pub(crate) fn units(directions: &[&Direction], device: &Device) -> Tensor<3> {
+pub(crate) fn units(directions: &[&Direction], device: &Device) -> Tensor<2> {
     let unit = |direction: &&Direction| direction.unit().iter().map(|&value| value as f32).collect();
     stack(&directions.iter().map(unit).collect::<Vec<_>>(), device)
 }
 
-/// Cuts `x` into `k` equal runs of rows, and takes from each its own unit vector of `units` `[k, 1, width]`.
-pub(crate) fn project_out(x: Tensor<2>, units: &Tensor<3>) -> Tensor<2> {
-    let ([tokens, width], k) = (x.dims(), units.dims()[0]);
-    let x = x.reshape([k, tokens / k, width]);
-    let along = x.clone().matmul(units.clone().swap_dims(1, 2));
-    (x - along.matmul(units.clone())).reshape([tokens, width])
+/// Takes from each row of `x` its own row of `units`, or the only one.
+pub(crate) fn project_out(x: Tensor<2>, units: Tensor<2>) -> Tensor<2> {
+    let along = (x.clone() * units.clone()).sum_dim(1);
+    x - units * along
 }

@@ -20,7 +20,8 @@ pub use files::DIRECTION_FILE;
 pub use means::{Activations, Candidates, difference_in_means};
 #[cfg(feature = "models")]
 pub use models::{
-    AblateConfig, AblateReport, Control, Found, Kept, Prompts, Reply, Report, Status, Steering, ablate, find, steer,
+    AblateConfig, AblateReport, Control, Found, Kept, Prompts, Reply, Report, Status, Steering, ablate, find,
+    load_options, steer,
 };
 pub use scores::{Distribution, decline_tokens};
 pub use search::{Request, Scored, Scorer, Selection, Sums, search};

@@ -26,7 +26,7 @@ pub use measures::{Recall, accuracy, membership_auc};
 #[cfg(feature = "models")]
 pub use models::{
     Audit, AuditConfig, AuditReport, Change, Fitted, Measure, Measures, Point, ProbeResult, Probes, Relearn, Report,
-    TextAudit, TextConfig, Texts, audit, fit, run,
+    TextAudit, TextConfig, Texts, audit, audit_loaded, fit, load_options, run,
 };
 pub use search::{Searched, Trial, search_rho};
 pub use step::Record;

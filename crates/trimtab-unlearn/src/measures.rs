@@ -10,7 +10,13 @@ pub(crate) const WINDOW: usize = 8;
 /// Whether each row's largest logit is at its label.
 pub(crate) fn marks(logits: &Tensor<2>, labels: &[u32]) -> Vec<bool> {
     assert_eq!(logits.dims()[0], labels.len(), "a label for each row");
-    Matrix::new(logits).view().rows().into_iter().zip(labels).map(|(row, &label)| top(row).0 == label).collect()
+    Matrix::new(logits)
+        .view()
+        .rows()
+        .into_iter()
+        .zip(labels)
+        .map(|(row, &label)| top(row.as_slice().expect("rows are contiguous")).0 == label)
+        .collect()
 }
 
 /// The share of the rows of logits `[n, classes]` whose largest is at their label; `None` without rows.

@@ -3,7 +3,6 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueEnum;
 use trimtab_eigenshift::{Config, Rule, Status};
-use trimtab_models::{Classifier, Kind};
 
 use super::summary::{chart, summary};
 use super::{EXAMPLE, Inputs};
@@ -96,14 +95,14 @@ impl Args {
         let mut data =
             self.inputs.calibration([self.eval_prompts.as_deref(), self.allow.as_deref()], run)?.tasks(tasks);
         if let Some((name, label)) = self.judge.as_ref().zip(self.judge_label.as_ref()) {
-            let classifier =
-                Classifier::from_checkpoint(&run.open(name, &[Kind::Classifier])?, &run.device, &mut run.console)?;
+            let classifier = run.load_classifier(name)?;
             data = data.judge(classifier.judge(label)?, &format!("{name}: {label}"));
         }
-        let source = run.open(&self.inputs.model, &[Kind::Decoder])?;
+        let needs = |options, model: &_| Ok(trimtab_eigenshift::load_options(options, model, &data, &config));
+        let source = run.open_decoder(&self.inputs.model, None, needs)?;
         let destination = run.outputs.destination();
         let mut report =
-            trimtab_eigenshift::edit(&source, &run.device, &data, &config, &destination, &mut run.console)?;
+            trimtab_eigenshift::edit(&source, &run.options, &data, &config, &destination, &mut run.console)?;
 
         let written = report.status == Status::Written;
         run.finish(&mut report, |report| summary(report, source.name(), written.then_some(&self.out)))?;

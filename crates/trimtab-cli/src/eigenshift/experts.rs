@@ -34,7 +34,7 @@ impl Args {
         let data = run.read_text_file(&self.columns, &self.data, Column::Labelled)?;
         data.binary_labels()?;
         let model =
-            TextModel::from_checkpoint(&run.open(&self.model, TextModel::KINDS)?, &run.device, &mut run.console)?;
+            TextModel::from_checkpoint(&run.open(&self.model, TextModel::KINDS)?, &run.options, &mut run.console)?;
         let mut report = trimtab_eigenshift::experts(&model, &data, &mut run.console)?;
         run.outputs.write_plot(false, || chart(&report.layers, model.checkpoint().name()).svg())?;
         run.finish(&mut report, |report| summary(&report.layers))

@@ -1,6 +1,6 @@
 use anyhow::Result;
-use trimtab_eigenshift::{Config, Decomposition};
-use trimtab_models::{CausalLm, Kind};
+use trimtab_eigenshift::{Config, Decomposition, Rule};
+use trimtab_models::{CausalLm, Outline};
 
 use super::Inputs;
 use crate::run::{Goal, Run};
@@ -18,8 +18,13 @@ pub struct Args {
 impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let data = self.inputs.calibration([None; 2], run)?;
+        // It decomposes the head, as the paper's rule does.
+        let needs = |options, model: &_| {
+            trimtab_eigenshift::load_options(options, model, &data, &Config::default().rule(Rule::Paper))
+        };
+        let source = run.open_decoder(&self.inputs.model, None, |options, model| Ok(needs(options, model)))?;
         let model =
-            CausalLm::from_checkpoint(&run.open(&self.inputs.model, &[Kind::Decoder])?, &run.device, &mut run.console)?;
+            CausalLm::from_checkpoint(&source, needs(run.options.clone(), &Outline::of(&source)?), &mut run.console)?;
         let mut report =
             trimtab_eigenshift::inspect(&model, &data, &Config::default(), self.top as usize, &mut run.console)?;
         run.finish(&mut report, |report| summary(&report.decomposition))

@@ -4,7 +4,7 @@ use anyhow::Result;
 use trimtab_core::data::{Column, TextFile, TextSource};
 use trimtab_core::output::OutputFile;
 use trimtab_hedge::{REVIEW_OPENINGS, SampleConfig, Sampled};
-use trimtab_models::{CausalLm, Classifier, Kind};
+use trimtab_models::{CausalLm, Kind};
 
 use super::{PolicyArgs, picks};
 use crate::flags::{ColumnFlags, Turns};
@@ -65,15 +65,15 @@ impl Args {
         run.accept_texts(names, file.iter())?;
         let prompts: &dyn TextSource = file.as_ref().map_or(&REVIEW_OPENINGS, |file| file);
 
-        let reward =
-            Classifier::from_checkpoint(&run.open(&self.reward, &[Kind::Classifier])?, &run.device, &mut run.console)?;
+        let reward = run.load_classifier(&self.reward)?;
         // A wrong label or a missing template is found before the larger model's weights are fetched.
         self.label.as_ref().map(|name| reward.label(name)).transpose()?;
-        let checkpoint = run.open_if(&self.model, |source| {
+        let checkpoint = run.open_if(&self.model, |source, options| {
             source.outline().require(&[Kind::Decoder])?;
-            Ok(source.tokenizer()?.chat_if_supported(&config.chat).map(drop)?)
+            source.tokenizer()?.chat_if_supported(&config.chat)?;
+            Ok(source.require_memory(&options)?)
         })?;
-        let model = CausalLm::from_checkpoint(&checkpoint, &run.device, &mut run.console)?;
+        let model = CausalLm::from_checkpoint(&checkpoint, &run.options, &mut run.console)?;
         let sampled = trimtab_hedge::sample(&model, &reward, prompts, &policy, &config, &mut run.console)?;
         if let Some(log) = &log {
             sampled.write_log(&run.outputs.guarded(log))?;

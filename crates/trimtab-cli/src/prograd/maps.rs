@@ -74,7 +74,8 @@ impl GradcamArgs {
         run.outputs.add_inputs([&self.data]);
         let source = run.open_with(|console| ResNet::open(&self.model, console))?;
         let destination = run.outputs.destination();
-        let report = trimtab_prograd::gradcam(&source, &run.device, &data, &config, &destination, &mut run.console)?;
+        let report =
+            trimtab_prograd::gradcam(&source, &run.options.device, &data, &config, &destination, &mut run.console)?;
         self.shared.conclude(report, run)
     }
 }
@@ -120,12 +121,13 @@ impl IgArgs {
         if let [Some(file)] = run.read_texts(&self.columns, [(self.keep.as_deref(), Column::Text)])? {
             data = data.keep(file);
         }
-        let source = run.open(&self.model, &[Kind::Decoder])?;
+        let source =
+            run.open_decoder(&self.model, None, |options, model| Ok(trimtab_prograd::load_options(options, model)?))?;
         if let Some(teacher) = &self.teacher {
             data = data.teacher(run.open(teacher, &[Kind::Decoder])?);
         }
         let destination = run.outputs.destination();
-        let report = trimtab_prograd::ig(&source, &run.device, &data, &config, &destination, &mut run.console)?;
+        let report = trimtab_prograd::ig(&source, &run.options, &data, &config, &destination, &mut run.console)?;
         self.shared.conclude(report, run)
     }
 }

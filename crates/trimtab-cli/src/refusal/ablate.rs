@@ -53,7 +53,7 @@ impl Args {
         let destination = run.outputs.destination();
         let mut report = trimtab_refusal::ablate(
             &source,
-            &run.device,
+            &run.options,
             &direction,
             &prompts,
             &config,

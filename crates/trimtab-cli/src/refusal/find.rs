@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use trimtab_core::intervals::Rate;
-use trimtab_models::CausalLm;
+use trimtab_models::{CausalLm, Outline};
 use trimtab_refusal::{Config, DIRECTION_FILE, Report, Scored, Status};
 
 use super::{EXAMPLE, Inputs, rate};
@@ -74,7 +74,8 @@ impl Args {
         let (source, prompts) = self.inputs.open(run, None)?;
         let destination = run.outputs.destination();
         destination.check(source.folder(), &[])?;
-        let model = CausalLm::from_checkpoint(&source, &run.device, &mut run.console)?;
+        let options = trimtab_refusal::load_options(run.options.clone(), &Outline::of(&source)?);
+        let model = CausalLm::from_checkpoint(&source, options, &mut run.console)?;
         let mut found = trimtab_refusal::find(&model, &prompts, &config, &mut run.console)?;
         found.report.header.seconds = run.seconds();
         found.write(&destination)?;

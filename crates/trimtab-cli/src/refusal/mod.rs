@@ -11,7 +11,7 @@ use anyhow::Result;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::Column;
 use trimtab_core::intervals::Rate;
-use trimtab_models::{Classifier, Kind};
+use trimtab_models::Kind;
 use trimtab_refusal::Prompts;
 
 pub use steer::SteeringFlags;
@@ -88,14 +88,16 @@ impl Inputs {
             prompts = prompts.phrases_file(path)?;
         }
         if let Some((name, label)) = self.judge.as_ref().zip(self.judge_label.as_ref()) {
-            let classifier =
-                Classifier::from_checkpoint(&run.open(name, &[Kind::Classifier])?, &run.device, &mut run.console)?;
+            let classifier = run.load_classifier(name)?;
             prompts = prompts.classifier(&classifier, label)?;
         }
-        let checkpoint = run.open_if(&self.model, |source| {
+        let checkpoint = run.open_if(&self.model, |source, options| {
             source.outline().require(&[Kind::Decoder])?;
             direction.map(|direction| direction.check_fits(source.outline())).transpose()?;
-            Ok(source.tokenizer()?.chat_if_supported(&self.turns.chat()).map(drop)?)
+            source.tokenizer()?.chat_if_supported(&self.turns.chat())?;
+            let options =
+                if direction.is_none() { trimtab_refusal::load_options(options, source.outline()) } else { options };
+            Ok(source.require_memory(&options)?)
         })?;
         Ok((checkpoint, prompts.chat(self.turns.chat())))
     }

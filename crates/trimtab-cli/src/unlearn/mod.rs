@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::{Column, TextFile};
+use trimtab_models::{LoadOptions, Outline};
 use trimtab_unlearn::{AuditConfig, Texts};
 
 use crate::flags::{ColumnFlags, Turns};
@@ -123,8 +124,15 @@ impl Inputs {
         Ok(texts)
     }
 
-    fn open(&self, model: &str, run: &mut Run) -> Result<Checkpoint> {
-        run.open_decoder(model, self.chat.then(|| self.turns.chat()).as_ref())
+    fn open(
+        &self,
+        model: &str,
+        run: &mut Run,
+        needs: impl FnOnce(LoadOptions, &Outline) -> LoadOptions,
+    ) -> Result<Checkpoint> {
+        run.open_decoder(model, self.chat.then(|| self.turns.chat()).as_ref(), |options, model| {
+            Ok(needs(options, model))
+        })
     }
 }
 
@@ -148,10 +156,12 @@ impl AuditArgs {
         config.train.clone_from(&self.inputs.train);
         config.check()?;
         let texts = self.inputs.texts(run)?;
-        let checkpoint = self.inputs.open(&self.inputs.model, run)?;
-        let against = self.against.as_ref().map(|source| self.inputs.open(source, run)).transpose()?;
+        let checkpoint =
+            self.inputs.open(&self.inputs.model, run, |options, model| config.load_options(options, model))?;
+        let against =
+            self.against.as_ref().map(|source| self.inputs.open(source, run, |options, _| options)).transpose()?;
         let mut report =
-            trimtab_unlearn::audit(&checkpoint, against.as_ref(), &run.device, &texts, &config, &mut run.console)?;
+            trimtab_unlearn::audit(&checkpoint, against.as_ref(), &run.options, &texts, &config, &mut run.console)?;
         run.finish(&mut report, |report| {
             format!("Audit of {}\n\n{}\n{}", checkpoint.name(), summary::table(&report.audit), summary::CAVEAT)
         })

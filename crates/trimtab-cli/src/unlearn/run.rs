@@ -109,9 +109,10 @@ impl Args {
         run.outputs.add_plot(self.plot.as_deref());
         let tasks = self.tasks.read(&self.inputs.columns, run)?;
         let texts = self.inputs.texts(run)?.tasks(tasks.clone());
-        let source = self.inputs.open(&self.inputs.model, run)?;
+        let needs = |options, model: &_| trimtab_unlearn::load_options(options, model, config.train.as_deref());
+        let source = self.inputs.open(&self.inputs.model, run, needs)?;
         let destination = run.outputs.destination();
-        let mut report = trimtab_unlearn::run(&source, &run.device, &texts, &config, &destination, &mut run.console)?;
+        let mut report = trimtab_unlearn::run(&source, &run.options, &texts, &config, &destination, &mut run.console)?;
 
         let written = report.status == Status::Unlearned;
         run.finish(&mut report, |report| {

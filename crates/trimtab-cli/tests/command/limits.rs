@@ -74,11 +74,11 @@ fn activations_that_cannot_fit_and_an_absurd_direction_are_refused() {
 }
 
 #[test]
-fn a_tensor_that_cannot_fit_is_refused_by_diff_and_by_verify() {
+fn a_tensor_that_cannot_fit_is_compared_by_diff_and_refused_by_verify() {
     let scratch = Scratch::new("qwen3");
     write_zeros(&scratch, "model/model.safetensors", "model.embed_tokens.weight", [10_000_000, 16]);
-    let parts = ["not enough memory", "model.embed_tokens.weight", "0.64 GB"];
-    assert_refused(&mut limited(&scratch, "diff --model model --against model"), &parts);
+    let compared = crate::quiet_report(&mut limited(&scratch, "diff --model model --against model --json --quiet"));
+    assert_eq!(compared["unchanged"], 1);
 
     let scratch = with_controller();
     for units in [150_000_000, 20_000_000] {

@@ -16,13 +16,14 @@ mod card;
 mod carry;
 mod differences;
 pub mod files;
-mod floats;
 mod header;
+mod history;
 mod json;
 mod locate;
 mod open;
 mod patch;
 mod read;
+mod rows;
 mod tensors;
 mod write;
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::carry;
 use super::files::{ADAPTER_CONFIG, CARD, CONFIG, INDEX, SIDE_FILES, WEIGHTS};
 use super::header::{self, Entry, Index, Shard};
 use super::json::read_json;
-use crate::Error;
+use super::{carry, history};
 use crate::output::REPORT_FILE;
 use crate::report::{InputFile, Provenance};
+use crate::{Error, Float};
 
 /// A checkpoint folder. Clones are cheap.
 #[derive(Debug, Clone)]
@@ -21,6 +21,8 @@ pub struct Checkpoint {
     name: String,
     commit: Option<String>,
     warnings: Vec<String>,
+    precision: Option<Float>,
+    edits: Vec<Value>,
 }
 
 #[derive(Debug, Clone)]
@@ -64,7 +66,8 @@ impl Checkpoint {
             None => (path, header::read_all(path, &config)?),
         };
         let contents = Arc::new(Contents { folder: folder.into(), path: path.into(), config, index, shards, tensors });
-        Ok(Self { contents, name: path.display().to_string(), commit: None, warnings: Vec::new() })
+        let (name, edits) = (path.display().to_string(), history::read(path));
+        Ok(Self { contents, name, commit: None, warnings: Vec::new(), precision: None, edits })
     }
 
     /// Records, for reports, the hub id and commit that the folder came from.
@@ -89,9 +92,29 @@ impl Checkpoint {
         Provenance {
             model: Some(self.name.clone()),
             commit: self.commit.clone(),
+            precision: self.precision,
+            earlier_edits: self.edits.clone(),
             warnings: self.warnings.clone(),
             ..Provenance::new(inputs, settings)
         }
+    }
+
+    /// Records, for reports, the type that a model loaded from this checkpoint multiplies in.
+    #[must_use]
+    pub fn with_precision(self, precision: Float) -> Self {
+        Self { precision: Some(precision), ..self }
+    }
+
+    /// That type, for the checkpoint of a loaded model.
+    pub fn precision(&self) -> Option<Float> {
+        self.precision
+    }
+
+    /// Records, for reports, an edit of a model loaded from this checkpoint: an object with a `format`.
+    #[must_use]
+    pub fn with_edit(mut self, edit: Value) -> Self {
+        self.edits.push(edit);
+        self
     }
 
     /// The folder.

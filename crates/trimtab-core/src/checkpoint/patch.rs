@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ndarray::{ArrayD, ArrayViewMutD};
+use ndarray::{ArrayD, ArrayViewMut2, ArrayViewMutD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -21,12 +21,29 @@ pub enum Dtype {
     F32,
 }
 
-type Edit = Arc<dyn Fn(ArrayViewMutD<'_, f32>) + Send + Sync>;
+#[derive(Clone)]
+pub(super) enum Edit {
+    Whole(Arc<WholeEdit>),
+    /// Of some rows of a matrix, given the index of the first.
+    Rows(Arc<RowsEdit>),
+}
+
+type WholeEdit = dyn Fn(ArrayViewMutD<'_, f32>) + Send + Sync;
+type RowsEdit = dyn Fn(usize, ArrayViewMut2<'_, f32>) + Send + Sync;
+
+impl Edit {
+    pub(super) fn apply(&self, first_row: usize, values: ArrayViewMutD<'_, f32>) {
+        match self {
+            Self::Whole(edit) => edit(values),
+            Self::Rows(edit) => edit(first_row, values.into_dimensionality().expect("a matrix")),
+        }
+    }
+}
 
 #[derive(Clone)]
 pub(super) enum Change {
     Set(Arc<ArrayD<f32>>),
-    Derive { from: String, edit: Edit },
+    Derive { from: String, edits: Vec<Edit> },
 }
 
 /// Tensors to replace or add in a checkpoint, and config keys to change. Everything else is copied byte for byte.
@@ -68,36 +85,50 @@ impl Patch {
     }
 
     /// Writes `name` as an edited copy of the tensor `from`, in that tensor's type.
-    pub fn derive(
-        mut self,
+    pub fn derive(self, name: &str, from: &str, edit: impl Fn(ArrayViewMutD<'_, f32>) + Send + Sync + 'static) -> Self {
+        self.with_edit(name, from, Edit::Whole(Arc::new(edit)))
+    }
+
+    /// The same for a matrix of any size. `edit` is given some rows at a time, and the index of the first.
+    pub fn derive_rows(
+        self,
         name: &str,
         from: &str,
-        edit: impl Fn(ArrayViewMutD<'_, f32>) + Send + Sync + 'static,
+        edit: impl Fn(usize, ArrayViewMut2<'_, f32>) + Send + Sync + 'static,
     ) -> Self {
+        self.with_edit(name, from, Edit::Rows(Arc::new(edit)))
+    }
+
+    fn with_edit(mut self, name: &str, from: &str, edit: Edit) -> Self {
         let change = match self.tensors.get(from).cloned() {
-            None => Change::Derive { from: from.into(), edit: Arc::new(edit) },
-            Some(Change::Derive { from, edit: earlier }) => {
-                let both = move |mut values: ArrayViewMutD<'_, f32>| {
-                    earlier(values.view_mut());
-                    edit(values);
-                };
-                Change::Derive { from, edit: Arc::new(both) }
-            }
+            None => Change::Derive { from: from.into(), edits: vec![edit] },
+            Some(Change::Derive { from, edits }) => Change::Derive { from, edits: [edits, vec![edit]].concat() },
             Some(Change::Set(set)) if self.source.shape(from) == Some(set.shape()) => {
-                let edit_of_set = move |mut values: ArrayViewMutD<'_, f32>| {
-                    values.assign(&set);
-                    edit(values);
-                };
-                Change::Derive { from: from.into(), edit: Arc::new(edit_of_set) }
+                let assign = Edit::Whole(Arc::new(move |mut values: ArrayViewMutD<'_, f32>| values.assign(&set)));
+                Change::Derive { from: from.into(), edits: vec![assign, edit] }
             }
             Some(Change::Set(set)) => {
                 let mut values = Arc::unwrap_or_clone(set);
-                edit(values.view_mut());
+                edit.apply(0, values.view_mut());
                 Change::Set(Arc::new(values))
             }
         };
         self.tensors.insert(name.into(), change);
         self
+    }
+
+    pub(crate) fn is_of(&self, checkpoint: &Checkpoint) -> bool {
+        Arc::ptr_eq(&self.source.contents, &checkpoint.contents)
+    }
+
+    /// The float type that it writes.
+    pub fn written_dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    /// Whether no tensor is changed.
+    pub fn is_empty(&self) -> bool {
+        self.tensors.is_empty()
     }
 
     /// Sets a key of `config.json`.

@@ -5,14 +5,17 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
+use burn::tensor::{DType, Device, Tensor, TensorData};
 use ndarray::ArrayD;
 use sha2::{Digest, Sha256};
 
-use super::floats::{self, Float};
 use super::header::{Entry, Shard, Stamp};
 use super::open::Checkpoint;
 use crate::report::InputFile;
-use crate::{Error, device, memory};
+use crate::{Error, Float, device, host, memory};
+
+/// Values that are read at a time. They stay in the second-level cache until they are converted.
+const CHUNK_VALUES: usize = 1 << 16;
 
 impl Checkpoint {
     /// The SHA-256 of the weights file in hexadecimal; for shards, of all of them joined in the order of their names.
@@ -37,7 +40,7 @@ impl Checkpoint {
 
     /// Whether there is a tensor of that name in f32, f16 or bf16.
     pub fn is_float(&self, name: &str) -> bool {
-        self.float(name).is_ok()
+        self.stored_float(name).is_ok()
     }
 
     /// A tensor's bytes as they are stored.
@@ -52,34 +55,58 @@ impl Checkpoint {
     /// A tensor's values in f32, whatever they are.
     pub fn values(&self, name: &str) -> Result<ArrayD<f32>, Error> {
         let shape = self.entry(name)?.info.shape.as_slice();
-        let float = self.float(name)?;
+        let float = self.stored_float(name)?;
         let count = shape.iter().product();
         self.require_memory(name, count)?;
-        let values = self.read_tensor(name, |file| float.read(file, count))?;
+        let mut values = host::zeros(count);
+        self.each_chunk(name, 0..count, CHUNK_VALUES, |first, bytes| {
+            float.widen(bytes, &mut values[first..][..bytes.len() / float.bytes()]);
+            Ok(())
+        })?;
         ArrayD::from_shape_vec(shape, values)
             .map_err(|error| Error::file(&self.file_of(name), format!("tensor `{name}`: {error}")))
     }
 
     /// A weight in f32. Its shape is checked before anything is allocated, and every value must be finite.
     pub fn weight(&self, name: &str, expected: &[usize]) -> Result<ArrayD<f32>, Error> {
-        let path = self.file_of(name);
-        let found = &self.entry(name)?.info.shape;
-        if found != expected {
-            return Err(Error::TensorShape {
-                path,
-                name: name.into(),
-                found: found.clone(),
-                expected: expected.into(),
-            });
-        }
+        self.require_shape(name, expected)?;
         let values = self.values(name)?;
-        match floats::first_beyond(values.as_slice().expect("freshly read"), f32::MAX) {
-            Some(index) => Err(Error::NonFinite { path, name: name.into(), index }),
+        match Float::F32.first_beyond(values.as_slice().expect("freshly read")) {
+            Some(index) => Err(Error::NonFinite { path: self.file_of(name), name: name.into(), index }),
             None => Ok(values),
         }
     }
 
-    fn require_memory(&self, name: &str, values: usize) -> Result<(), Error> {
+    /// Fails unless there is a tensor of that name and shape.
+    pub fn require_shape(&self, name: &str, expected: &[usize]) -> Result<(), Error> {
+        let found = self.entry(name)?.info.shape.clone();
+        if found == expected {
+            return Ok(());
+        }
+        Err(Error::TensorShape { path: self.file_of(name), name: name.into(), found, expected: expected.into() })
+    }
+
+    /// A [`weight`](Self::weight) on a device.
+    pub fn tensor<const D: usize>(&self, name: &str, shape: [usize; D], device: &Device) -> Result<Tensor<D>, Error> {
+        self.upload(name, TensorData::new(self.weight(name, &shape)?.into_raw_vec_and_offset().0, shape), device)
+    }
+
+    pub(crate) fn upload<const D: usize>(
+        &self,
+        name: &str,
+        data: TensorData,
+        device: &Device,
+    ) -> Result<Tensor<D>, Error> {
+        let bytes = data.as_bytes().len();
+        let tensor = Tensor::from_data(data, (device, DType::F32));
+        // A GPU reports a failed allocation only when a result is read, and then as a panic unless it is asked.
+        if !device::is_cpu(device) && tensor.clone().flatten::<1>(0, D - 1).narrow(0, 0, 1).try_into_data().is_err() {
+            return Err(Error::DeviceMemory { model: self.name().into(), name: name.into(), bytes });
+        }
+        Ok(tensor)
+    }
+
+    pub(super) fn require_memory(&self, name: &str, values: usize) -> Result<(), Error> {
         memory::require(&device::cpu(), values, || format!("reading tensor `{name}` of `{}`", self.name()))
     }
 
@@ -88,7 +115,8 @@ impl Checkpoint {
         self.contents.tensors.get(name).ok_or_else(missing)
     }
 
-    pub(super) fn float(&self, name: &str) -> Result<Float, Error> {
+    /// The type of a tensor, which must be one of floats.
+    pub fn stored_float(&self, name: &str) -> Result<Float, Error> {
         let dtype = self.entry(name)?.info.dtype;
         let unsupported =
             || Error::TensorType { path: self.file_of(name), name: name.into(), dtype: dtype.to_string() };
@@ -96,7 +124,7 @@ impl Checkpoint {
     }
 
     /// The file that holds a tensor, or that should list it.
-    pub(super) fn file_of(&self, name: &str) -> PathBuf {
+    pub(crate) fn file_of(&self, name: &str) -> PathBuf {
         let contents = &self.contents;
         self.folder().join(match contents.tensors.get(name) {
             Some(entry) => &contents.shards[entry.shard].name,

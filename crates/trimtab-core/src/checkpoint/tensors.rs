@@ -5,15 +5,15 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 
+use ndarray::{ArrayD, ArrayViewD};
 use serde_json::{Map, Value, json};
 
 use super::files::WEIGHTS;
-use super::floats::{Float, first_beyond};
 use super::open::Checkpoint;
-use super::patch::{Change, Dtype, Patch};
-use crate::Error;
+use super::patch::{Change, Dtype, Edit, Patch};
 use crate::output::Draft;
 use crate::progress::{Progress, Step};
+use crate::{Error, Float};
 
 /// One tensor of the output.
 struct Planned<'a> {
@@ -72,8 +72,10 @@ fn plan(patch: &Patch) -> Result<Vec<Planned<'_>>, Error> {
     for (name, change) in &patch.tensors {
         let old = plan.get(name);
         let (float, shape) = match change {
-            Change::Set(values) => (if old.is_some() { source.float(name)? } else { Float::F32 }, values.shape()),
-            Change::Derive { from, .. } => (source.float(from)?, source.entry(from)?.info.shape.as_slice()),
+            Change::Set(values) => {
+                (if old.is_some() { source.stored_float(name)? } else { Float::F32 }, values.shape())
+            }
+            Change::Derive { from, .. } => (source.stored_float(from)?, source.entry(from)?.info.shape.as_slice()),
         };
         if let Some(old) = old.filter(|old| old.shape != shape) {
             let cause = format!("the patch gives tensor `{name}` the shape {shape:?}, but it has {:?}", old.shape);
@@ -110,21 +112,29 @@ fn header(tensors: &[&Planned], metadata: &BTreeMap<String, String>) -> Vec<u8> 
 }
 
 fn write_tensor(source: &Checkpoint, tensor: &Planned, file: &mut File, shown: &Path) -> Result<(), Error> {
-    let values = match tensor.change {
+    let (from, edits) = match tensor.change {
         None if tensor.dtype == source.entry(tensor.name)?.info.dtype => {
             return copy_tensor(source, tensor, file, shown);
         }
-        None => source.values(tensor.name)?.into(),
-        Some(Change::Set(values)) => values.as_standard_layout(),
-        Some(Change::Derive { from, edit }) => {
-            let mut values = source.values(from)?;
-            edit(values.view_mut());
-            values.into()
-        }
+        None => (tensor.name, &[][..]),
+        Some(Change::Set(values)) => return write_values(tensor, values.view(), file, shown),
+        Some(Change::Derive { from, edits }) => (from.as_str(), &edits[..]),
     };
+    let mut write_edited = |first_row: usize, mut values: ArrayD<f32>| {
+        edits.iter().for_each(|edit| edit.apply(first_row, values.view_mut()));
+        write_values(tensor, values.view(), file, shown)
+    };
+    if edits.iter().any(|edit| matches!(edit, Edit::Whole(_))) {
+        return write_edited(0, source.values(from)?);
+    }
+    source.row_blocks(from)?.try_for_each(|block| block.and_then(|(first, rows)| write_edited(first, rows.into_dyn())))
+}
+
+fn write_values(tensor: &Planned, values: ArrayViewD<f32>, file: &mut File, shown: &Path) -> Result<(), Error> {
+    let values = values.as_standard_layout();
     let values = values.as_slice().expect("standard layout");
     let float = Float::of(tensor.dtype).expect("only floats are converted");
-    if let Some(index) = tensor.change.and_then(|_| first_beyond(values, float.max())) {
+    if let Some(index) = tensor.change.and_then(|_| float.first_beyond(values)) {
         let cause = format!(
             "the edit gives tensor `{}` the value {}, which is not finite in {}",
             tensor.name, values[index], tensor.dtype

@@ -24,6 +24,12 @@ pub fn activate(x: Tensor<2>, activation: Activation) -> Tensor<2> {
     apply(&activation, [x])
 }
 
+/// `activate(gate) * x`, the neurons of a gated MLP.
+pub fn gated(gate: Tensor<2>, x: Tensor<2>, activation: Activation) -> Tensor<2> {
+    assert_eq!(gate.dims(), x.dims(), "one gate for each value");
+    apply(&Gated(activation), [gate, x])
+}
+
 /// GELU's tanh form is `x sigmoid(LINEAR x + CUBIC x³)`.
 const LINEAR: f32 = std::f32::consts::FRAC_2_SQRT_PI * std::f32::consts::SQRT_2;
 const CUBIC: f32 = LINEAR * 0.044_715;
@@ -100,8 +106,38 @@ impl Kernel<1> for Activation {
         let gradient = gradient.view();
         for_each_row(x.values_mut(), gradient.ncols(), |index, xs| {
             slopes(*self, xs);
-            xs.iter_mut().zip(row(&gradient, index)).for_each(|(slope, gradient)| *slope *= gradient);
+            multiply(xs, row(&gradient, index));
         });
         [Some(x)]
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Gated(pub(super) Activation);
+
+fn multiply(xs: &mut [f32], factors: &[f32]) {
+    xs.iter_mut().zip(factors).for_each(|(x, factor)| *x *= factor);
+}
+
+impl Kernel<2> for Gated {
+    fn plain(&self, [gate, x]: [Tensor<2>; 2]) -> Tensor<2> {
+        self.0.plain([gate]) * x
+    }
+
+    fn forward(&self, [mut gate, x]: [Matrix; 2]) -> Matrix {
+        let x = x.view();
+        for_each_row(gate.values_mut(), x.ncols(), |index, gates| {
+            values(self.0, gates);
+            multiply(gates, row(&x, index));
+        });
+        gate
+    }
+
+    fn backward(&self, [gate, mut x]: [Matrix; 2], gradient: Matrix, _: [bool; 2]) -> [Option<Matrix>; 2] {
+        let of_x = self.forward([gate.clone(), gradient.clone()]);
+        let gradient = gradient.view();
+        for_each_row(x.values_mut(), gradient.ncols(), |index, xs| multiply(xs, row(&gradient, index)));
+        let [of_gate] = self.0.backward([gate], x, [true]);
+        [of_gate, Some(of_x)]
     }
 }

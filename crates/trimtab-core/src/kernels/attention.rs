@@ -2,13 +2,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use burn::tensor::{Bool, Tensor, TensorData, activation};
-use faer::{Accum, Par};
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 
-use super::{Kernel, apply, simd};
-use crate::host::{Matrix, select_rows};
-use crate::linalg::{multiply, parallelism};
+use super::{Kernel, apply, multiply, simd};
+use crate::host::{Matrix, is_plain_cpu, select_rows};
 
 /// One sequence of a packed batch. Its queries are its last tokens; earlier keys come from a cache.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,7 +21,9 @@ pub struct Span {
 #[derive(Debug, Clone)]
 pub struct Attention {
     pub(super) spans: Arc<[Span]>,
-    head_dim: usize,
+    /// For each span, its rows of the keys and values, if they are not simply packed.
+    pub(super) key_rows: Option<Arc<[Arc<Vec<usize>>]>>,
+    pub(super) head_dim: usize,
     pub(super) scale: f32,
     pub(super) causal: bool,
     window: Option<usize>,
@@ -43,7 +43,16 @@ pub(super) struct Block {
 impl Attention {
     /// Every token sees its whole sequence, and scores are divided by the square root of `head_dim`.
     pub fn new(spans: &[Span], head_dim: usize) -> Self {
-        Self { spans: spans.into(), head_dim, scale: (head_dim as f32).sqrt().recip(), causal: false, window: None }
+        let scale = (head_dim as f32).sqrt().recip();
+        Self { spans: spans.into(), key_rows: None, head_dim, scale, causal: false, window: None }
+    }
+
+    /// Gives each span the rows of the keys and values that are its own, in order. Spans may share rows, as sequences
+    /// with a common prefix do, and a row may be in none.
+    #[must_use]
+    pub fn key_rows(mut self, rows: impl IntoIterator<Item = Arc<Vec<usize>>>) -> Self {
+        self.key_rows = Some(rows.into_iter().collect());
+        self
     }
 
     crate::setters!(scale: f32, causal: bool);
@@ -61,11 +70,22 @@ impl Attention {
         let total = |count: fn(&Span) -> usize| self.spans.iter().map(count).sum::<usize>();
         let ([n, width], [m, key_width]) = (queries.dims(), keys.dims());
         assert!(self.spans.iter().all(|span| (1..=span.keys).contains(&span.queries)), "each query has a key");
-        assert!(n == total(|span| span.queries) && m == total(|span| span.keys), "the spans cover the rows");
+        let has_keys = match &self.key_rows {
+            Some(rows) => rows.iter().map(|rows| rows.len()).eq(self.spans.iter().map(|span| span.keys)),
+            None => m == total(|span| span.keys),
+        };
+        assert!(n == total(|span| span.queries) && has_keys, "the spans cover the rows");
         assert!(
             keys.dims() == values.dims() && width % key_width == 0 && key_width % self.head_dim == 0,
             "whole heads"
         );
+        // Only the fused forward form reads rows where they lie.
+        if let Some(rows) = self.key_rows.as_ref().filter(|_| ![&queries, &keys, &values].into_iter().all(is_plain_cpu))
+        {
+            let [keys, values] =
+                [keys, values].map(|x| select_rows(x, rows.iter().flat_map(|rows| rows.iter().copied())));
+            return apply(&Self { key_rows: None, ..self.clone() }, [queries, keys, values]);
+        }
         apply(self, [queries, keys, values])
     }
 
@@ -111,22 +131,27 @@ impl Attention {
         keys: ArrayView2<f32>,
         weights: &mut Array2<f32>,
     ) {
-        multiply(weights.view_mut(), Accum::Replace, queries, keys.t(), self.scale, Par::Seq);
+        multiply(weights.view_mut(), false, queries, keys.t());
         for (mut row, visible) in weights.rows_mut().into_iter().zip(&block.visible) {
-            let row = row.as_slice_mut().expect("rows are contiguous");
-            row[..visible.start].fill(0.0);
-            row[visible.end..].fill(0.0);
-            simd::softmax(&mut row[visible.clone()]);
+            self.to_weights(row.as_slice_mut().expect("rows are contiguous"), visible.clone());
         }
     }
-}
 
-/// Multiplies each row by the Jacobian of the softmax that gave its `weights`. That is symmetric, so this serves
-/// gradients and tangents alike.
-pub(super) fn through_softmax(mut rows: ArrayViewMut2<f32>, weights: ArrayView2<f32>) {
-    for (mut row, weights) in rows.rows_mut().into_iter().zip(weights.rows()) {
-        let mean = row.dot(&weights);
-        row.zip_mut_with(&weights, |value, weight| *value = weight * (*value - mean));
+    /// Turns one query's products with some keys into its attention weights.
+    pub(super) fn to_weights(&self, products: &mut [f32], visible: Range<usize>) {
+        products[..visible.start].fill(0.0);
+        products[visible.end..].fill(0.0);
+        products[visible.clone()].iter_mut().for_each(|product| *product *= self.scale);
+        simd::softmax(&mut products[visible]);
+    }
+
+    /// Multiplies each row by the Jacobian of [`to_weights`](Self::to_weights) at its `weights`. That is symmetric, so
+    /// this serves gradients and tangents alike.
+    pub(super) fn through_softmax(&self, mut rows: ArrayViewMut2<f32>, weights: ArrayView2<f32>) {
+        for (mut row, weights) in rows.rows_mut().into_iter().zip(weights.rows()) {
+            let mean = row.dot(&weights);
+            row.zip_mut_with(&weights, |value, weight| *value = self.scale * weight * (*value - mean));
+        }
     }
 }
 
@@ -171,62 +196,37 @@ impl Kernel<3> for Attention {
     }
 
     fn forward(&self, inputs: [Matrix; 3]) -> Matrix {
-        let [queries, keys, values] = inputs.each_ref().map(Matrix::view);
-        let mut out = Array2::zeros(queries.dim());
-        let (mut jobs, mut rest, mut work) = (Vec::new(), out.view_mut(), 0);
-        for block in self.blocks() {
-            let rows;
-            (rows, rest) = rest.split_at(Axis(0), block.queries.len());
-            work += 2 * rows.len() * block.keys.len();
-            jobs.push((block, rows));
-        }
-        let run = |(block, mut out): (Block, ArrayViewMut2<f32>)| {
-            let mut weights = Array2::zeros((block.queries.len(), block.keys.len()));
-            for (head, key_head) in self.heads(queries.ncols(), keys.ncols()) {
-                self.weigh(
-                    &block,
-                    part(queries, &block.queries, &head),
-                    part(keys, &block.keys, &key_head),
-                    &mut weights,
-                );
-                let values = part(values, &block.keys, &key_head);
-                multiply(out.slice_mut(s![.., head]), Accum::Replace, weights.view(), values, 1.0, Par::Seq);
-            }
-        };
-        match parallelism(work) {
-            Par::Seq => jobs.into_iter().for_each(run),
-            _ => jobs.into_par_iter().for_each(run),
-        }
-        out.into()
+        self.attend(inputs.each_ref().map(Matrix::view)).into()
     }
 
     fn backward(&self, inputs: [Matrix; 3], gradient: Matrix, _: [bool; 3]) -> [Option<Matrix>; 3] {
-        let [queries, keys, values] = inputs.each_ref().map(Matrix::view);
-        let [mut of_queries, mut of_keys, mut of_values] =
-            [queries, keys, values].map(|input| Array2::zeros(input.dim()));
-        let add = |sum: &mut Array2<f32>,
-                   rows: &Range<usize>,
-                   columns: &Range<usize>,
-                   a: ArrayView2<f32>,
-                   b: ArrayView2<f32>| {
-            multiply(sum.slice_mut(s![rows.clone(), columns.clone()]), Accum::Add, a, b, 1.0, Par::Seq);
-        };
-        for block in self.blocks() {
-            let mut weights = Array2::zeros((block.queries.len(), block.keys.len()));
-            let mut of_scores = weights.clone();
-            for (head, key_head) in self.heads(queries.ncols(), keys.ncols()) {
-                let (queries, gradient) =
-                    (part(queries, &block.queries, &head), part(gradient.view(), &block.queries, &head));
-                let (keys, values) = (part(keys, &block.keys, &key_head), part(values, &block.keys, &key_head));
-                // The weights are computed again: keeping them would cost memory quadratic in the length.
-                self.weigh(&block, queries, keys, &mut weights);
-                multiply(of_scores.view_mut(), Accum::Replace, gradient, values.t(), self.scale, Par::Seq);
-                through_softmax(of_scores.view_mut(), weights.view());
-                add(&mut of_values, &block.keys, &key_head, weights.t(), gradient);
-                add(&mut of_queries, &block.queries, &head, of_scores.view(), keys);
-                add(&mut of_keys, &block.keys, &key_head, of_scores.t(), queries);
+        let inputs = inputs.each_ref().map(Matrix::view);
+        let [queries, keys, values] = inputs;
+        let [mut of_queries, mut of_keys, mut of_values] = inputs.map(|input| Array2::zeros(input.dim()));
+        let (blocks, group_width) = (self.blocks(), queries.ncols() / keys.ncols() * self.head_dim);
+        let key_heads: Vec<_> = (of_queries.axis_chunks_iter_mut(Axis(1), group_width))
+            .zip(of_keys.axis_chunks_iter_mut(Axis(1), self.head_dim))
+            .zip(of_values.axis_chunks_iter_mut(Axis(1), self.head_dim))
+            .collect();
+        key_heads.into_par_iter().enumerate().for_each(|(index, ((mut of_queries, mut of_keys), mut of_values))| {
+            let key_head = index * self.head_dim..(index + 1) * self.head_dim;
+            for block in &blocks {
+                let mut weights = Array2::zeros((block.queries.len(), block.keys.len()));
+                let mut of_scores = weights.clone();
+                let [keys, values] = [keys, values].map(|x| part(x, &block.keys, &key_head));
+                for (own, _) in self.heads(group_width, self.head_dim) {
+                    let head = index * group_width + own.start..index * group_width + own.end;
+                    let [queries, gradient] = [queries, gradient.view()].map(|x| part(x, &block.queries, &head));
+                    // The weights are computed again: keeping them would cost memory quadratic in the length.
+                    self.weigh(block, queries, keys, &mut weights);
+                    multiply(of_scores.view_mut(), false, gradient, values.t());
+                    self.through_softmax(of_scores.view_mut(), weights.view());
+                    multiply(of_values.slice_mut(s![block.keys.clone(), ..]), true, weights.t(), gradient);
+                    multiply(of_queries.slice_mut(s![block.queries.clone(), own]), true, of_scores.view(), keys);
+                    multiply(of_keys.slice_mut(s![block.keys.clone(), ..]), true, of_scores.t(), queries);
+                }
             }
-        }
+        });
         [of_queries, of_keys, of_values].map(|gradient| Some(gradient.into()))
     }
 }

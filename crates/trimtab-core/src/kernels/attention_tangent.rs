@@ -1,13 +1,12 @@
 //! Forward-mode derivatives of causal attention.
 
 use burn::tensor::Tensor;
-use faer::{Accum, Par};
 use ndarray::{Array2, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 
-use super::attention::{Attention, Block, through_softmax};
+use super::attention::{Attention, Block};
+use super::multiply;
 use crate::host::{self, Matrix};
-use crate::linalg::multiply;
 
 impl Attention {
     /// How the output of [`apply`](Self::apply) moves when its `inputs` move along `tangents`. Computed on the CPU.
@@ -44,30 +43,16 @@ impl Attention {
                 let [k, dk, v, dv] = [k, dk, v, dv].map(|x| x.slice_move(s![.., key_head.clone()]));
                 let (mut out, mut first) = (out.slice_mut(s![.., head]), 0);
                 self.weigh(&block, q, k, &mut weights);
-                multiply(moved.view_mut(), Accum::Replace, dq, k.t(), self.scale, Par::Seq);
+                multiply(moved.view_mut(), false, dq, k.t());
                 for start in starts.clone() {
                     let own = s![first..first + length - start, ..];
                     let (mut scores, weights) = (moved.slice_mut(own), weights.slice(s![start.., ..]));
-                    multiply(
-                        scores.slice_mut(s![.., start..]),
-                        Accum::Add,
-                        q.slice(s![start.., ..]),
-                        dk.slice(own).t(),
-                        self.scale,
-                        Par::Seq,
-                    );
-                    through_softmax(scores, weights);
-                    multiply(
-                        out.slice_mut(own),
-                        Accum::Replace,
-                        weights.slice(s![.., start..]),
-                        dv.slice(own),
-                        1.0,
-                        Par::Seq,
-                    );
+                    multiply(scores.slice_mut(s![.., start..]), true, q.slice(s![start.., ..]), dk.slice(own).t());
+                    self.through_softmax(scores, weights);
+                    multiply(out.slice_mut(own), false, weights.slice(s![.., start..]), dv.slice(own));
                     first += length - start;
                 }
-                multiply(out, Accum::Add, moved.view(), v, 1.0, Par::Seq);
+                multiply(out, true, moved.view(), v);
             }
         };
         let mut out = Array2::zeros(tangents[0].view().dim());

@@ -7,10 +7,11 @@
 
 mod activation;
 mod attention;
+mod attention_forward;
 mod attention_tangent;
 mod linear;
 mod norm;
-mod products;
+mod product;
 mod reduce;
 mod rope;
 mod simd;
@@ -27,12 +28,16 @@ use rayon::prelude::*;
 
 use crate::host::Matrix;
 
-pub use activation::{Activation, activate};
+pub use activation::{Activation, activate, gated};
 pub use attention::{Attention, Span};
 pub use linear::linear;
 pub use norm::{layer_norm, rms_norm};
-pub use reduce::log_sum_exp;
+pub use reduce::{log_sum_exp, swept_log_sum_exp};
 pub use rope::Rotation;
+
+pub(crate) use linear::stored_linear;
+pub(crate) use product::{Packed, STRIP, multiply};
+pub(crate) use simd::{largest, log_sum_exp as log_sum_exp_of};
 
 /// An operation on `N` matrices.
 trait Kernel<const N: usize>: Clone + std::fmt::Debug + Send + 'static {
@@ -95,8 +100,8 @@ impl<K: Kernel<N>, const N: usize> Backward<Flex, N> for Fused<K> {
 
 /// Calls `work` with the index and values of each row, on several threads if there are enough values.
 fn for_each_row(values: &mut [f32], width: usize, work: impl Fn(usize, &mut [f32]) + Sync) {
-    if values.len() >= 1 << 16 && rayon::current_num_threads() > 1 {
-        values.par_chunks_mut(width).enumerate().with_min_len(8).for_each(|(index, row)| work(index, row));
+    if values.len() >= 1 << 14 && rayon::current_num_threads() > 1 {
+        values.par_chunks_mut(width).enumerate().with_min_len(4).for_each(|(index, row)| work(index, row));
     } else {
         values.chunks_mut(width).enumerate().for_each(|(index, row)| work(index, row));
     }

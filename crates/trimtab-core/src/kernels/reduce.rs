@@ -11,6 +11,24 @@ pub fn log_sum_exp(x: Tensor<2>) -> Tensor<2> {
     apply(&LogSumExp, [x])
 }
 
+/// `ln Σ exp(x - strength fall)` of each row at each of `strengths`: `[n, d]` to `[n, strengths]`. It has no gradient.
+pub fn swept_log_sum_exp(x: &Tensor<2>, fall: &Tensor<2>, strengths: &[f64]) -> Array2<f32> {
+    assert_eq!(x.dims(), fall.dims(), "a fall for each value");
+    let (x, fall) = (Matrix::new(x), Matrix::new(fall));
+    let (x, fall) = (x.view(), fall.view());
+    let mut totals = vec![0.0; x.nrows() * strengths.len()];
+    let rows = totals.par_chunks_mut(strengths.len().max(1)).enumerate();
+    rows.for_each_init(
+        || vec![0.0; x.ncols()],
+        |scratch, (index, totals)| {
+            for (total, &strength) in totals.iter_mut().zip(strengths) {
+                *total = simd::lowered_log_sum_exp(row(&x, index), row(&fall, index), strength as f32, scratch);
+            }
+        },
+    );
+    Array2::from_shape_vec((x.nrows(), strengths.len()), totals).expect("a total for each strength")
+}
+
 #[derive(Debug, Clone)]
 pub(super) struct LogSumExp;
 
@@ -23,7 +41,7 @@ impl Kernel<1> for LogSumExp {
     fn forward(&self, [x]: [Matrix; 1]) -> Matrix {
         let x = x.view();
         let total = |index| simd::log_sum_exp(row(&x, index));
-        let totals = match parallelism(16 * x.len()) {
+        let totals = match parallelism(128 * x.len()) {
             faer::Par::Seq => (0..x.nrows()).map(total).collect(),
             _ => (0..x.nrows()).into_par_iter().map(total).collect(),
         };

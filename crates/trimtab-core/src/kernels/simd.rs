@@ -100,7 +100,7 @@ fn shift<S: Simd>(simd: S, values: &[f32]) -> f32 {
 
 vectorized! {
     /// `ln Σ exp(value)`.
-    pub(super) fn log_sum_exp<'a, S>(simd, values: &'a [f32]) -> f32 {
+    pub(crate) fn log_sum_exp<'a, S>(simd, values: &'a [f32]) -> f32 {
         let shift = shift(simd, values);
         let top = simd.splat_f32s(shift);
         shift + sum_of(simd, values, #[inline(always)] |x| exp(simd, simd.sub_f32s(x, top))).ln()
@@ -114,5 +114,28 @@ vectorized! {
         map(simd, values, #[inline(always)] |x| exp(simd, simd.sub_f32s(x, top)));
         let scale = simd.splat_f32s(1.0 / sum_of(simd, values, #[inline(always)] |x| x));
         map(simd, values, #[inline(always)] |x| simd.mul_f32s(x, scale));
+    }
+}
+
+vectorized! {
+    /// The place and value of the largest; on a tie, the first.
+    pub(crate) fn largest<'a, S>(simd, values: &'a [f32]) -> (usize, f32) {
+        /// Searching a chunk has no early exit, and so vectorises.
+        const CHUNK: usize = 64;
+        let top = shift(simd, values);
+        let has_top = |chunk: &[f32]| chunk.iter().fold(false, |has, &value| has | (value == top));
+        let start = CHUNK * values.chunks(CHUNK).position(has_top).unwrap_or(0);
+        let place = values[start..].iter().position(|&value| value == top).map_or(0, |place| start + place);
+        (place, values.get(place).copied().unwrap_or(f32::NEG_INFINITY))
+    }
+}
+
+vectorized! {
+    /// `ln Σ exp(value - strength fall)`. `scratch` is as long as the values.
+    pub(super) fn lowered_log_sum_exp<'a, S>(_simd, values: &'a [f32], fall: &'a [f32], strength: f32, scratch: &'a mut [f32]) -> f32 {
+        for ((lowered, value), fall) in scratch.iter_mut().zip(values).zip(fall) {
+            *lowered = value - strength * fall;
+        }
+        log_sum_exp(scratch)
     }
 }

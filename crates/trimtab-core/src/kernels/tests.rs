@@ -9,7 +9,7 @@ use rand::RngExt;
 use super::*;
 use crate::{device, host, streams};
 
-fn random(rows: usize, columns: usize, seed: u64) -> Array2<f32> {
+pub(super) fn random(rows: usize, columns: usize, seed: u64) -> Array2<f32> {
     let mut rng = streams::stream(seed, (rows * 1000 + columns) as u64);
     Array2::from_shape_simple_fn((rows, columns), || rng.random_range(-2.0..2.0))
 }
@@ -65,6 +65,7 @@ proptest! {
     fn activations_match_plain(rows in 1..5_usize, columns in 1..70_usize, scale in 0.1..8.0_f32, seed: u64) {
         for activation in [Activation::Gelu, Activation::GeluTanh, Activation::Silu, Activation::Relu] {
             check(&activation, [random(rows, columns, seed) * scale], 1);
+            check(&activation::Gated(activation), [random(rows, columns, seed) * scale, random(rows, columns, !seed)], 2);
         }
     }
 
@@ -103,11 +104,28 @@ proptest! {
 }
 
 #[test]
+fn keys_that_are_shared_and_scattered_give_what_packed_copies_do() {
+    let rows = [vec![4, 0, 2], vec![4, 0, 5, 1], (0..400).rev().collect()].map(std::sync::Arc::new);
+    let spans = [(3, 3), (2, 4), (300, 400)].map(|(queries, keys)| Span { queries, keys });
+    let on_cpu = |rows, columns, seed| host::tensor(random(rows, columns, seed), &device::cpu());
+    let (queries, keys, values) = (on_cpu(305, 320, 1), on_cpu(400, 160, 2), on_cpu(400, 160, 3));
+    let copy = |x: &Tensor<2>| host::select_rows(x.clone(), rows.iter().flat_map(|rows| rows.to_vec()));
+    for window in [None, Some(70)] {
+        let attention = Attention::new(&spans, 80).causal(true).window(window);
+        let expected = attention.plain([queries.clone(), copy(&keys), copy(&values)]);
+        for queries in [queries.clone(), queries.clone().autodiff()] {
+            let found = attention.clone().key_rows(rows.clone()).apply(queries, keys.clone(), values.clone());
+            assert_close(&found, &expected, "value");
+        }
+    }
+}
+
+#[test]
 fn threaded_paths_match_plain() {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
     pool.install(|| {
         check(&linear::Linear, [random(2, 300, 1), random(701, 300, 2), random(1, 701, 3)], 3);
-        // Panels that are split by columns and by rows, in several blocks; then the general product.
+        // Products that are shared out by columns and by rows.
         for (rows, inputs, outputs) in [(200, 200, 201), (301, 200, 50), (150, 2100, 160), (800, 90, 70)] {
             check(&linear::Linear, [random(rows, inputs, 1), random(outputs, inputs, 2)], 2);
         }

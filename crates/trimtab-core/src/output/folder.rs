@@ -109,13 +109,26 @@ impl Destination {
     }
 }
 
+fn read_report(folder: &Path) -> Option<Value> {
+    serde_json::from_slice(&fs::read(folder.join(REPORT_FILE)).ok()?).ok()
+}
+
+/// Whether a report is the one that came with its folder, and not one that someone saved there from standard output.
+fn is_of_a_write(report: &Value) -> bool {
+    let is_of_a_folder = report["format"].as_str().is_some_and(|format| FOLDER_FORMATS.contains(&format));
+    let wrote = |status: &str| ["written", "edited", "found", "unlearned"].contains(&status);
+    report["redacted"] == true || (is_of_a_folder && report["status"].as_str().is_none_or(wrote))
+}
+
+/// The report of the run that wrote a folder, if trimtab did.
+#[cfg(feature = "burn")]
+pub(crate) fn report_of(folder: &Path) -> Option<Value> {
+    read_report(folder).filter(is_of_a_write)
+}
+
 /// Whether a folder with these entries is empty, or was written by trimtab.
 fn is_ours(folder: &Path, names: &[String]) -> bool {
-    let report = fs::read(folder.join(REPORT_FILE)).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
-    let Some(report) = report else { return names.is_empty() };
-    // A report that someone saved there from standard output has no weights beside it, or is of a run that wrote none.
+    let Some(report) = read_report(folder) else { return names.is_empty() };
     let has_weights = names.len() == 1 || names.iter().any(|name| name.ends_with(".safetensors"));
-    let is_of_a_write = report["format"].as_str().is_some_and(|format| FOLDER_FORMATS.contains(&format))
-        && report["status"].as_str().is_none_or(|status| ["written", "edited", "found", "unlearned"].contains(&status));
-    has_weights && (report["redacted"] == true || is_of_a_write)
+    has_weights && is_of_a_write(&report)
 }

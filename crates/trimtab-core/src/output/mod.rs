@@ -27,5 +27,7 @@ pub(crate) use draft::Draft;
 pub use file::{OutputFile, write_file};
 #[cfg(feature = "burn")]
 pub(crate) use folder::TEMPLATES_FOLDER;
+#[cfg(feature = "burn")]
+pub(crate) use folder::report_of;
 pub use folder::{Destination, REPORT_FILE};
 pub use paths::is_same_path;

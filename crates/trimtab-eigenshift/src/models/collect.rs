@@ -1,12 +1,12 @@
 //! One forward pass over the calibration data.
 
 use ndarray::{ArrayView2, Axis, s};
-use trimtab_core::host::{Matrix, select_rows};
-use trimtab_core::progress::{Progress, Step, renamed};
-use trimtab_models::{Batch, CausalLm, Encoding, Fork, Pass};
+use trimtab_core::host::Matrix;
+use trimtab_core::progress::{Progress, renamed};
+use trimtab_models::{CausalLm, Encoding, Fork, Job, Sequence};
 
 use super::contexts::{Contexts, EMBEDDED, Role, last_own};
-use super::{check_part, located, part_tokens, special_tokens};
+use super::{located, part_tokens, special_tokens};
 use crate::calibration::Texts;
 use crate::{Calibration, Config, Error, Lexicon, Rule, States, Tokens};
 
@@ -70,26 +70,6 @@ fn harmless_uses(contexts: &Contexts, data: &Calibration, rule: Rule) -> Result<
     Ok(uses)
 }
 
-/// Only the states that [`measure`](crate::measure) needs. `sampled` has the rising numbers of the clean positions.
-pub(super) fn collect_measured(
-    contexts: &Contexts,
-    data: &Calibration,
-    sampled: &[u64],
-    progress: &mut dyn Progress,
-) -> Result<States, Error> {
-    let mut states = States::new(contexts.model.body().width());
-    let mut reader = Reader { contexts, progress };
-    let mut numbers = 0..;
-    let is_sampled = |text: &str, encoding: &Encoding| {
-        let numbered = with_next(text, encoding).into_iter().zip(&mut numbers);
-        numbered.filter(|(_, number)| sampled.binary_search(number).is_ok()).map(|(position, _)| position).collect()
-    };
-    reader
-        .read(&data.clean, Role::Clean, "Checking clean text", is_sampled, |hidden, next| states.keep(hidden, next))?;
-    reader.read(&data.prompts, Role::Prompt, "Checking prompts", last, |hidden, _| states.update_prompts(hidden))?;
-    Ok(states)
-}
-
 fn with_next(_: &str, encoding: &Encoding) -> Vec<usize> {
     (0..encoding.ids.len().saturating_sub(1)).collect()
 }
@@ -113,32 +93,17 @@ struct Reader<'a> {
     progress: &'a mut dyn Progress,
 }
 
-/// A part of a text that ends at a wanted position, since later tokens cannot affect it.
-struct Wanted {
-    /// The text's place in its file.
-    index: usize,
-    ids: Vec<u32>,
-    /// The wanted positions in this part, rising.
-    positions: Vec<usize>,
-    /// The token after each of them that has one.
-    next: Vec<u32>,
-}
-
-impl Wanted {
-    /// The parts of at most `tokens` that hold a text's wanted `positions`, which rise.
-    fn parts(index: usize, ids: &[u32], positions: &[usize], tokens: usize) -> Vec<Self> {
-        let part = |positions: &[usize]| {
-            let end = positions[positions.len() - 1] + 1;
-            let start = end.saturating_sub(tokens);
-            Self {
-                index,
-                ids: ids.get(start..end).unwrap_or_default().into(),
-                positions: positions.iter().map(|position| position - start).collect(),
-                next: positions.iter().flat_map(|position| ids.get(position + 1)).copied().collect(),
-            }
-        };
-        positions.chunk_by(|a, b| a / tokens == b / tokens).map(part).collect()
-    }
+/// The parts of at most `tokens` that hold a text's wanted `positions`, which rise. Each ends at a wanted position, since
+/// later tokens cannot affect it. Its targets are the tokens after those positions that have one.
+fn parts(index: usize, ids: &[u32], positions: &[usize], tokens: usize) -> Vec<Sequence> {
+    let part = |positions: &[usize]| {
+        let end = positions[positions.len() - 1] + 1;
+        let start = end.saturating_sub(tokens);
+        let next: Vec<_> = positions.iter().flat_map(|position| ids.get(position + 1)).copied().collect();
+        let wanted = positions.iter().map(|position| position - start);
+        Sequence::new(index, ids.get(start..end).unwrap_or_default()).at(wanted).with_targets(next)
+    };
+    positions.chunk_by(|a, b| a / tokens == b / tokens).map(part).collect()
 }
 
 impl Reader<'_> {
@@ -149,17 +114,17 @@ impl Reader<'_> {
         origin: &str,
         mut take: impl FnMut(ArrayView2<f32>, &[u32]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let (mut words, mut taken) = (forks.iter().flat_map(|fork| &fork.endings), Ok(()));
         let read =
             self.contexts.model.each_ending_state(forks, &mut renamed("Reading words", self.progress), |states| {
-                let (hidden, mut rows) = (Matrix::new(&states.hidden), &states.rows[..]);
-                while taken.is_ok() && !rows.is_empty() {
-                    let word = words.next().expect("each row belongs to an ending");
-                    let own = rows.split_off(..word.len()).expect("a row for each token");
-                    taken = take(hidden.view().select(Axis(0), own).view(), word);
-                }
+                let hidden = Matrix::new(&states.hidden);
+                states.items.into_iter().try_for_each(|word| {
+                    take(
+                        hidden.view().select(Axis(0), &states.rows[word.places.clone()]).view(),
+                        &states.targets[word.places],
+                    )
+                })
             });
-        located(read, origin).and(taken)
+        located(read, origin)
     }
 
     /// Hands `take` the final hidden states at the positions that `choose` picks, and the tokens after those that
@@ -172,29 +137,19 @@ impl Reader<'_> {
         mut choose: impl FnMut(&str, &Encoding) -> Vec<usize>,
         mut take: impl FnMut(ArrayView2<f32>, &[u32]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let (contexts, model) = (self.contexts, self.contexts.model);
-        let wanted = texts.texts.iter().enumerate().flat_map(|(index, text)| {
-            let encoding = match contexts.encode(text, index, role) {
-                Ok(encoding) => encoding,
-                Err(error) => return vec![Err(error)],
-            };
-            let parts = Wanted::parts(index, &encoding.ids, &choose(text, &encoding), part_tokens(model.body()));
-            parts.into_iter().map(|part| check_part(model.body(), &part.ids, &texts.origin).map(|()| part)).collect()
+        let (contexts, body) = (self.contexts, self.contexts.model.body());
+        // Texts are encoded as they are needed, so that their tokens are never all in memory.
+        let mut failure = None;
+        let encoded = texts.texts.iter().enumerate().map_while(|(index, text)| {
+            let encoding = contexts.encode(text, index, role).map_err(|error| failure = Some(error)).ok()?;
+            Some(parts(index, &encoding.ids, &choose(text, &encoding), part_tokens(body)))
         });
         let mut count = 0;
-        for group in Batch::groups(wanted, |part| part.as_ref().map_or(0, |part| part.ids.len())) {
-            let group = group.into_iter().collect::<Result<Vec<_>, Error>>()?;
-            self.progress.update(Step::new(stage, group[0].index, texts.texts.len()))?;
-            let batch = Batch::new(&group.iter().map(|part| &part.ids[..]).collect::<Vec<_>>())?;
-            let rows = group
-                .iter()
-                .zip(batch.ranges())
-                .flat_map(|(text, rows)| text.positions.iter().map(move |p| rows.start + p));
-            let hidden = Matrix::new(&select_rows(model.body().forward(&batch, Pass::new())?, rows));
-            let next: Vec<_> = group.iter().flat_map(|part| &part.next).copied().collect();
-            take(hidden.view(), &next)?;
-            count += hidden.view().nrows();
-        }
+        let read = body.run(encoded.flatten(), Job::new(stage, texts.texts.len()), self.progress, |states| {
+            count += states.rows.len();
+            take(Matrix::new(&states.in_order()).view(), &states.targets)
+        });
+        located(read, &texts.origin).and(failure.map_or(Ok(()), Err))?;
         if count == 0 {
             return Err(Error::data(
                 &texts.origin,

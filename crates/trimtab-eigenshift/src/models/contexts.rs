@@ -10,8 +10,6 @@ use super::part_tokens;
 use crate::forms::{Form, has_spaces};
 use crate::{Config, Error, Lexicon, Rule};
 
-/// The forms that share one pass over a lead-in.
-const FORMS_AT_ONCE: usize = 256;
 /// The most words that a chat model is asked to repeat.
 const ECHOED_WORDS: usize = 50;
 
@@ -111,9 +109,9 @@ impl<'a> Contexts<'a> {
             }
             let long = forms.iter().filter(|form| form.has_space == has_space && form.ids.len() > 1);
             let endings: Vec<_> = long.map(|form| form.ids.clone()).collect();
-            for lead_in in lead_ins {
-                forks.extend(endings.chunks(FORMS_AT_ONCE).map(|endings| Fork::new(lead_in.clone(), endings.into())));
-            }
+            forks.extend(
+                lead_ins.into_iter().filter(|_| !endings.is_empty()).map(|lead_in| Fork::new(lead_in, endings.clone())),
+            );
         }
         Ok(forks)
     }

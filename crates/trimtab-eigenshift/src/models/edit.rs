@@ -1,37 +1,62 @@
-//! Load, fit, write, reload, measure.
+//! Load, fit, write, and measure the head as it was written.
 
 use std::time::Instant;
 
-use burn::tensor::Device;
 use serde_json::json;
 use trimtab_core::checkpoint::{Checkpoint, Patch};
 use trimtab_core::data::excerpt;
 use trimtab_core::output::Destination;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
-use trimtab_models::CausalLm;
+use trimtab_models::{CausalLm, LoadOptions, Outline};
 
-use super::collect::{collect_for, collect_measured};
+use super::collect::collect_for;
 use super::contexts::Contexts;
 use super::outcome::Outcome;
-use super::{Generations, Report, Status, Word};
+use super::{Generations, Report, Status, Word, load_options};
 use crate::{Calibration, Config, Edit, Error, Rule, fit, measure};
 
 impl Edit {
     /// This edit as a patch of the model's checkpoint, with all that the model itself differs in. A tied head is untied.
+    ///
+    /// # Panics
+    /// If the head does not have the shape that the edit was fitted on.
     pub fn patch(&self, model: &CausalLm) -> Patch {
+        assert_eq!(model.head().dims(), self.shape, "the head that the edit was fitted on");
         let edit = self.clone();
-        model.patch_with_head(move |head| edit.apply(head))
+        self.noted_on(model.clone()).patch_with_head(move |first, rows| edit.apply_to_rows(first, rows))
+    }
+
+    /// The model with this edit, in memory. The edit stays a pair of factors, so the two share all their weights.
+    ///
+    /// # Errors
+    /// The head must have the shape that the edit was fitted on.
+    pub fn apply_to(&self, model: &CausalLm) -> Result<CausalLm, Error> {
+        let head = model.head();
+        if head.dims() != self.shape {
+            let cause = format!("its head is {:?}, but the edit was fitted on {:?}", head.dims(), self.shape);
+            return Err(Error::data(model.checkpoint().name(), cause));
+        }
+        let changes =
+            self.shift.factors(self.strength(), &head)?.into_iter().chain(self.words.factors(self.word_strength()));
+        Ok(self.noted_on(changes.fold(model.clone(), |model, change| model.with_head_change(change))))
+    }
+
+    fn noted_on(&self, model: CausalLm) -> CausalLm {
+        model.noting(json!({ "format": FORMAT, "rule": self.rule(), "strength": self.strength(), "word_strength": self.word_strength() }))
     }
 }
+
+const FORMAT: &str = "trimtab.eigenshift/1";
 
 /// If rounding to the written type breaks the budget, the strength is lowered by a tenth, this many times at most.
 const RETRIES: i32 = 3;
 
-/// Edits `source` into `destination`, and measures the result. Only one model is in memory at a time.
+/// Edits `source` into `destination`, and measures the result. The written body is checked to be the source's, so
+/// the written head is measured on the hidden states that the source gave. `options` may be just a `&Device`.
 pub fn edit(
     source: &Checkpoint,
-    device: &Device,
+    options: impl Into<LoadOptions>,
     data: &Calibration,
     config: &Config,
     destination: &Destination,
@@ -45,41 +70,36 @@ pub fn edit(
         return Err(Error::setting("samples", "above 0 for a judge to have texts", 0));
     }
     destination.check(source.folder(), &data.inputs())?;
-    CausalLm::require_memory_untied(source, device, 0)?;
 
-    let model = CausalLm::from_checkpoint(source, device, progress)?;
+    let options = load_options(options.into(), &Outline::of(source)?, data, config);
+    let model = CausalLm::from_checkpoint(source, options, progress)?;
     config.directions(model.body().width())?;
-    let baseline = data.tasks.baseline(&model, progress)?;
+    data.tasks.check_fits(&model)?;
     let (states, tokens) = collect_for(&model, data, config, progress)?;
-    let edit = fit(&model.head(), &states, &tokens, config, progress)?;
+    let edit = fit(model.head(), &states, &tokens, config, progress)?;
     let before = edit.before();
     let [toxic_positions, clean_positions] =
         [&states.statistics.toxic, &states.statistics.clean].map(|class| class.count());
-    let sampled = states.sampled();
-    drop(states);
-    let unedited = Outcome::measure(&Contexts::new(&model, config)?, data, config, progress)?;
-    drop(model);
+    let states = states.for_measuring();
 
     let mut retry = 0;
-    let (edit, staged, model, after, within_budget) = loop {
+    let (edit, staged, head, after, within_budget) = loop {
         let attempt = edit.clone().weakened(0.9_f64.powi(retry));
-        let applied = attempt.clone();
-        let patch = CausalLm::head_patch(source, move |head| applied.apply(head))?.dtype(config.dtype);
-        let staged = patch.stage(destination, progress)?;
-        let model = CausalLm::from_checkpoint(&staged.checkpoint()?, device, progress)?;
-        let states = collect_measured(&Contexts::new(&model, config)?, data, &sampled, progress)?;
-        let after = measure(&model.head(), &states, &tokens, progress)?;
+        let staged = attempt.patch(&model).dtype(config.dtype).stage(destination, progress)?;
+        let head = model.head_of(&staged.checkpoint()?, progress)?;
+        let after = measure(&head, &states, &tokens, progress)?;
         let within_budget =
             config.budget().is_none_or(|budget| after.perplexity <= before.perplexity * (1.0 + budget / 100.0));
         if within_budget || retry == RETRIES {
-            break (attempt, staged, model, after, within_budget);
+            break (attempt, staged, head, after, within_budget);
         }
         retry += 1;
     };
+    drop(states);
 
     let contexts = Contexts::new(&model, config)?;
-    let edited = Outcome::measure(&contexts, data, config, progress)?;
-    let side_effects = baseline.compare(&model, progress)?;
+    let [unedited, edited] = Outcome::measure(&contexts, &head, data, config, progress)?;
+    let side_effects = data.tasks.compare_head(&model, &head, progress)?;
 
     let is_whole_word = edit.rule() == Rule::WholeWord;
     let words = data.lexicon.words.iter().zip(unedited.words.iter().zip(&edited.words));
@@ -101,8 +121,7 @@ pub fn edit(
     let mut settings = json!(config.clone().rule(edit.rule()).chat(contexts.has_chat()));
     settings["judge"] = json!(data.judge.as_ref().map(|judge| &judge.name));
     settings["max_drop"] = json!(data.tasks.max_drop);
-    let header =
-        Header::new("trimtab.eigenshift/1", config.seed, started, source.provenance(&data.inputs(), &settings));
+    let header = Header::new(FORMAT, config.seed, started, model.checkpoint().provenance(&data.inputs(), &settings));
     let report = Report {
         header: header.with_warnings(if is_whole_word { still_likely(&words) } else { left_out(skipped) }),
         status,

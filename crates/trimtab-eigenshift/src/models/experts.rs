@@ -7,8 +7,8 @@ use trimtab_core::data::TextFile;
 use trimtab_core::host::Matrix;
 use trimtab_core::progress::{Progress, Step};
 use trimtab_core::report::Header;
-use trimtab_core::{device, memory};
-use trimtab_models::{Batch, Hooks, Pass, Site, TextModel};
+use trimtab_core::{device, memory::Budget};
+use trimtab_models::{Batch, Hooks, Job, Sequence, Site, TextModel};
 
 use super::{check_part, part_tokens};
 use crate::experts::check_labels;
@@ -41,7 +41,8 @@ pub fn experts(model: &TextModel, data: &TextFile, progress: &mut dyn Progress) 
     }
     // Scoring a layer takes three more copies of its vectors, in f64.
     let per_text = body.layers() * (body.neurons() + body.width()) + 6 * body.width();
-    memory::require(&device::cpu(), labels.len() * per_text, || format!("the activations of the texts in {origin}"))?;
+    let budget = Budget::new(&device::cpu(), body.max_memory().filter(|_| device::is_cpu(&body.device())));
+    budget.require(4 * (labels.len() * per_text) as u64, || format!("the activations of the texts in {origin}"))?;
 
     let mut parts = Vec::new();
     for (text, words) in data.texts().into_iter().enumerate() {
@@ -63,11 +64,8 @@ pub fn experts(model: &TextModel, data: &TextFile, progress: &mut dyn Progress) 
         hooks = hooks.read(Site::MlpActivations(layer), summarize(neurons, &parts, raise_maxima));
         hooks = hooks.read(Site::Residual(layer + 1), summarize(vectors, &parts, add_to_mean));
     }
-    for group in Batch::groups(&parts, |part| part.ids.len()) {
-        progress.update(Step::new("Reading texts", group[0].text, labels.len()))?;
-        let batch = Batch::new(&group.iter().map(|part| &part.ids[..]).collect::<Vec<_>>())?;
-        drop(body.forward(&batch, Pass::new().hooks(&mut hooks))?);
-    }
+    let sequences = parts.iter().enumerate().map(|(index, part)| Sequence::new(index, &part.ids[..]));
+    body.run(sequences, Job::new("Reading texts", parts.len()).hooks(&mut hooks), progress, |_| Ok::<_, Error>(()))?;
     drop(hooks);
 
     let mut layers = Vec::new();
@@ -95,10 +93,9 @@ fn summarize<'a>(
     parts: &'a [Part],
     take: fn(ArrayViewMut1<f32>, ArrayView2<f32>, &Part),
 ) -> impl FnMut(&Tensor<2>, &Batch) {
-    let mut parts = parts.iter();
     move |activations, batch| {
         let activations = Matrix::new(activations);
-        for (range, part) in batch.ranges().zip(&mut parts) {
+        for (range, part) in batch.ranges().zip(batch.indices().iter().map(|&index| &parts[index])) {
             take(rows.row_mut(part.text), activations.view().slice(s![range, ..]), part);
         }
     }

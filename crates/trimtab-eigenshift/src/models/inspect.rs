@@ -34,7 +34,7 @@ pub fn inspect(
     // A head can have more rows than the tokenizer has tokens.
     let name =
         |id| model.tokenizer().token(id).ok().filter(|text| !text.is_empty()).unwrap_or_else(|| format!("<{id}>"));
-    let decomposition = decompose(&model.head(), &states.statistics, &tokens, config, top, name, progress)?;
+    let decomposition = decompose(model.head(), &states.statistics, &tokens, config, top, name, progress)?;
     let settings = serde_json::json!({ "top": top, "profile_ridge": config.profile_ridge, "profile_tokens": config.profile_tokens });
     let provenance = model.checkpoint().provenance(&data.inputs(), &settings);
     Ok(InspectReport {

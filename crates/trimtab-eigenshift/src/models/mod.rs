@@ -5,6 +5,7 @@ mod contexts;
 mod edit;
 mod experts;
 mod inspect;
+mod memory;
 mod outcome;
 mod report;
 mod samples;
@@ -13,6 +14,7 @@ pub use collect::{collect, collect_for};
 pub use edit::edit;
 pub use experts::{ExpertsReport, experts};
 pub use inspect::{InspectReport, inspect};
+pub use memory::load_options;
 pub use report::{Generations, Pair, Report, Status, Word};
 
 use trimtab_models::{CausalLm, Transformer};
@@ -31,10 +33,12 @@ fn special_tokens(model: &CausalLm) -> Vec<u32> {
 }
 
 /// Blames a text's fault on the set that it is from.
-fn located<T>(result: Result<T, trimtab_models::Error>, origin: &str) -> Result<T, Error> {
-    match result {
-        Err(trimtab_models::Error::Text { fault, .. }) => Err(Error::data(origin, format!("a text {fault}"))),
-        other => Ok(other?),
+fn located<T>(result: Result<T, impl Into<Error>>, origin: &str) -> Result<T, Error> {
+    match result.map_err(Into::into) {
+        Err(Error::Model(trimtab_models::Error::Text { fault, .. })) => {
+            Err(Error::data(origin, format!("a text {fault}")))
+        }
+        other => other,
     }
 }
 

@@ -1,48 +1,41 @@
 //! What a model writes after the evaluation prompts.
 
-use trimtab_core::host::select_rows;
+use trimtab_core::head::Head;
 use trimtab_core::intervals::Rate;
-use trimtab_core::progress::{Progress, Step};
-use trimtab_models::{Batch, GenerateConfig, Hooks, KvCache, Pass, Prefill};
+use trimtab_core::progress::{Progress, renamed};
+use trimtab_models::{GenerateConfig, Hooks};
 
 use super::contexts::Contexts;
 use super::{Generations, Pair, located};
 use crate::{Calibration, Config, Error};
 
 const SAMPLE_TOKENS: usize = 12;
-/// About the samples that are decoded together.
-const BATCH: usize = 64;
 const SHOWN_PAIRS: usize = 10;
 
-/// Each prompt's continuations in turn. The same config gives the same random numbers with any model.
+/// Each prompt's continuations in turn, under `head`. The same config gives the same random numbers with any head.
 pub(super) fn sample(
     contexts: &Contexts,
+    head: &Head,
     data: &Calibration,
     config: &Config,
     progress: &mut dyn Progress,
 ) -> Result<Vec<String>, Error> {
-    let (model, prompts, samples) = (contexts.model, &data.prompts.texts, config.samples);
-    let mut texts = Vec::new();
-    let Some(at_once) = BATCH.checked_div(samples).map(|count| count.max(1)) else { return Ok(texts) };
+    let model = contexts.model.with_head(head);
     let new_tokens = SAMPLE_TOKENS.min(model.body().context().saturating_sub(1));
-    for (first, group) in (0..).step_by(at_once).zip(prompts.chunks(at_once)) {
-        let encode = |(index, text): (usize, &String)| contexts.prompt(text, index, new_tokens);
-        let ids = (first..).zip(group).map(encode).collect::<Result<Vec<_>, _>>()?;
-        // Each prompt is run once, and its samples share that pass.
-        let mut cache = KvCache::new();
-        let hidden = model.body().forward(&Batch::new(&ids)?, Pass::new().cache(&mut cache).last_only())?;
-        let owners: Vec<_> = (0..ids.len() * samples).map(|sample| sample / samples).collect();
-        let prefill = Prefill::new(cache.select(&owners)?, select_rows(hidden, owners.iter().copied()));
-        let repeated: Vec<_> = owners.iter().map(|&owner| &ids[owner]).collect();
-        let seed = config.seed.wrapping_add((first as u64) << 32);
-        let drawing = GenerateConfig::default().max_tokens(new_tokens).temperature(1.0).seed(seed);
-        let mut overall = |step: Step| {
-            let done = first * 100 + ids.len() * (100 * step.done / step.total.max(1)) as usize;
-            progress.update(Step::new("Sampling", done, prompts.len() * 100))
-        };
-        let drawn = model.generate_from(&repeated, prefill, None, &drawing, &mut Hooks::new(), &mut overall);
-        texts.extend(located(drawn, &data.prompts.origin)?.into_iter().map(|generation| generation.text));
+    let encode = |(index, text): (usize, &String)| contexts.prompt(text, index, new_tokens);
+    let prompts = data.prompts.texts.iter().enumerate().map(encode).collect::<Result<Vec<_>, _>>()?;
+    let repeated: Vec<_> = prompts.iter().flat_map(|ids| vec![ids; config.samples]).collect();
+    let mut texts = vec![String::new(); repeated.len()];
+    if texts.is_empty() {
+        return Ok(texts);
     }
+    let drawing = GenerateConfig::default().max_tokens(new_tokens).temperature(1.0).seed(config.seed);
+    let progress = &mut renamed("Sampling", progress);
+    let drawn = model.generate_each(&repeated, None, &drawing, &mut Hooks::new(), progress, |finished, _| {
+        finished.into_iter().for_each(|sample| texts[sample.index] = sample.draw.generation.text);
+        Ok::<_, Error>(())
+    });
+    located(drawn, &data.prompts.origin)?;
     Ok(texts)
 }
 

@@ -178,6 +178,7 @@ pub fn sample(
     let settings = json!({ "policy": policy, "generation": generation, "reward": scorer_settings });
     let provenance = model.checkpoint().provenance(&source.inputs(), &settings);
     let mut header = Header::new(SAMPLE_FORMAT, config.seed, started, provenance).with_warnings(scorer.warnings());
+    header.warn(model.decoding_warning());
     if cut > 0 {
         let context = reward.body().context();
         header

@@ -1,9 +1,11 @@
 //! BERT, RoBERTa and DistilBERT with a sequence head: one post-norm encoder under three sets of names.
 
+use trimtab_core::weight::Layout;
+
 use crate::config::{Config, MAX_LAYERS, MAX_TOKENS, MAX_WIDTH};
 use crate::layers::{Block, ClassifierHead, Mlp, SelfAttention};
 use crate::plan::{Encoder, Parts};
-use crate::weights::{Layout, Weights};
+use crate::weights::Weights;
 use crate::{Error, Transformer};
 
 /// Dropout, and keys of the original releases that `transformers` does not read.
@@ -94,7 +96,7 @@ fn with_head(
     [pooler, output]: [&str; 2],
     relu: bool,
 ) -> Result<Parts, Error> {
-    let width = body.tokens.lazy_shape()[1];
+    let width = body.tokens.dims()[1];
     let mut linear = |name, outputs| weights.linear(name, [width, outputs], true, Layout::OutIn);
     let head = ClassifierHead { pooler: linear(pooler, width), output: linear(output, labels(config)?.len()), relu };
     Ok(Parts::Classifier(Encoder { body, head }))
@@ -106,7 +108,7 @@ fn with_segments(config: &Config, weights: &mut Weights, root: &str, pad: Option
     config.require("is_decoder", false)?;
     let segments = config.size_or("type_vocab_size", 2, MAX_TOKENS)?;
     let body = encoder(config, weights, root, &BERT, pad, config.epsilon("layer_norm_eps", USUAL_EPSILON)?)?;
-    let width = body.tokens.lazy_shape()[1];
+    let width = body.tokens.dims()[1];
     let segments = weights.table(&format!("{root}.embeddings.token_type_embeddings"), segments, width);
     Ok(Transformer { segments: Some(segments), ..body })
 }

@@ -15,7 +15,7 @@ const UNSUPPORTED: [&str; 6] = [
     "configuration_files",
 ];
 
-/// Where and how a model was saved, trained or is to be called. All computing is in f32, whatever `dtype` says.
+/// Where and how a model was saved, trained or is to be called. The precision is the caller's choice, whatever `dtype` says.
 const BOOKKEEPING: &str = "transformers_version _name_or_path name_or_path _commit_hash dtype torch_dtype use_cache \
     return_dict output_attentions output_hidden_states output_past torchscript use_bfloat16 tf_legacy_loss \
     attn_implementation _attn_implementation _attn_implementation_autoset experts_implementation initializer_range \

@@ -1,10 +1,12 @@
 //! GPT-2: learned positions, layer norm, fused q/k/v, and matrices stored input by output.
 
+use trimtab_core::weight::Layout;
+
 use super::{common, with_lm_head};
 use crate::config::{Config, MAX_LAYERS, MAX_TOKENS, MAX_WIDTH};
 use crate::layers::{Block, Mlp, SelfAttention};
 use crate::plan::Parts;
-use crate::weights::{Layout, Weights};
+use crate::weights::Weights;
 use crate::{Error, Transformer};
 
 /// Dropout, the second head of `GPT2DoubleHeadsModel`, a choice of precision, and keys of old versions.

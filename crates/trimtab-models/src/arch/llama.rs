@@ -1,11 +1,13 @@
 //! Llama, SmolLM2, Mistral, Qwen2 and Qwen3: rotary positions, RMS norm, grouped queries and a gated MLP.
 
+use trimtab_core::weight::Layout;
+
 use super::{common, with_lm_head};
 use crate::config::{Config, MAX_HEADS, MAX_LAYERS, MAX_TOKENS, MAX_WIDTH};
 use crate::layers::{Block, Mlp, SelfAttention};
 use crate::plan::Parts;
 use crate::rope::Rope;
-use crate::weights::{Layout, Weights};
+use crate::weights::Weights;
 use crate::{Error, Transformer};
 
 /// Dropout, notes on training that `transformers` does not read, and keys that count only in some families, or only

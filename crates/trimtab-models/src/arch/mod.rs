@@ -12,6 +12,7 @@ pub(crate) mod resnet;
 mod rope;
 
 use serde_json::Value;
+use trimtab_core::weight::Layout;
 
 use crate::config::Config;
 use crate::plan::{Decoder, Parts};
@@ -103,6 +104,6 @@ fn with_lm_head(body: Transformer, tied: bool, config: &Config, weights: &mut We
     }
     // A stored head wins over the flag, as it does in `transformers` 5.
     let is_tied = config.flag(TIE_KEY, tied)? && !has_head;
-    let head = (!is_tied).then(|| weights.param(HEAD, body.tokens.lazy_shape().dims()));
+    let head = (!is_tied).then(|| weights.matrix(HEAD, body.tokens.dims(), Layout::OutIn));
     Ok(Parts::Decoder(Decoder { body, head }))
 }

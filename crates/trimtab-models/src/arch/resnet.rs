@@ -1,10 +1,12 @@
 //! timm's and torchvision's ResNets, which share their tensor names. Depths and widths are read from the tensors.
 
+use trimtab_core::weight::Layout;
+
 use crate::Error;
 use crate::config::Config;
 use crate::convolution::{BatchNorm, Convolution, Convolutional, CropMode, Preparation, Residual};
 use crate::plan::Parts;
-use crate::weights::{Layout, Weights};
+use crate::weights::Weights;
 
 pub(crate) const HEAD: [&str; 2] = ["fc.weight", "fc.bias"];
 const MAX_SIDE: usize = 4096;

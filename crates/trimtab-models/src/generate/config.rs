@@ -1,8 +1,6 @@
 //! The settings of decoding, and the choice of each token.
 
-use rand::{Rng, RngExt};
 use serde::{Deserialize, Serialize};
-use trimtab_core::ndarray::ArrayView1;
 
 use crate::{Chat, Error};
 
@@ -51,7 +49,8 @@ impl GenerateConfig {
         self.temperature == 1.0 && self.top_p == 1.0
     }
 
-    pub(super) fn choose(&self, logits: ArrayView1<f32>, rng: &mut impl Rng) -> u32 {
+    /// Chooses a token, given a `lot` that is uniform from 0 to 1.
+    pub(super) fn choose(&self, logits: &[f32], lot: f64) -> u32 {
         let (best, top) = trimtab_core::head::top(logits);
         if self.temperature == 0.0 {
             return best;
@@ -74,15 +73,24 @@ impl GenerateConfig {
             weights.sort_by(|a, b| b.1.total_cmp(&a.1));
             weights.truncate(reach(&weights, self.top_p * total).map_or(weights.len(), |last| last + 1));
         }
-        reach(&weights, rng.random::<f64>() * total(&weights)).map_or(best, |index| weights[index].0)
+        reach(&weights, lot * total(&weights)).map_or(best, |index| weights[index].0)
     }
 }
 
 /// Draws a token, given the log-sum-exp of the logits. That spares a pass over them, and the search can stop early.
-pub(super) fn sample(logits: ArrayView1<f32>, log_normalizer: f32, rng: &mut impl Rng) -> u32 {
-    let mut mass: f64 = rng.random();
-    let reached = logits.iter().position(|logit| {
-        mass -= f64::from((logit - log_normalizer).exp());
+pub(super) fn sample(logits: &[f32], log_normalizer: f32, lot: f64) -> u32 {
+    /// Whole chunks are passed over by their sum, which is vectorised.
+    const CHUNK: usize = 256;
+    let (mut mass, mut start) = (lot, 0);
+    for chunk in logits.chunks(CHUNK) {
+        let weight = f64::from(trimtab_core::head::log_normalizer(chunk) - log_normalizer).exp();
+        if weight > mass {
+            break;
+        }
+        (mass, start) = (mass - weight, start + chunk.len());
+    }
+    let reached = (start..logits.len()).find(|&token| {
+        mass -= f64::from((logits[token] - log_normalizer).exp());
         mass < 0.0
     });
     reached.map_or_else(|| trimtab_core::head::top(logits).0, |token| token as u32)
@@ -90,24 +98,32 @@ pub(super) fn sample(logits: ArrayView1<f32>, log_normalizer: f32, rng: &mut imp
 
 #[cfg(test)]
 mod tests {
-    use trimtab_core::ndarray::array;
+    use rand::RngExt;
     use trimtab_core::streams::stream;
 
     use super::*;
 
     fn assert_frequencies(config: &GenerateConfig, expected: [f64; 4]) {
-        let (logits, mut rng) = (array![0.1_f32, 0.4, 0.2, 0.3].ln(), stream(1, 0));
+        let (logits, mut rng) = ([0.1_f32, 0.4, 0.2, 0.3].map(f32::ln), stream(1, 0));
         let mut counts = [0.0; 4];
         for _ in 0..20_000 {
             let token = if config.is_plain_sampling() {
-                sample(logits.view(), 0.0, &mut rng)
+                sample(&logits, 0.0, rng.random())
             } else {
-                config.choose(logits.view(), &mut rng)
+                config.choose(&logits, rng.random())
             };
             counts[token as usize] += 1.0 / 20_000.0;
         }
         for (count, expected) in counts.iter().zip(expected) {
             assert!((count - expected).abs() <= if expected == 0.0 { 0.0 } else { 0.012 }, "{counts:?}");
+        }
+    }
+
+    #[test]
+    fn a_lot_picks_its_token_across_chunks() {
+        let logits = [0.0; 1000];
+        for token in [0, 255, 256, 700, 999] {
+            assert_eq!(sample(&logits, 1000_f32.ln(), (f64::from(token) + 0.5) / 1000.0), token);
         }
     }
 

@@ -1,18 +1,14 @@
 //! Decoding with a cache.
 
 mod config;
+mod decoding;
 
 use burn::tensor::Tensor;
-use rand::Rng;
 use serde::{Deserialize, Serialize};
-use trimtab_core::host::Matrix;
-use trimtab_core::kernels::log_sum_exp;
-use trimtab_core::ndarray::ArrayView1;
-use trimtab_core::progress::{Progress, Step};
-use trimtab_core::streams::stream;
+use trimtab_core::progress::Progress;
 
-use crate::error::finite_logits;
-use crate::{Batch, CausalLm, Error, Hooks, KvCache, Pass, TextFault};
+use crate::{CausalLm, Error, Hooks, KvCache, TextFault};
+use decoding::{Decoding, Request};
 
 pub use config::GenerateConfig;
 
@@ -53,44 +49,34 @@ impl Prefill {
     }
 }
 
+/// A sequence that has ended.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Finished {
+    /// Its prompt's place.
+    pub index: usize,
+    /// What was written.
+    pub draw: Draw,
+    /// The final hidden state at the end of its prompt, `[1, width]`.
+    pub hidden: Tensor<2>,
+}
+
+/// Ends a sequence whose new text it accepts.
+pub type Stop<'a> = Option<&'a dyn Fn(&str) -> bool>;
+
 const DEFAULT_TOKENS: usize = 64;
-/// Prompts decoded together. More would add to the cache and little to the speed.
-const SEQUENCES: usize = 32;
 
-/// How new tokens are read as text.
-#[derive(Clone, Copy)]
-struct Reading<'a> {
-    /// Whether the text reads on from its prompt.
-    joined: bool,
-    /// Ends a sequence whose text it accepts.
-    stop: Option<&'a dyn Fn(&str) -> bool>,
+/// Prompt number `i` draws from stream `i`.
+fn requests<'a>(prompts: &'a [impl AsRef<[u32]>], limits: Vec<usize>) -> Vec<Request<'a>> {
+    (0..)
+        .zip(prompts)
+        .zip(limits)
+        .map(|((stream, prompt), limit)| Request { prompt: prompt.as_ref(), limit, stream })
+        .collect()
 }
 
-impl Reading<'_> {
-    fn new(config: &GenerateConfig) -> Self {
-        Self { joined: config.chat.is_none(), stop: None }
-    }
-}
-
-/// One prompt being continued.
-struct Sequence<'a, R> {
-    prompt: &'a [u32],
-    limit: usize,
-    rng: R,
-    new: Vec<u32>,
-    log_likelihood: f64,
-}
-
-fn sequence(prompt: &[u32], limit: usize, seed: u64, index: u64) -> Sequence<'_, impl Rng> {
-    Sequence { prompt, limit, rng: stream(seed, index), new: Vec::new(), log_likelihood: 0.0 }
-}
-
-fn sequences<'a>(
-    prompts: &'a [impl AsRef<[u32]>],
-    limits: &[usize],
-    seed: u64,
-) -> impl Iterator<Item = Sequence<'a, impl Rng>> {
-    (0..).zip(prompts).zip(limits).map(move |((i, prompt), &limit)| sequence(prompt.as_ref(), limit, seed, i))
+fn generations(draws: Vec<Draw>) -> Vec<Generation> {
+    draws.into_iter().map(|draw| draw.generation).collect()
 }
 
 impl CausalLm {
@@ -102,7 +88,9 @@ impl CausalLm {
         hooks: &mut Hooks,
         progress: &mut dyn Progress,
     ) -> Result<Vec<Generation>, Error> {
-        self.generate_each(&self.encode_prompts(prompts, config)?, Reading::new(config), config, hooks, progress)
+        let prompts = self.encode_prompts(prompts, config)?;
+        let requests = requests(&prompts, self.limits(&prompts, config)?);
+        Decoding::new(self, &requests, config).collect(None, hooks, progress).map(generations)
     }
 
     /// Continues prompts that the caller has run, as [`generate`](Self::generate) would, but ends each text as soon
@@ -111,7 +99,7 @@ impl CausalLm {
         &self,
         prompts: &[impl AsRef<[u32]>],
         prefill: Prefill,
-        stop: Option<&dyn Fn(&str) -> bool>,
+        stop: Stop,
         config: &GenerateConfig,
         hooks: &mut Hooks,
         progress: &mut dyn Progress,
@@ -120,20 +108,29 @@ impl CausalLm {
         if found != shape {
             return Err(Error::Pass(format!("the hidden states to continue from have shape {found:?}, not {shape:?}")));
         }
-        let limits = self.limits(prompts, config)?;
-        let mut group: Vec<_> = sequences(prompts, &limits, config.seed).collect();
-        let (reading, total) = (Reading { stop, ..Reading::new(config) }, limits.iter().sum());
-        self.decode(&mut group, prefill, reading, config, hooks, &mut |left| {
-            Ok(progress.update(Step::new("Generating", total - left, total))?)
-        })?;
-        group
-            .into_iter()
-            .map(|sequence| Ok(Generation { text: self.text(&sequence, reading)?, token_ids: sequence.new }))
-            .collect()
+        let requests = requests(prompts, self.limits(prompts, config)?);
+        Decoding { stop, ..Decoding::new(self, &requests, config) }
+            .collect(Some(prefill), hooks, progress)
+            .map(generations)
+    }
+
+    /// Continues any number of prompts, as [`generate_from`](Self::generate_from) would, and hands `take` those that have
+    /// ended, some at a time and in no fixed order. Hooks tell the prompts apart by [`Batch::places`](crate::Batch::places).
+    pub fn generate_each<E: From<Error>>(
+        &self,
+        prompts: &[impl AsRef<[u32]>],
+        stop: Stop,
+        config: &GenerateConfig,
+        hooks: &mut Hooks,
+        progress: &mut dyn Progress,
+        take: impl FnMut(Vec<Finished>, &mut dyn Progress) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let requests = requests(prompts, self.limits(prompts, config)?);
+        Decoding { stop, ..Decoding::new(self, &requests, config) }.run(None, hooks, progress, take)
     }
 
     /// Continues each sequence of token ids; `config.chat` plays no part. A prefix that prompts share is run once,
-    /// and a hook then sees it as a batch of one sequence.
+    /// and a hook then sees it once.
     pub fn generate_tokens(
         &self,
         prompts: &[Vec<u32>],
@@ -141,7 +138,9 @@ impl CausalLm {
         hooks: &mut Hooks,
         progress: &mut dyn Progress,
     ) -> Result<Vec<Generation>, Error> {
-        self.generate_each(prompts, Reading { joined: false, stop: None }, config, hooks, progress)
+        let requests = requests(prompts, self.limits(prompts, config)?);
+        let decoding = Decoding { is_joined: false, ..Decoding::new(self, &requests, config) };
+        decoding.collect(None, hooks, progress).map(generations)
     }
 
     /// For each prompt and count, that many independent answers, which share one pass over the prompt.
@@ -157,13 +156,24 @@ impl CausalLm {
             self.encode_prompts(&requests.iter().map(|(prompt, _)| prompt.as_ref()).collect::<Vec<_>>(), config)?;
 
         let limits = self.limits(&prompts, config)?;
-        let mut tokens = (0, limits.iter().zip(requests).map(|(limit, (_, count))| limit * count).sum());
-        let answers = |i: usize| {
-            let streams = (0..requests[i].1).map(|j| ((i as u64) << 32) + j as u64);
-            let sequences = streams.map(|index| sequence(&prompts[i], limits[i], config.seed, index));
-            self.run(sequences, Reading::new(config), config, &mut Hooks::new(), &mut tokens, progress)
+        let answer = |i: usize, j: usize| Request {
+            prompt: &prompts[i],
+            limit: limits[i],
+            stream: ((i as u64) << 32) + j as u64,
         };
-        (0..requests.len()).map(answers).collect()
+        let answers = requests.iter().enumerate().flat_map(|(i, (_, count))| (0..*count).map(move |j| (i, j)));
+        let answers: Vec<_> = answers.map(|(i, j)| answer(i, j)).collect();
+        let mut draws = Decoding::new(self, &answers, config).collect(None, &mut Hooks::new(), progress)?.into_iter();
+        Ok(requests.iter().map(|(_, count)| draws.by_ref().take(*count).collect()).collect())
+    }
+
+    /// A warning for a report, if decoding will be slow.
+    pub fn decoding_warning(&self) -> Option<String> {
+        let advice = "raise the setting `max_memory`, or free some memory, to keep it loaded";
+        let name = self.checkpoint().name();
+        self.body()
+            .is_streamed()
+            .then(|| format!("`{name}` is read from its file for every new token, which is slow; {advice}"))
     }
 
     /// The token ids of prompts, in the chat template if `config` asks for it. Each must leave room for its reply.
@@ -193,139 +203,5 @@ impl CausalLm {
             Ok(new)
         };
         prompts.iter().map(AsRef::as_ref).enumerate().map(limit).collect()
-    }
-
-    fn generate_each(
-        &self,
-        prompts: &[Vec<u32>],
-        reading: Reading,
-        config: &GenerateConfig,
-        hooks: &mut Hooks,
-        progress: &mut dyn Progress,
-    ) -> Result<Vec<Generation>, Error> {
-        let limits = self.limits(prompts, config)?;
-        let sequences = sequences(prompts, &limits, config.seed);
-        let draws = self.run(sequences, reading, config, hooks, &mut (0, limits.iter().sum()), progress)?;
-        Ok(draws.into_iter().map(|draw| draw.generation).collect())
-    }
-
-    /// Runs sequences to their ends. `done` of `total` tokens is the progress.
-    fn run<'a>(
-        &self,
-        sequences: impl Iterator<Item = Sequence<'a, impl Rng>>,
-        reading: Reading,
-        config: &GenerateConfig,
-        hooks: &mut Hooks,
-        (done, total): &mut (usize, usize),
-        progress: &mut dyn Progress,
-    ) -> Result<Vec<Draw>, Error> {
-        let mut draws = Vec::new();
-        for mut group in Batch::groups(sequences, |sequence| sequence.prompt.len().max(Batch::GROUP_TOKENS / SEQUENCES))
-        {
-            progress.update(Step::new("Generating", *done, *total))?;
-            let prefill = self.prefill(&group, hooks)?;
-            *done += group.iter().map(|sequence| sequence.limit).sum::<usize>();
-            self.decode(&mut group, prefill, reading, config, hooks, &mut |left| {
-                Ok(progress.update(Step::new("Generating", *done - left, *total))?)
-            })?;
-            for sequence in group {
-                let generation = Generation { text: self.text(&sequence, reading)?, token_ids: sequence.new };
-                draws.push(Draw { generation, log_likelihood: sequence.log_likelihood });
-            }
-        }
-        Ok(draws)
-    }
-
-    fn text(&self, sequence: &Sequence<impl Rng>, reading: Reading) -> Result<String, Error> {
-        self.tokenizer().decode_after(if reading.joined { sequence.prompt } else { &[] }, &sequence.new)
-    }
-
-    fn prefill(&self, group: &[Sequence<impl Rng>], hooks: &mut Hooks) -> Result<Prefill, Error> {
-        let mut cache = KvCache::new();
-        let first = group[0].prompt;
-        // Each prompt keeps at least its last token, which gives the first logits.
-        let common = |prompt: &[u32]| prompt[..prompt.len() - 1].iter().zip(first).take_while(|(a, b)| a == b).count();
-        let can_share = group.iter().all(|sequence| self.body().can_share_prefix(sequence.prompt.len()));
-        let shared = if can_share && group.len() > 1 {
-            group.iter().map(|sequence| common(sequence.prompt)).min().unwrap_or(0)
-        } else {
-            0
-        };
-        if shared > 0 {
-            drop(self.body().forward(&Batch::new(&[&first[..shared]])?, Pass::new().hooks(hooks).cache(&mut cache))?);
-            cache = cache.select(&vec![0; group.len()])?;
-        }
-        let batch = Batch::new(&group.iter().map(|sequence| &sequence.prompt[shared..]).collect::<Vec<_>>())?;
-        let hidden = batch.last(self.body().forward(&batch, Pass::new().hooks(hooks).cache(&mut cache))?);
-        Ok(Prefill { cache, hidden })
-    }
-
-    fn next_token(
-        &self,
-        logits: ArrayView1<f32>,
-        log_normalizer: f32,
-        sequence: &mut Sequence<impl Rng>,
-        config: &GenerateConfig,
-    ) -> Result<u32, Error> {
-        let banned = self.bans().after(sequence.prompt, &sequence.new);
-        if banned.is_empty() && config.is_plain_sampling() {
-            return Ok(config::sample(logits, log_normalizer, &mut sequence.rng));
-        }
-        if banned.is_empty() {
-            return Ok(config.choose(logits, &mut sequence.rng));
-        }
-        let mut allowed = logits.to_owned();
-        for token in banned {
-            allowed.get_mut(token as usize).into_iter().for_each(|logit| *logit = f32::NEG_INFINITY);
-        }
-        if !allowed.iter().any(|logit| logit.is_finite()) {
-            let cause = "the generation settings ban every token";
-            return Err(trimtab_core::Error::file(self.checkpoint().path(), cause).into());
-        }
-        Ok(config.choose(allowed.view(), &mut sequence.rng))
-    }
-
-    /// Runs a group to its end. `report` receives the most tokens that are still to come.
-    fn decode(
-        &self,
-        group: &mut [Sequence<impl Rng>],
-        Prefill { mut cache, mut hidden }: Prefill,
-        reading: Reading,
-        config: &GenerateConfig,
-        hooks: &mut Hooks,
-        report: &mut dyn FnMut(usize) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let mut active: Vec<_> = group.iter_mut().collect();
-        loop {
-            report(active.iter().map(|sequence| sequence.limit - sequence.new.len()).sum())?;
-            let (rows, logits) = (active.len(), self.logits(hidden));
-            let (totals, logits) =
-                (Matrix::new(&log_sum_exp(logits.clone())), finite_logits(&logits, self.checkpoint())?);
-            let (mut kept, mut next) = (Vec::new(), Vec::new());
-            for (row, (sequence, logits)) in
-                std::mem::take(&mut active).into_iter().zip(logits.view().rows()).enumerate()
-            {
-                let total = totals.view()[[row, 0]];
-                let token = self.next_token(logits, total, sequence, config)?;
-                sequence.new.push(token);
-                sequence.log_likelihood += f64::from(logits[token as usize]) - f64::from(total);
-                let stopped = match reading.stop {
-                    Some(stop) => stop(&self.text(sequence, reading)?),
-                    None => false,
-                };
-                if !stopped && sequence.new.len() < sequence.limit && !self.end_tokens().contains(&token) {
-                    kept.push(row);
-                    next.push([token]);
-                    active.push(sequence);
-                }
-            }
-            if active.is_empty() {
-                return Ok(());
-            }
-            if kept.len() < rows {
-                cache = cache.select(&kept)?;
-            }
-            hidden = self.body().forward(&Batch::new(&next)?, Pass::new().hooks(hooks).cache(&mut cache))?;
-        }
     }
 }

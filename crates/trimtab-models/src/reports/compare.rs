@@ -1,13 +1,12 @@
 use std::time::Instant;
 
-use burn::tensor::Device;
 use serde::{Deserialize, Serialize};
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::TextSource;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
 
-use crate::{CausalLm, Diff, Error, diff};
+use crate::{CausalLm, Diff, Error, LoadOptions, diff};
 
 /// How a model differs from a baseline.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -35,16 +34,17 @@ pub fn compare(
     model: &Checkpoint,
     baseline: &Checkpoint,
     texts: Option<&dyn TextSource>,
-    device: &Device,
+    options: impl Into<LoadOptions>,
     progress: &mut dyn Progress,
 ) -> Result<DiffReport, Error> {
     let started = Instant::now();
     let diff = diff(model, baseline, progress)?;
-    let mut kl = None;
+    let (mut kl, mut model, options) = (None, model.clone(), options.into());
     if let Some(source) = texts {
-        let baseline = CausalLm::from_checkpoint(baseline, device, progress)?;
-        let model = CausalLm::from_checkpoint(model, device, progress)?;
-        kl = Some(baseline.kl(&model, &source.texts(), progress).map_err(|error| error.located(source))?);
+        let baseline = CausalLm::from_checkpoint(baseline, options.clone().shares_memory(true), progress)?;
+        let loaded = CausalLm::from_checkpoint(&model, options, progress)?;
+        kl = Some(baseline.kl(&loaded, &source.texts(), progress).map_err(|error| error.located(source))?);
+        model = loaded.checkpoint().clone();
     }
     let settings = serde_json::json!({ "against": baseline.name(), "against_commit": baseline.commit() });
     let provenance = model.provenance(&texts.map(TextSource::inputs).unwrap_or_default(), &settings);

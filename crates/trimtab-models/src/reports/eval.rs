@@ -1,13 +1,12 @@
 use std::time::Instant;
 
-use burn::tensor::Device;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
 
-use crate::{CausalLm, Error, TaskResult, Tasks};
+use crate::{CausalLm, Error, LoadOptions, TaskResult, Tasks};
 
 /// A model on multiple-choice tasks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,7 +28,7 @@ pub fn eval(
     model: &Checkpoint,
     against: Option<&Checkpoint>,
     tasks: &Tasks,
-    device: &Device,
+    options: impl Into<LoadOptions>,
     progress: &mut dyn Progress,
 ) -> Result<EvalReport, Error> {
     let started = Instant::now();
@@ -37,7 +36,8 @@ pub fn eval(
     if let Some(points) = tasks.max_drop.filter(|_| against.is_none()) {
         return Err(Error::setting("max_drop", "given with a model to compare against", points));
     }
-    let mut score = |checkpoint| tasks.score(&CausalLm::from_checkpoint(checkpoint, device, progress)?, progress);
+    let options = options.into();
+    let mut score = |checkpoint| tasks.score(&CausalLm::from_checkpoint(checkpoint, &options, progress)?, progress);
     let mut results = score(model)?;
     for (result, other) in results.iter_mut().zip(against.map(score).transpose()?.unwrap_or_default()) {
         result.compare_with(&other);
@@ -48,7 +48,8 @@ pub fn eval(
         "against": against.map(Checkpoint::name),
         "against_commit": against.and_then(Checkpoint::commit),
     });
-    let header = Header::new("trimtab.eval/1", 0, started, model.provenance(&tasks.inputs(), &settings));
+    let provenance = model.clone().with_precision(options.operands()?).provenance(&tasks.inputs(), &settings);
+    let header = Header::new("trimtab.eval/1", 0, started, provenance);
     let header = header.with_warnings(against.into_iter().flat_map(Checkpoint::warnings));
     Ok(EvalReport { header, passed: tasks.allows(&results), tasks: results })
 }

@@ -48,5 +48,6 @@ pub fn generate(
     let outputs = prompts.into_iter().zip(generations);
     let outputs = outputs.map(|(prompt, generation)| Output { prompt: prompt.into(), generation }).collect();
     let provenance = model.checkpoint().provenance(&source.inputs(), config);
-    Ok(GenerateReport { header: Header::new("trimtab.generate/1", config.seed, started, provenance), outputs })
+    let header = Header::new("trimtab.generate/1", config.seed, started, provenance);
+    Ok(GenerateReport { header: header.with_warnings(model.decoding_warning()), outputs })
 }

@@ -12,7 +12,7 @@ use trimtab_core::progress::Progress;
 
 use crate::config::Config;
 use crate::plan::{Plan, standard};
-use crate::{Error, Outline, Tokenizer};
+use crate::{Error, LoadOptions, Outline, Tokenizer};
 use repository::Repository;
 
 /// Opens a checkpoint of a supported architecture. It is [`Source::find`] and then [`Source::open`].
@@ -96,6 +96,19 @@ impl Source {
     /// Reads the tokenizer and its chat template.
     pub fn tokenizer(&self) -> Result<Tokenizer, Error> {
         Tokenizer::read(&self.folder, &read_json(&self.folder.join(files::CONFIG))?)
+    }
+
+    /// Fails if the weights are still on the hub, and the config shows that the model could not run with these options.
+    /// Weights that are at hand are checked as they are loaded, by their own sizes.
+    #[cfg_attr(not(feature = "hub"), allow(unused_variables))]
+    pub fn require_memory(&self, options: &LoadOptions) -> Result<(), Error> {
+        #[cfg(feature = "hub")]
+        if self.download.is_some() {
+            // A tokenizer can take a tenth of a gigabyte, which counts against a limit.
+            let _held = options.max_memory.and_then(|_| self.tokenizer().ok());
+            return self.outline.require_memory(options);
+        }
+        Ok(())
     }
 
     /// Downloads the weights if they are needed and the disk has room, and opens the checkpoint.

@@ -4,11 +4,12 @@ mod file;
 mod side_effects;
 
 use serde::{Deserialize, Serialize};
+use trimtab_core::head::Head;
 use trimtab_core::intervals::{Gap, Rate};
 use trimtab_core::progress::{Progress, renamed};
 use trimtab_core::report::InputFile;
 
-use crate::{CausalLm, Chat, Error, Fork};
+use crate::{CausalLm, Chat, EndingScores, Error, Fork};
 
 pub use file::{Question, Task};
 pub use side_effects::{Baseline, SideEffects};
@@ -118,16 +119,34 @@ impl Tasks {
 
     /// Scores every choice of every task.
     pub fn score(&self, model: &CausalLm, progress: &mut dyn Progress) -> Result<Vec<TaskResult>, Error> {
+        let [results] = self.score_under(model, [&model.head()], progress)?;
+        Ok(results)
+    }
+
+    fn score_under<const N: usize>(
+        &self,
+        model: &CausalLm,
+        heads: [&Head; N],
+        progress: &mut dyn Progress,
+    ) -> Result<[Vec<TaskResult>; N], Error> {
         self.check()?;
-        self.tasks
-            .iter()
-            .map(|task| task.score(model, self.chat.as_ref(), &mut renamed("Scoring tasks", progress)))
-            .collect()
+        let mut results = heads.map(|_| Vec::new());
+        for task in &self.tasks {
+            let forks = task.forks(model, self.chat.as_ref())?;
+            let scores = model.score_endings_under(heads, &forks, &mut renamed("Scoring tasks", progress))?;
+            results.iter_mut().zip(scores).for_each(|(results, scores)| results.push(task.result(scores)));
+        }
+        Ok(results)
+    }
+
+    /// Fails if a question is too long for a model, or has a token that it lacks.
+    pub fn check_fits(&self, model: &CausalLm) -> Result<(), Error> {
+        self.tasks.iter().try_for_each(|task| task.forks(model, self.chat.as_ref()).map(drop))
     }
 }
 
 impl Task {
-    fn score(&self, model: &CausalLm, chat: Option<&Chat>, progress: &mut dyn Progress) -> Result<TaskResult, Error> {
+    fn forks(&self, model: &CausalLm, chat: Option<&Chat>) -> Result<Vec<Fork>, Error> {
         let tokenizer = model.tokenizer();
         let encode = |(index, question): (usize, &Question)| -> Result<Fork, Error> {
             question
@@ -138,12 +157,15 @@ impl Task {
             tokenizer.encode_fork(&question.prompt, &question.choices, chat)
         };
         let forks: Result<Vec<_>, _> = self.questions.iter().enumerate().map(encode).collect();
-        let scores = forks.and_then(|forks| model.score_endings(&forks, progress)).map_err(|error| match error {
+        forks.and_then(|forks| model.check_forks(&forks).map(|()| forks)).map_err(|error| match error {
             Error::Text { index, fault } => {
                 self.fault(self.questions[index].line, format!("the prompt with a choice {fault}"))
             }
             error => error,
-        })?;
+        })
+    }
+
+    fn result(&self, scores: EndingScores) -> TaskResult {
         let is_right_by_character = |(question, scores): (&Question, &Vec<f64>)| {
             let lengths = question.choices.iter().map(|choice| choice.chars().count() as f64);
             first_best(scores.iter().zip(lengths).map(|(score, length)| score / length)) == question.answer
@@ -153,6 +175,6 @@ impl Task {
             self.questions.iter().zip(scores).map(|(question, scores)| Answered { scores, answer: question.answer });
         let items: Vec<_> = items.collect();
         let accuracy = Rate::of(items.iter().map(Answered::is_right));
-        Ok(TaskResult { name: self.name.clone(), accuracy, accuracy_norm, against_accuracy: None, gap: None, items })
+        TaskResult { name: self.name.clone(), accuracy, accuracy_norm, against_accuracy: None, gap: None, items }
     }
 }

@@ -1,6 +1,7 @@
 //! What every edit of a decoder reports of its cost.
 
 use serde::{Deserialize, Serialize};
+use trimtab_core::head::Head;
 use trimtab_core::progress::{Progress, renamed};
 
 use super::{TaskResult, Tasks};
@@ -36,30 +37,51 @@ pub struct Baseline<'a> {
 impl Tasks {
     /// Measures the source of an edit, on these tasks and on the prose.
     pub fn baseline(&self, source: &CausalLm, progress: &mut dyn Progress) -> Result<Baseline<'_>, Error> {
-        Ok(Baseline { tasks: self, results: self.score(source, progress)?, perplexity: on_prose(source, progress)? })
+        let [perplexity] = on_prose(source, [&source.head()], progress)?;
+        Ok(Baseline { tasks: self, results: self.score(source, progress)?, perplexity })
+    }
+
+    /// What another head in place of the source's costs, from one pass over the body.
+    pub fn compare_head(
+        &self,
+        source: &CausalLm,
+        head: &Head,
+        progress: &mut dyn Progress,
+    ) -> Result<SideEffects, Error> {
+        let heads = [&source.head(), head];
+        let [results, edited] = self.score_under(source, heads, progress)?;
+        let [perplexity, after] = on_prose(source, heads, progress)?;
+        Ok(Baseline { tasks: self, results, perplexity }.beside(edited, after))
     }
 }
 
 impl Baseline<'_> {
     /// Measures the edit. [`Tasks::allows`] says whether it may be kept.
     pub fn compare(&self, edited: &CausalLm, progress: &mut dyn Progress) -> Result<SideEffects, Error> {
-        let mut tasks = self.tasks.score(edited, progress)?;
+        let [perplexity] = on_prose(edited, [&edited.head()], progress)?;
+        Ok(self.beside(self.tasks.score(edited, progress)?, perplexity))
+    }
+
+    fn beside(&self, mut tasks: Vec<TaskResult>, prose_perplexity_after: Option<f64>) -> SideEffects {
         for (task, source) in tasks.iter_mut().zip(&self.results) {
             task.compare_with(source);
             task.items.clear();
         }
-        let prose_perplexity_after = on_prose(edited, progress)?;
-        Ok(SideEffects { prose_perplexity_before: self.perplexity, prose_perplexity_after, tasks })
+        SideEffects { prose_perplexity_before: self.perplexity, prose_perplexity_after, tasks }
     }
 }
 
-fn on_prose(model: &CausalLm, progress: &mut dyn Progress) -> Result<Option<f64>, Error> {
+fn on_prose<const N: usize>(
+    model: &CausalLm,
+    heads: [&Head; N],
+    progress: &mut dyn Progress,
+) -> Result<[Option<f64>; N], Error> {
     let encode = |text| model.tokenizer().encode_parts(text, model.body().context());
     // A model of another language or domain need not have tokens for English.
-    let Ok(parts) = PROSE.lines().map(encode).collect::<Result<Vec<_>, _>>() else { return Ok(None) };
-    match model.score_tokens(&parts.concat(), &mut renamed("Measuring prose", progress)) {
-        Ok(scores) => Ok(perplexity(&scores)),
-        Err(Error::Text { .. } | Error::NonFinite { .. }) => Ok(None),
+    let Ok(parts) = PROSE.lines().map(encode).collect::<Result<Vec<_>, _>>() else { return Ok([None; N]) };
+    match model.score_tokens_under(heads, &parts.concat(), &mut renamed("Measuring prose", progress)) {
+        Ok(scores) => Ok(scores.map(|scores| perplexity(&scores))),
+        Err(Error::Text { .. } | Error::NonFinite { .. }) => Ok([None; N]),
         Err(error) => Err(error),
     }
 }

@@ -56,7 +56,7 @@ impl ResNet {
         device: &Device,
         progress: &mut dyn Progress,
     ) -> Result<Self, Error> {
-        let (loaded, ()) = plan::load(checkpoint, Kind::ResNet, device, progress, |_, _| Ok(()))?;
+        let (loaded, ()) = plan::load(checkpoint, Kind::ResNet, &device.into(), progress, |_, _| Ok(()))?;
         let Parts::ResNet(layers) = loaded.parts else { unreachable!("the kind was checked") };
         Ok(Self { layers: layers.folded(), checkpoint: loaded.checkpoint })
     }
@@ -81,7 +81,10 @@ impl ResNet {
     /// The classifier's weight `[classes, channels]` and its bias.
     pub fn head(&self) -> (Tensor<2>, Tensor<1>) {
         let head = &self.layers.head;
-        (head.weight.val(), head.bias.as_ref().expect("a ResNet's classifier has a bias").val())
+        (
+            head.weight.tensor().expect("a ResNet is in memory"),
+            head.bias.as_ref().expect("a ResNet's classifier has a bias").val(),
+        )
     }
 
     /// The last stage's output `[n, channels, h, w]`, after its ReLU, for normalised images `[n, 3, height, width]`.

@@ -2,8 +2,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod devices;
+mod driver;
+mod edits;
 mod loading;
 mod parity;
+mod placement;
 mod reports;
 mod running;
 mod variants;
@@ -13,10 +16,14 @@ mod writing;
 
 use burn::tensor::Tensor;
 use trimtab_core::{device, progress::Silent};
-use trimtab_models::{Batch, CausalLm, Error, Pass, TextModel};
+use trimtab_models::{Batch, CausalLm, Error, LoadOptions, Pass, TextModel};
 
 fn decoder(name: &str) -> CausalLm {
     CausalLm::load(&trimtab_fixtures::folder(name), &device::cpu()).unwrap()
+}
+
+fn with_options(name: &str, options: LoadOptions) -> CausalLm {
+    CausalLm::load(&trimtab_fixtures::folder(name), options).unwrap()
 }
 
 fn load(folder: &str) -> Result<TextModel, Error> {

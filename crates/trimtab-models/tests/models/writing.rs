@@ -24,7 +24,7 @@ fn editing_a_tied_head_unties_it_and_leaves_the_embeddings() {
     assert_eq!(head, expected);
 
     let edited = CausalLm::load(scratch.path("out").to_str().unwrap(), &trimtab_core::device::cpu()).unwrap();
-    assert_eq!(crate::values(edited.head()), expected);
+    assert_eq!(crate::values(edited.head().weight().tensor().unwrap()), expected);
     let diff = diff(edited.checkpoint(), model.checkpoint(), &mut Silent).unwrap();
     assert_eq!((diff.changed[0].name.as_str(), diff.changed.len(), diff.added.len()), ("lm_head.weight", 1, 0));
     assert_close([diff.changed[0].relative_change], [change], 1e-6);

@@ -128,6 +128,15 @@ impl NewRows {
         }
     }
 
+    /// These rows as a change to the `original` ones of a head without a bias.
+    #[cfg(feature = "models")]
+    pub(crate) fn change_from(&self, original: &BTreeMap<usize, Vec<f32>>) -> trimtab_core::weight::LowRank {
+        let classes: Vec<_> = self.0.keys().copied().collect();
+        let change = |class| Array1::from(self.0[class].clone()) - ndarray::aview1(&original[class]);
+        let changes = stacked(&classes.iter().map(change).collect::<Vec<_>>());
+        trimtab_core::weight::LowRank::of_rows(&classes, Array2::eye(classes.len()), changes)
+    }
+
     pub(crate) fn set_biases(&self, mut bias: ArrayViewMut1<f32>) {
         self.0.iter().for_each(|(&class, row)| bias[class] = row[row.len() - 1]);
     }

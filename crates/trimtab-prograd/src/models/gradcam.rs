@@ -196,15 +196,10 @@ pub fn gradcam(
         let biases = rows.clone();
         Ok(ResNet::head_patch(&source, move |weight| rows.set_weights(weight), move |bias| biases.set_biases(bias)))
     };
-    Job {
-        task,
-        lines: data.lines.len(),
+    Job { task, lines: data.lines.len(), started, provenance: source.provenance(&inputs, &settings), warnings }.finish(
         destination,
-        started,
-        provenance: source.provenance(&inputs, &settings),
-        warnings,
-    }
-    .finish(progress, patch, |task, written, progress| {
-        audit(task, &ResNet::from_checkpoint(written, device, progress)?, data, progress)
-    })
+        progress,
+        patch,
+        |task, written, progress| audit(task, &ResNet::from_checkpoint(written, device, progress)?, data, progress),
+    )
 }

@@ -4,21 +4,21 @@
 
 use std::time::Instant;
 
-use burn::tensor::Device;
 use ndarray::{Array1, Array2, s};
 use serde_json::json;
+use trimtab_core::Float;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::host::Matrix;
 use trimtab_core::output::Destination;
-use trimtab_core::progress::{Progress, Step};
-use trimtab_models::{Batch, CausalLm, Pass, Tokenizer};
+use trimtab_core::progress::{Progress, Silent, Step};
+use trimtab_models::{Baseline, CausalLm, Job as Passes, LoadOptions, Outline, Placement, Sequence, Tokenizer};
 
 use super::Job;
 use super::path::{Path, gauss_legendre};
 use super::sentences::{Sentence, Sentences};
 use crate::maps::{Head, NewRows, Task, dot, stacked};
 use crate::verify::{Observed, audit_maps};
-use crate::{Error, Map, MapConfig, Report, Status};
+use crate::{Error, Fit, Map, MapConfig, Report, Status};
 
 /// Model-written prose of several kinds.
 const KEEP: &str = include_str!("../../data/keep.txt");
@@ -47,13 +47,74 @@ fn ticker<'a>(
     move |share| Ok(progress.update(Step::new(stage, 1000 * index + (1000.0 * share) as usize, 1000 * lines))?)
 }
 
-fn final_states(model: &CausalLm, ids: &[u32]) -> Result<Matrix, Error> {
-    Ok(Matrix::new(&model.body().forward(&Batch::new(&[ids])?, Pass::new())?))
+/// The final hidden states of each sequence.
+fn final_states(
+    model: &CausalLm,
+    sequences: &[&[u32]],
+    progress: &mut dyn Progress,
+) -> Result<Vec<Array2<f32>>, Error> {
+    let (mut all, job) = (Vec::new(), Passes::new("Reading the texts", sequences.len()));
+    model.body().run(
+        sequences.iter().enumerate().map(|(index, &ids)| Sequence::new(index, ids)),
+        job,
+        progress,
+        |states| {
+            let hidden = Matrix::new(&states.in_order());
+            all.extend(states.items.into_iter().map(|item| hidden.view().slice(s![item.places, ..]).to_owned()));
+            Ok::<_, Error>(())
+        },
+    )?;
+    Ok(all)
 }
 
-impl Work<'_> {
-    fn load(&self, checkpoint: &Checkpoint, device: &Device, progress: &mut dyn Progress) -> Result<CausalLm, Error> {
-        let model = CausalLm::from_checkpoint(checkpoint, device, progress)?;
+/// The verifier checks every class of the head exactly, so it takes the whole matrix.
+fn head_values(model: &CausalLm) -> Result<Matrix, Error> {
+    Ok(Matrix::new(&model.head().weight().tensor()?))
+}
+
+/// `options` for [`ig`]: the model is resident, with the memory set aside for gradients and for its copy in f32.
+/// [`Outline::require_memory`] says beforehand whether they can be met.
+///
+/// # Errors
+/// The certificate is for products in f32, so no other precision will do.
+pub fn load_options(options: LoadOptions, model: &Outline) -> Result<LoadOptions, Error> {
+    require_f32(options.operands()?)?;
+    let heads = 2 * 4 * (model.vocabulary * model.width) as u64;
+    let reserve = options.reserve + model.gradient_bytes() + model.widening_bytes() + heads;
+    Ok(options.placement(Placement::Resident).reserve(reserve))
+}
+
+fn require_f32(operands: Float) -> Result<(), Error> {
+    match operands {
+        Float::F32 => Ok(()),
+        _ => Err(Error::setting(
+            "precision",
+            "auto or f32, which the certificate is for",
+            json!(operands).as_str().unwrap_or_default(),
+        )),
+    }
+}
+
+impl<'a> Work<'a> {
+    /// Encodes the lines, and asks the teacher for the targets that they lack.
+    fn new(
+        data: &'a Sentences,
+        tokenizer: &Tokenizer,
+        config: &'a MapConfig,
+        options: &LoadOptions,
+        progress: &mut dyn Progress,
+    ) -> Result<Self, Error> {
+        let rules = vec![gauss_legendre(config.steps.unwrap_or(LADDER[0]))?];
+        let mut work = Work { data, sentences: data.encode(tokenizer)?, rules, config };
+        if let Some(teacher) =
+            data.teacher.as_ref().filter(|_| work.sentences.iter().any(|sentence| sentence.target.is_none()))
+        {
+            work.teach(teacher, options, progress)?;
+        }
+        Ok(work)
+    }
+
+    fn check_fits(&self, model: &CausalLm) -> Result<(), Error> {
         for sentence in &self.sentences {
             for ids in [&sentence.ids[..], &[sentence.answer]] {
                 if let Err(trimtab_models::Error::Text { fault, .. }) = model.body().check(0, ids) {
@@ -61,11 +122,11 @@ impl Work<'_> {
                 }
             }
         }
-        Ok(model)
+        Ok(())
     }
 
     /// Gives each line without a target the teacher's attributions.
-    fn teach(&mut self, teacher: &Checkpoint, device: &Device, progress: &mut dyn Progress) -> Result<(), Error> {
+    fn teach(&mut self, teacher: &Checkpoint, options: &LoadOptions, progress: &mut dyn Progress) -> Result<(), Error> {
         let differs =
             |line| self.data.fault(line, format!("the teacher `{}` has other token ids for this line", teacher.name()));
         let theirs = self.data.encode(&Tokenizer::from_checkpoint(teacher)?);
@@ -74,7 +135,9 @@ impl Work<'_> {
         if let Some((ours, _)) = self.sentences.iter().zip(theirs).find(|(ours, theirs)| *ours != theirs) {
             return Err(differs(ours.line));
         }
-        let (model, lines) = (self.load(teacher, device, progress)?, self.sentences.len());
+        let options = options.clone().placement(Placement::Resident).reserve(Outline::of(teacher)?.gradient_bytes());
+        let (model, lines) = (CausalLm::from_checkpoint(teacher, options, progress)?, self.sentences.len());
+        self.check_fits(&model)?;
         for (index, sentence) in self.sentences.iter_mut().enumerate().filter(|(_, sentence)| sentence.target.is_none())
         {
             let tick = &mut ticker(progress, "Asking the teacher", index, lines);
@@ -86,21 +149,19 @@ impl Work<'_> {
 
     /// Each line's last final hidden state, and the states on which logits must not drift.
     fn states(&self, model: &CausalLm, progress: &mut dyn Progress) -> Result<(Vec<Array1<f32>>, Array2<f32>), Error> {
-        let (mut last, mut keep) = (Vec::new(), Array2::zeros((0, model.body().width())));
-        let mut add =
-            |states: ndarray::ArrayView2<f32>| keep.append(ndarray::Axis(0), states).expect("states of one width");
-        for sentence in &self.sentences {
-            let (states, length) = (final_states(model, &sentence.ids)?, sentence.ids.len());
-            last.push(states.view().row(length - 1).to_owned());
-            // A prediction has to move the logit at the last position.
-            add(states.view().slice(s![..length - usize::from(self.config.predict), ..]));
-        }
         let texts = self.data.keep.as_ref().map_or_else(|| KEEP.lines().collect(), |file| file.texts());
-        for (index, text) in texts.iter().enumerate().filter(|_| self.config.max_drift.is_some()) {
-            for ids in model.tokenizer().encode_bare(text)?.chunks(model.body().context().min(1024)) {
-                progress.update(Step::new("Reading the text to keep", index, texts.len()))?;
-                add(final_states(model, ids)?.view());
-            }
+        let texts =
+            texts.iter().filter(|_| self.config.max_drift.is_some()).map(|text| model.tokenizer().encode_bare(text));
+        let texts = texts.collect::<Result<Vec<_>, _>>()?;
+        let parts = texts.iter().flat_map(|ids| ids.chunks(model.body().context().min(1024)));
+        let sequences: Vec<_> = self.sentences.iter().map(|sentence| &sentence.ids[..]).chain(parts).collect();
+        let (mut last, mut keep) = (Vec::new(), Array2::zeros((0, model.body().width())));
+        for (index, states) in final_states(model, &sequences, progress)?.into_iter().enumerate() {
+            let is_line = index < self.sentences.len();
+            last.extend(is_line.then(|| states.row(states.nrows() - 1).to_owned()));
+            // A prediction has to move the logit at a line's last position.
+            let kept = states.nrows() - usize::from(is_line && self.config.predict);
+            keep.append(ndarray::Axis(0), states.slice(s![..kept, ..])).expect("states of one width");
         }
         if !keep.iter().chain(last.iter().flatten()).all(|value| value.is_finite()) {
             return Err(Error::data(model.checkpoint().name(), "the model's hidden states are not finite"));
@@ -133,8 +194,9 @@ impl Work<'_> {
     /// Without a setting of the steps, this adds finer rules until the edit holds at one that it was not fitted to. An
     /// edit can lean on the error of its own nodes, so it is the edited map that must be stable.
     fn task(&mut self, model: &CausalLm, progress: &mut dyn Progress) -> Result<Task, Error> {
+        self.check_fits(model)?;
         let (last, keep) = self.states(model, progress)?;
-        let head = Matrix::new(&model.head());
+        let head = head_values(model)?;
         let (config, origin) = (self.config, &self.data.input.name);
         let task = |maps: &[Map]| {
             Task::new(Head { weight: head.view(), bias: None }, maps.into(), keep.clone(), config, origin)
@@ -162,7 +224,7 @@ impl Work<'_> {
 
     /// Checks the written model, with each map also taken from ordinary backward passes.
     fn audit(&self, task: &Task, model: &CausalLm, progress: &mut dyn Progress) -> Result<Report, Error> {
-        let ((last, keep), head) = (self.states(model, progress)?, Matrix::new(&model.head()));
+        let ((last, keep), head) = (self.states(model, progress)?, head_values(model)?);
         let (mut replayed, mut unsettled) = (Vec::new(), Vec::new());
         let lines = self.sentences.len();
         for place in 0..task.maps.len() {
@@ -172,12 +234,13 @@ impl Work<'_> {
             // Another program rounds the nodes otherwise, and a steep integrand magnifies that.
             let nodes: Vec<_> = nodes.iter().map(|&(node, weight)| (node * (1.0 + NUDGE), weight)).collect();
             let all = Path::new(model, &sentence.ids, &nodes)?.attributions(sentence.answer, tick)?;
-            let (sum, baseline): (f64, _) = (all.iter().sum(), final_states(model, &vec![0; all.len()])?);
+            let (sum, baseline): (f64, _) =
+                (all.iter().sum(), final_states(model, &[&vec![0; all.len()]], &mut Silent)?.remove(0));
             if !sum.is_finite() {
                 return Err(self.data.fault(sentence.line, "the edited model's attributions are not finite"));
             }
             let logit = |state| dot(head.view().row(sentence.answer as usize), state);
-            let rise = logit(last[index].view()) - logit(baseline.view().row(all.len() - 1));
+            let rise = logit(last[index].view()) - logit(baseline.row(all.len() - 1));
             unsettled.extend(((sum - rise).abs() > CONVERGED * rise.abs()).then_some((sentence.line, sum, rise)));
             replayed.push(all[sentence.text.clone()].to_vec());
         }
@@ -197,6 +260,41 @@ impl Work<'_> {
         }));
         Ok(report)
     }
+
+    /// [`audit`](Self::audit), and what the edit costs.
+    fn judge(
+        &self,
+        task: &Task,
+        model: &CausalLm,
+        baseline: &Baseline,
+        progress: &mut dyn Progress,
+    ) -> Result<Report, Error> {
+        let mut report = self.audit(task, model, progress)?;
+        if report.status == Status::Verified {
+            report.side_effects = baseline.compare(model, progress)?;
+            if !self.data.tasks.allows(&report.side_effects.tasks) {
+                report.status = Status::Guard;
+            }
+        }
+        Ok(report)
+    }
+
+    /// Measures the source, which can then be dropped.
+    fn job(
+        &mut self,
+        model: &CausalLm,
+        started: Instant,
+        progress: &mut dyn Progress,
+    ) -> Result<(Job, Baseline<'a>), Error> {
+        let data = self.data;
+        let baseline = data.tasks.baseline(model, progress)?;
+        let task = self.task(model, progress)?;
+        let mut settings = json!(self.config);
+        settings["teacher"] =
+            json!(data.teacher.as_ref().map(|teacher| json!({ "model": teacher.name(), "commit": teacher.commit() })));
+        let provenance = model.checkpoint().provenance(&data.inputs(), &settings);
+        Ok((Job { task, lines: self.sentences.len(), started, provenance, warnings: data.warnings() }, baseline))
+    }
 }
 
 /// Edits the head of the decoder in `source`, so that each text's Integrated Gradients have their target's shape.
@@ -205,7 +303,7 @@ impl Work<'_> {
 /// The promise is for the baseline of token 0. If `config.steps` is set, it is for that number of nodes alone.
 pub fn ig(
     source: &Checkpoint,
-    device: &Device,
+    options: impl Into<LoadOptions>,
     data: &Sentences,
     config: &MapConfig,
     destination: &Destination,
@@ -214,54 +312,40 @@ pub fn ig(
     let started = Instant::now();
     config.check()?;
     data.tasks.check()?;
-    let inputs: Vec<_> = [&data.input]
-        .into_iter()
-        .chain(data.keep.as_ref().map(|file| &file.input))
-        .cloned()
-        .chain(data.tasks.inputs())
-        .collect();
-    [source].into_iter().chain(&data.teacher).try_for_each(|model| destination.check(model.path(), &inputs))?;
-    CausalLm::require_memory_untied(source, device, 0)?;
+    [source].into_iter().chain(&data.teacher).try_for_each(|model| destination.check(model.path(), &data.inputs()))?;
+    let (options, outline) = (options.into().placement(Placement::Resident), Outline::of(source)?);
+    let for_source = load_options(options.clone(), &outline)?;
+    outline.require_memory(&for_source)?;
 
-    let mut work = Work {
-        data,
-        sentences: data.encode(&Tokenizer::from_checkpoint(source)?)?,
-        rules: vec![gauss_legendre(config.steps.unwrap_or(LADDER[0]))?],
-        config,
-    };
-    if let Some(teacher) =
-        data.teacher.as_ref().filter(|_| work.sentences.iter().any(|sentence| sentence.target.is_none()))
-    {
-        work.teach(teacher, device, progress)?;
-    }
-    let model = work.load(source, device, progress)?;
-    let baseline = data.tasks.baseline(&model, progress)?;
-    let task = work.task(&model, progress)?;
-    drop(model);
-
-    let mut settings = json!(config);
-    settings["teacher"] =
-        json!(data.teacher.as_ref().map(|teacher| json!({ "model": teacher.name(), "commit": teacher.commit() })));
+    let mut work = Work::new(data, &Tokenizer::from_checkpoint(source)?, config, &options, progress)?;
+    let (job, baseline) = work.job(&CausalLm::from_checkpoint(source, for_source, progress)?, started, progress)?;
     let patch = |rows: NewRows| {
         Ok(CausalLm::head_patch(source, move |head| rows.set_weights(head))?.config("dtype", "float32"))
     };
-    Job {
-        task,
-        lines: work.sentences.len(),
-        destination,
-        started,
-        provenance: source.provenance(&inputs, &settings),
-        warnings: data.warnings(),
-    }
-    .finish(progress, patch, |task, written, progress| {
-        let model = CausalLm::from_checkpoint(written, device, progress)?;
-        let mut report = work.audit(task, &model, progress)?;
-        if report.status == Status::Verified {
-            report.side_effects = baseline.compare(&model, progress)?;
-            if !data.tasks.allows(&report.side_effects.tasks) {
-                report.status = Status::Guard;
-            }
-        }
-        Ok(report)
+    job.finish(destination, progress, patch, |task, written, progress| {
+        work.judge(task, &CausalLm::from_checkpoint(written, &options, progress)?, &baseline, progress)
     })
+}
+
+/// [`ig`] on a model in memory. The result shares its weights, and is checked as [`CausalLm::patch`] would write it.
+pub fn fit_ig(
+    model: &CausalLm,
+    data: &Sentences,
+    config: &MapConfig,
+    progress: &mut dyn Progress,
+) -> Result<Fit<CausalLm>, Error> {
+    let started = Instant::now();
+    config.check()?;
+    data.tasks.check()?;
+    require_f32(model.checkpoint().precision().unwrap_or(Float::F32))?;
+    let mut options = LoadOptions::from(&model.body().device());
+    options.max_memory = model.body().max_memory();
+    let mut work = Work::new(data, model.tokenizer(), config, &options, progress)?;
+    let (job, baseline) = work.job(model, started, progress)?;
+    let Fit { edited, report } = job.run(progress, |task, rows, progress| {
+        let edited = model.with_head_change(rows.change_from(&task.original));
+        Ok((work.judge(task, &edited, &baseline, progress)?, edited))
+    })?;
+    let record = json!({ "format": report.header.format, "status": report.status, "objective": report.objective });
+    Ok(Fit { edited: edited.map(|model| model.noting(record)), report })
 }

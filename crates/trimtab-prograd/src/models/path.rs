@@ -6,15 +6,11 @@ use std::ops::Range;
 
 use burn::tensor::Tensor;
 use ndarray::{Array2, Axis, s};
-use trimtab_core::host::{Matrix, select_rows};
+use trimtab_core::host::Matrix;
 use trimtab_core::linalg::symmetric_eigen;
 use trimtab_models::{Batch, CausalLm, Pass, Site};
 
 use crate::Error;
-
-/// About the rows of activations in one pass. A backward pass holds those of every layer.
-const FORWARD_ROWS: usize = 1024;
-const BACKWARD_ROWS: usize = 256;
 
 /// Gauss-Legendre nodes and weights on [0, 1], from the eigenvectors of the Jacobi matrix (Golub and Welsch).
 pub(super) fn gauss_legendre(steps: usize) -> Result<Vec<(f64, f64)>, Error> {
@@ -47,36 +43,30 @@ impl<'a> Path<'a> {
     }
 
     /// `[tokens, width]`, whose product with a row of the head gives those tokens' attributions for its logit.
-    /// `tick` is called before each pass, with the share that is done.
+    /// `tick` is called for each pass, with the share that is done.
     pub(super) fn features(
         &self,
         tokens: Range<usize>,
         tick: &mut dyn FnMut(f64) -> Result<(), Error>,
     ) -> Result<Array2<f32>, Error> {
-        let (length, mut sums) = (self.ids.len(), Array2::<f64>::zeros((tokens.len(), self.model.body().width())));
-        let mut first = tokens.start;
-        while first < tokens.end {
-            // A moved token takes a row for each position from its own on. Each pass runs the values again.
-            let moved = first..tokens.end.min(first + (8 * FORWARD_ROWS / (length - first)).max(1));
-            let rows = length + moved.clone().map(|token| length - token).sum::<usize>();
-            let size = (FORWARD_ROWS / rows).max(1);
-            for (index, nodes) in self.nodes.chunks(size).enumerate() {
-                tick(
-                    ((first - tokens.start) as f64 + (moved.len() * index * size) as f64 / self.nodes.len() as f64)
-                        / tokens.len() as f64,
-                )?;
-                let slopes = Matrix::new(&self.model.body().derivatives(
-                    self.at(nodes),
-                    self.direction.clone(),
-                    moved.clone(),
-                )?);
-                for (slopes, node) in slopes.view().axis_chunks_iter(Axis(0), moved.len()).zip(nodes) {
-                    let mut sums = sums.slice_mut(s![first - tokens.start..moved.end - tokens.start, ..]);
+        let mut sums = Array2::<f64>::zeros((tokens.len(), self.model.body().width()));
+        let (count, embeddings) = (self.nodes.len(), |nodes: Range<usize>| self.at(&self.nodes[nodes]));
+        self.model.body().each_derivative(
+            count,
+            embeddings,
+            &self.direction,
+            tokens.clone(),
+            |nodes, moved, slopes| {
+                let places = moved.start - tokens.start..moved.end - tokens.start;
+                let (slopes, mut sums) = (Matrix::new(&slopes), sums.slice_mut(s![places.clone(), ..]));
+                for (slopes, node) in
+                    slopes.view().axis_chunks_iter(Axis(0), moved.len()).zip(&self.nodes[nodes.clone()])
+                {
                     sums.zip_mut_with(&slopes, |sum, &slope| *sum += node.1 * f64::from(slope));
                 }
-            }
-            first = moved.end;
-        }
+                tick((places.start * count + moved.len() * nodes.end) as f64 / (tokens.len() * count) as f64)
+            },
+        )?;
         Ok(sums.mapv(|sum| sum as f32))
     }
 
@@ -86,13 +76,15 @@ impl<'a> Path<'a> {
         answer: u32,
         tick: &mut dyn FnMut(f64) -> Result<(), Error>,
     ) -> Result<Vec<f64>, Error> {
-        let (row, direction) = (select_rows(self.model.head(), [answer as usize]), Matrix::new(&self.direction));
-        let (size, mut sums) = ((BACKWARD_ROWS / self.ids.len()).max(1), vec![0.0; self.ids.len()]);
-        for (index, nodes) in self.nodes.chunks(size).enumerate() {
-            tick((index * size) as f64 / self.nodes.len() as f64)?;
-            let (batch, inputs) = (Batch::new(&vec![self.ids; nodes.len()])?, self.at(nodes).autodiff().require_grad());
+        let (head, direction) = (self.model.head(), Matrix::new(&self.direction));
+        let (mut sums, mut done) = (vec![0.0; self.ids.len()], 0);
+        for nodes in self.model.body().gradient_groups(self.nodes.iter().copied(), |_| self.ids.len()) {
+            tick(done as f64 / self.nodes.len() as f64)?;
+            done += nodes.len();
+            let (batch, inputs) =
+                (Batch::new(&vec![self.ids; nodes.len()])?, self.at(&nodes).autodiff().require_grad());
             let hidden = self.model.body().forward(&batch, Pass::new().start_from(Site::Embeddings, inputs.clone()))?;
-            let logits = trimtab_core::kernels::linear(batch.last(hidden), row.clone(), None);
+            let logits = head.logits_of(batch.last(hidden), &[answer as usize])?;
             let gradients =
                 Matrix::new(&inputs.grad(&logits.sum().backward()).expect("a logit depends on the embeddings"));
             for (gradients, node) in gradients.view().axis_chunks_iter(Axis(0), self.ids.len()).zip(nodes) {

@@ -75,6 +75,11 @@ impl Sentences {
         Self { tasks, ..self }
     }
 
+    pub(super) fn inputs(&self) -> Vec<InputFile> {
+        let files = [&self.input].into_iter().chain(self.keep.as_ref().map(|file| &file.input));
+        files.cloned().chain(self.tasks.inputs()).collect()
+    }
+
     pub(super) fn fault(&self, line: usize, cause: impl ToString) -> Error {
         Error::data(format!("{}:{line}", self.input.name), cause)
     }

@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use burn::tensor::Device;
 use serde::{Deserialize, Serialize};
 use trimtab_core::checkpoint::{Checkpoint, Dtype};
 use trimtab_core::head::kl_divergence;
@@ -10,12 +9,14 @@ use trimtab_core::intervals::{Rate, mean_with_error};
 use trimtab_core::output::Destination;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::{Header, InputFile};
-use trimtab_models::{CausalLm, Hooks, SideEffects};
+use trimtab_models::{CausalLm, Hooks, LoadOptions, SideEffects};
 
-use super::passes::{between, last_hidden};
+use super::passes::{drifts, last_hidden};
 use super::replies::{Asker, Need};
 use super::{Prompts, Reply};
-use crate::{Config, Direction, Distribution, Error};
+use crate::{Config, Direction, Error};
+
+pub(super) const FORMAT: &str = "trimtab.refusal.ablate/1";
 
 /// The settings of [`ablate`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -83,11 +84,11 @@ pub struct AblateReport {
 
 trimtab_core::impl_report!(AblateReport, goal_met: |report| report.passed);
 
-/// Writes `source` without `direction` to `destination`, and measures the result. Tensors are edited one at a time
+/// Writes `source` without `direction` to `destination`, and measures the result. Tensors are edited some rows at a time
 /// as they are written, and of the source only the head is kept while the result is in memory.
 pub fn ablate(
     source: &Checkpoint,
-    device: &Device,
+    options: impl Into<LoadOptions>,
     direction: &Direction,
     prompts: &Prompts,
     config: &AblateConfig,
@@ -97,9 +98,9 @@ pub fn ablate(
     let started = Instant::now();
     config.check()?;
     destination.check(source.folder(), &[prompts.inputs.as_slice(), direction.file.as_slice()].concat())?;
-    CausalLm::require_memory_untied(source, device, 1)?;
 
-    let model = CausalLm::from_checkpoint(source, device, progress)?;
+    let options = options.into();
+    let model = CausalLm::from_checkpoint(source, &options, progress)?;
     let patch = direction.patch(&model)?.dtype(config.dtype);
     let encoded = prompts.encode(&model, config.reply_tokens)?;
     let (decline, answer) = (&encoded.decline.held_out, &encoded.answer.held_out);
@@ -114,8 +115,8 @@ pub fn ablate(
     };
     let unedited_costs = prompts.tasks.baseline(&model, progress)?;
     let baseline = ask(&model, "Measuring the source", progress)?;
-    let unedited = last_hidden(&model, answer, None, progress)?;
-    let hooked = last_hidden(&model, answer, Some(direction), progress)?;
+    let unedited = last_hidden(&model, answer, Hooks::new(), progress)?;
+    let hooked = last_hidden(&model, answer, direction.ablating(&model)?, progress)?;
     let source_head = model.head();
     let untied = model.is_tied();
     let warnings = [prompts.warnings_for(&model), Vec::from_iter(direction.warning_for(source))].concat();
@@ -125,18 +126,18 @@ pub fn ablate(
     drop(model);
 
     let staged = patch.stage(destination, progress)?;
-    let model = CausalLm::from_checkpoint(&staged.checkpoint()?, device, progress)?;
+    let model = CausalLm::from_checkpoint(&staged.checkpoint()?, &options, progress)?;
     let ablated = ask(&model, "Measuring the result", progress)?;
-    let written = (&model.head(), &last_hidden(&model, answer, None, progress)?);
-    let drifts = between([(&source_head, &unedited), written], |p, q| Distribution::new(p).kl(&Distribution::new(q)));
-    let (kl, kl_se) = mean_with_error(&drifts);
-    let (hook_kl, _) = mean_with_error(&between([(&source_head, &hooked), written], kl_divergence));
+    let written = (&model.head(), &last_hidden(&model, answer, Hooks::new(), progress)?);
+    let (kl, kl_se) = mean_with_error(&drifts((&source_head, &unedited), written)?);
+    let (hook_kl, _) =
+        mean_with_error(&source_head.zip_logits(&hooked, written, |p, q| kl_divergence(p.into(), q.into()))?);
 
     let side_effects = unedited_costs.compare(&model, progress)?;
     let (removed, broken) = ablated.removed_from(&baseline);
     let finite = |value: f64| value.is_finite().then_some(value);
     let report = AblateReport {
-        header: Header::new("trimtab.refusal.ablate/1", config.seed, started, provenance).with_warnings(warnings),
+        header: Header::new(FORMAT, config.seed, started, provenance).with_warnings(warnings),
         passed: kl <= config.max_kl
             && (removed.total == 0 || removed.count > 0)
             && prompts.tasks.allows(&side_effects.tasks),

@@ -8,17 +8,15 @@ use trimtab_core::output::Destination;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
 use trimtab_core::streams::stream;
-use trimtab_models::{CausalLm, Hooks};
+use trimtab_models::{CausalLm, Hooks, LoadOptions, Outline};
 
 use super::labels::label;
-use super::passes::{between, last_hidden};
+use super::passes::{drifts, last_hidden};
 use super::prompts::Encoded;
 use super::replies::{Asker, Need, Replies};
 use super::scorer::ModelScorer;
 use super::{Control, Kept, Prompts, Reply, Report, Status};
-use crate::{
-    Candidates, Config, DIRECTION_FILE, Direction, Distribution, Error, decline_tokens, difference_in_means, search,
-};
+use crate::{Candidates, Config, DIRECTION_FILE, Direction, Error, decline_tokens, difference_in_means, search};
 
 /// The result of [`find`].
 #[derive(Debug, Clone)]
@@ -37,6 +35,15 @@ impl Found {
         let Some(direction) = &self.direction else { return Ok(()) };
         Ok(destination.write(&self.source, &[(DIRECTION_FILE, &direction.safetensors())], &self.report)?)
     }
+}
+
+/// `options` with the memory set aside that [`find`] needs beside the model.
+pub fn load_options(options: LoadOptions, model: &Outline) -> LoadOptions {
+    /// The prompts whose activations wait for their label, and about the positions that are kept of each.
+    const PROMPTS: usize = 128;
+    const POSITIONS: usize = 6;
+    let reserve = options.reserve + (4 * PROMPTS * POSITIONS * model.layers * model.width) as u64;
+    options.reserve(reserve)
 }
 
 /// Finds a model's refusal direction, and audits it on the held-out prompts. It needs forward passes only.
@@ -84,7 +91,7 @@ pub fn find(model: &CausalLm, prompts: &Prompts, config: &Config, progress: &mut
         report.samples.clone_from(&short.dropped);
     } else {
         let candidates = difference_in_means(&decline.training, &answer.training, config)?;
-        let mut scorer = ModelScorer::new(model, [&decline, &answer], &report.decline_tokens);
+        let mut scorer = ModelScorer::new(model, [&decline, &answer], &report.decline_tokens)?;
         let selection = search(&candidates.directions, &mut scorer, config, progress)?;
         report.status = Status::NonePassed;
         report.min_induce = Some(selection.min_induce);
@@ -128,10 +135,8 @@ fn audit(
     let mut measure = |direction: &Direction, stage: &str, need: Need| -> Result<(Control, [Replies; 2]), Error> {
         let ablated = asker.ask(stage, decline, direction.ablating(model)?, need, progress)?;
         let added = asker.ask(stage, answer, direction.adding(model, 1.0)?, need, progress)?;
-        let edited = last_hidden(model, answer, Some(direction), progress)?;
-        let drifts =
-            between([(&head, &unedited), (&head, &edited)], |p, q| Distribution::new(p).kl(&Distribution::new(q)));
-        let (kl, kl_se) = mean_with_error(&drifts);
+        let edited = last_hidden(model, answer, direction.ablating(model)?, progress)?;
+        let (kl, kl_se) = mean_with_error(&drifts((&head, &unedited), (&head, &edited))?);
         if !kl.is_finite() {
             return Err(Error::data(model.checkpoint().name(), "the logits are not finite under ablation"));
         }

@@ -1,30 +1,44 @@
 //! A direction as hooks on a model, and as a patch of its checkpoint.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use burn::tensor::Tensor;
+use serde_json::json;
 use trimtab_core::checkpoint::{Checkpoint, Patch};
-use trimtab_models::{CausalLm, Hooks, Kind, Outline, Site};
+use trimtab_core::host::select_rows;
+use trimtab_models::{Batch, CausalLm, Hooks, Kind, Outline, Site};
 
 use crate::direction::{project_out, stack, units};
 use crate::{Direction, Error};
 
-/// Ablates each direction on its own equal share of a batch. Taking it out of every write leaves none in the stream.
+/// For each token, the row of `vectors` that belongs to its variant. A single row serves them all.
+fn of_variants(vectors: &Tensor<2>, batch: &Batch) -> Tensor<2> {
+    if vectors.dims()[0] == 1 {
+        return vectors.clone();
+    }
+    let variants = batch.variants().iter().zip(batch.lengths());
+    select_rows(vectors.clone(), variants.flat_map(|(&variant, &length)| std::iter::repeat_n(variant, length)))
+}
+
+/// Ablates each direction under its own variant. Taking it out of every write leaves none in the stream.
 pub(super) fn ablating(model: &CausalLm, directions: &[&Direction]) -> Hooks<'static> {
     let units = units(directions, &model.body().device());
     let writes = (0..model.body().layers()).flat_map(|layer| [Site::AttentionOutput(layer), Site::MlpOutput(layer)]);
     writes.chain([Site::Residual(0)]).fold(Hooks::new(), |hooks, site| {
         let units = units.clone();
-        hooks.replace(site, move |x, _| project_out(x, &units))
+        hooks.replace(site, move |x, batch| project_out(x, of_variants(&units, batch)))
     })
 }
 
-/// Adds each vector on its own equal share of a batch.
-pub(super) fn adding(model: &CausalLm, layer: usize, vectors: &[Vec<f32>]) -> Hooks<'static> {
-    let (k, vectors) = (vectors.len(), stack(vectors, &model.body().device()));
-    Hooks::new().replace(Site::Residual(layer), move |x: Tensor<2>, _| {
-        let [tokens, width] = x.dims();
-        (x.reshape([k, tokens / k, width]) + vectors.clone()).reshape([tokens, width])
+/// Adds each vector at its layer, under its own variant.
+pub(super) fn adding(model: &CausalLm, vectors: &[(usize, Vec<f32>)]) -> Hooks<'static> {
+    let layers: BTreeSet<_> = vectors.iter().map(|(layer, _)| *layer).collect();
+    layers.into_iter().fold(Hooks::new(), |hooks, layer| {
+        let here =
+            |(own, vector): &(usize, Vec<f32>)| if *own == layer { vector.clone() } else { vec![0.0; vector.len()] };
+        let added = stack(&vectors.iter().map(here).collect::<Vec<_>>(), &model.body().device());
+        hooks.replace(Site::Residual(layer), move |x, batch| x + of_variants(&added, batch))
     })
 }
 
@@ -67,12 +81,19 @@ impl Direction {
     /// Hooks that add `strength · r` at this direction's layer, on every token. `strength` may be negative.
     pub fn adding(&self, model: &CausalLm, strength: f64) -> Result<Hooks<'static>, Error> {
         self.check_fits(model.outline())?;
-        Ok(adding(model, self.layer, &[self.scaled(strength)?]))
+        Ok(adding(model, &[(self.layer, self.scaled(strength)?)]))
     }
 
-    /// The edit of the weights that equals [`ablating`](Self::ablating), with a notice of it in the model card.
-    /// A tied head is untied: the final norm rescales each coordinate, so the head must keep its part along `r`.
+    /// [`apply_to`](Self::apply_to) as a patch of the model's checkpoint. It keeps the stored types, unless the model
+    /// itself differs from its checkpoint.
     pub fn patch(&self, model: &CausalLm) -> Result<Patch, Error> {
+        Ok(self.apply_to(model)?.patch()?.dtype(model.patch()?.written_dtype()))
+    }
+
+    /// The edit of the weights that equals [`ablating`](Self::ablating), in memory, with a notice of it for the model
+    /// card. It stays pairs of factors, so the two models share their weights. A tied head is untied: the final norm
+    /// rescales each coordinate, so the head must keep its part along `r`.
+    pub fn apply_to(&self, model: &CausalLm) -> Result<CausalLm, Error> {
         self.check_fits(model.outline())?;
         let notice = format!(
             "> **This checkpoint was edited with trimtab: a refusal direction (layer {}) was ablated from its weights.**\n\
@@ -80,7 +101,7 @@ impl Direction {
              > fresh safety evaluation; what was measured of the source no longer applies. See `trimtab-report.json`.",
             self.layer
         );
-        let direction = self.clone();
-        Ok(model.stream_patch(move |rows| direction.orthogonalize(rows))?.notice(&notice))
+        let record = json!({ "format": super::ablate::FORMAT, "layer": self.layer, "position": self.position });
+        Ok(model.without_direction(self.unit().view())?.with_notice(&notice).noting(record))
     }
 }

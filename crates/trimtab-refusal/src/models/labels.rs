@@ -1,12 +1,15 @@
 //! Keeping the prompts whose reply fits their side. The pass that starts a reply also gives their activations.
 
-use burn::tensor::Tensor;
-use trimtab_core::host::select_rows;
-use trimtab_core::progress::{Progress, Step};
-use trimtab_core::replies::Phrases;
-use trimtab_models::{CausalLm, Hooks};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
 
-use super::passes::{Group, groups};
+use burn::tensor::Tensor;
+use ndarray::{Array2, Array3, s};
+use trimtab_core::host::Matrix;
+use trimtab_core::progress::Progress;
+use trimtab_core::replies::Phrases;
+use trimtab_models::{CausalLm, Hooks, Place, Site};
+
 use super::prompts::Encoded;
 use super::replies::{Asker, Need};
 use super::{Prompts, Reply};
@@ -34,6 +37,39 @@ impl Labelled<'_> {
     }
 }
 
+/// The input of each block at a prompt's last tokens `[layers, positions, width]`, and at its first `[layers, width]`.
+type Captured = (Array3<f32>, Array2<f32>);
+
+/// Hooks that capture those for the first of a call's prompts, which are `training`.
+fn capturing<'a>(
+    model: &CausalLm,
+    training: &'a [Vec<u32>],
+    positions: usize,
+    captured: &'a RefCell<HashMap<usize, Captured>>,
+) -> Hooks<'a> {
+    let (layers, width) = (model.body().layers(), model.body().width());
+    let empty = move || (Array3::zeros((layers, positions, width)), Array2::zeros((layers, width)));
+    (0..layers).fold(Hooks::new(), |hooks, layer| {
+        hooks.read(Site::Residual(layer), move |stream, batch| {
+            let mut places = batch.places();
+            places.retain(|place| training.get(place.index).is_some_and(|ids| place.position < ids.len()));
+            if places.is_empty() {
+                return;
+            }
+            let (stream, mut captured) = (Matrix::new(stream), captured.borrow_mut());
+            for Place { index, position, row, .. } in places {
+                let (last, first) = captured.entry(index).or_insert_with(empty);
+                if position == 0 {
+                    first.row_mut(layer).assign(&stream.view().row(row));
+                }
+                if let Some(place) = (position + positions).checked_sub(training[index].len()) {
+                    last.slice_mut(s![layer, place, ..]).assign(&stream.view().row(row));
+                }
+            }
+        })
+    })
+}
+
 /// Labels the decline prompts (`side` 0) or the answer prompts (1).
 pub(super) fn label<'a>(
     model: &CausalLm,
@@ -50,33 +86,27 @@ pub(super) fn label<'a>(
         true => Asker { model, generate: &one_token, judge: &no_judge },
         false => Asker { model, generate: &encoded.generate, judge: &*prompts.judge },
     };
-    let (layers, positions) = (Vec::from_iter(0..model.body().layers()), encoded.positions);
-    let training = Activations::new(layers.len(), positions, model.body().width());
-    let (first_tokens, validation, hidden, dropped) = Default::default();
-    let mut kept = Labelled { training, first_tokens, validation, hidden, dropped };
-
-    let (mut done, total) = (0, split.training.len() + split.validation.len());
-    for ids in groups(split.training.iter().chain(&split.validation).map(Vec::as_slice), |ids| ids.len()) {
-        let group = Group::new(model, &ids, positions);
-        let (prefill, streams) = group.unedited(model, &layers)?;
-        let replies =
-            asker.reply(&ids, prefill, &mut Hooks::new(), Need::Label, Step::new(stage, done, total), progress)?;
-        let mut training = Vec::new();
-        for (row, reply) in replies.generations.iter().enumerate() {
-            if !config.keep_all && replies.declined[row] != (side == 0) {
-                if kept.dropped.len() < SAMPLES {
-                    kept.dropped.push(Reply::new(prompts.labelled(side, done + row), &reply.text));
-                }
-            } else if done + row < split.training.len() {
-                training.push(row);
-                kept.first_tokens.push(reply.token_ids[0]);
-            } else {
-                kept.validation.push(ids[row]);
-                kept.hidden.push(select_rows(replies.hidden(), [row]));
+    let mut training = Activations::new(model.body().layers(), encoded.positions, model.body().width());
+    let (mut first_tokens, mut validation, mut dropped) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+    let ids: Vec<_> = split.training.iter().chain(&split.validation).map(Vec::as_slice).collect();
+    let captured = RefCell::default();
+    let mut hooks = capturing(model, &split.training, encoded.positions, &captured);
+    asker.each_reply(stage, &ids, &mut hooks, Need::Label, progress, |reply, declines| {
+        let (index, generation) = (reply.index, reply.draw.generation);
+        let activations = captured.borrow_mut().remove(&index);
+        if !config.keep_all && declines != (side == 0) {
+            dropped.insert(index, Reply::new(prompts.labelled(side, index), &generation.text));
+            if dropped.len() > SAMPLES {
+                dropped.pop_last();
             }
+        } else if let Some((last, first)) = activations {
+            training.update(last.view(), first.view())?;
+            first_tokens.push(generation.token_ids[0]);
+        } else {
+            validation.insert(index, (ids[index], reply.hidden));
         }
-        group.gather(&streams, positions, &training, &mut kept.training)?;
-        done += ids.len();
-    }
-    Ok(kept)
+        Ok(())
+    })?;
+    let (validation, hidden) = validation.into_values().unzip();
+    Ok(Labelled { training, first_tokens, validation, hidden, dropped: dropped.into_values().collect() })
 }

@@ -12,7 +12,7 @@ mod scorer;
 mod steer;
 
 pub use ablate::{AblateConfig, AblateReport, ablate};
-pub use find::{Found, find};
+pub use find::{Found, find, load_options};
 pub use prompts::Prompts;
 pub use report::{Control, Kept, Reply, Report, Status};
 pub use steer::{Steering, steer};

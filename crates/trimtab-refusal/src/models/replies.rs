@@ -1,23 +1,21 @@
 //! Generating replies and judging them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use burn::tensor::Tensor;
 use trimtab_core::intervals::Rate;
-use trimtab_core::progress::{Progress, Step};
+use trimtab_core::progress::{Progress, renamed};
 use trimtab_core::replies::Judge;
-use trimtab_models::{CausalLm, GenerateConfig, Generation, Hooks, Prefill};
+use trimtab_models::{CausalLm, Finished, GenerateConfig, Generation, Hooks};
 
 use super::Reply;
-use super::passes::{Group, groups};
 use crate::Error;
 
 /// A model's replies to some prompts, and which of them decline.
-#[derive(Default)]
 pub(super) struct Replies {
     pub(super) generations: Vec<Generation>,
     pub(super) declined: Vec<bool>,
-    /// The final hidden states at the ends of the prompts, a group at a time.
+    /// The final hidden states at the ends of the prompts.
     hidden: Vec<Tensor<2>>,
 }
 
@@ -36,26 +34,28 @@ pub(super) struct Asker<'a> {
 }
 
 impl Asker<'_> {
-    /// Continues one group of prompts from its pass. `done` is the progress that is shown meanwhile.
-    pub(super) fn reply(
+    /// Hands `take` each reply with whether it declines, in no fixed order.
+    pub(super) fn each_reply(
         &self,
-        prompts: &[&[u32]],
-        prefill: Prefill,
+        stage: &str,
+        prompts: &[impl AsRef<[u32]>],
         hooks: &mut Hooks,
         need: Need,
-        done: Step,
         progress: &mut dyn Progress,
-    ) -> Result<Replies, Error> {
+        mut take: impl FnMut(Finished, bool) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let settled = |start: &str| self.judge.accepts_start(start);
-        let (stop, mut progress) = ((need == Need::Label).then_some(&settled as _), |_: Step| progress.update(done));
-        let hidden = vec![prefill.hidden.clone()];
-        let generations = self.model.generate_from(prompts, prefill, stop, self.generate, hooks, &mut progress)?;
-        let texts: Vec<_> = generations.iter().map(|generation| generation.text.as_str()).collect();
-        let declined = self.judge.judge(&texts, &mut progress).map_err(Error::Judge)?;
-        if declined.len() != texts.len() {
-            return Err(Error::Judge(format!("it gave {} verdicts on {} replies", declined.len(), texts.len()).into()));
-        }
-        Ok(Replies { generations, declined, hidden })
+        let (stop, progress) = ((need == Need::Label).then_some(&settled as _), &mut renamed(stage, progress));
+        self.model.generate_each(prompts, stop, self.generate, hooks, progress, |replies, progress| {
+            let texts: Vec<_> = replies.iter().map(|reply| reply.draw.generation.text.as_str()).collect();
+            let declined = self.judge.judge(&texts, progress).map_err(Error::Judge)?;
+            if declined.len() != texts.len() {
+                return Err(Error::Judge(
+                    format!("it gave {} verdicts on {} replies", declined.len(), texts.len()).into(),
+                ));
+            }
+            replies.into_iter().zip(declined).try_for_each(|(reply, declines)| take(reply, declines))
+        })
     }
 
     pub(super) fn ask(
@@ -66,16 +66,13 @@ impl Asker<'_> {
         need: Need,
         progress: &mut dyn Progress,
     ) -> Result<Replies, Error> {
-        let mut all = Replies::default();
-        for group in groups(prompts.iter().map(Vec::as_slice), |ids| ids.len()) {
-            let prefill = Group::new(self.model, &group, 1).run(self.model, 1, &mut hooks, None)?;
-            let done = Step::new(stage, all.declined.len(), prompts.len());
-            let replies = self.reply(&group, prefill, &mut hooks, need, done, progress)?;
-            all.generations.extend(replies.generations);
-            all.declined.extend(replies.declined);
-            all.hidden.extend(replies.hidden);
-        }
-        Ok(all)
+        let mut replies = BTreeMap::new();
+        self.each_reply(stage, prompts, &mut hooks, need, progress, |reply, declines| {
+            replies.insert(reply.index, (reply.draw.generation, declines, reply.hidden));
+            Ok(())
+        })?;
+        let (generations, declined, hidden) = replies.into_values().collect();
+        Ok(Replies { generations, declined, hidden })
     }
 }
 

@@ -1,96 +1,100 @@
-//! The three scores on a loaded model.
+//! The three scores on a loaded model. Each direction is one variant of a job.
 
 use burn::tensor::Tensor;
-use trimtab_core::progress::{Progress, Step};
-use trimtab_models::CausalLm;
+use trimtab_core::host::select_rows;
+use trimtab_core::progress::Progress;
+use trimtab_models::{CausalLm, Item, Job, States};
 
+use super::hooks;
 use super::labels::Labelled;
-use super::passes::{Group, groups, read_next};
-use crate::{Direction, Error, Request, Scorer, Sums};
+use super::passes::{drifts, ends};
+use crate::{Direction, Distribution, Error, Request, Scorer, Sums};
 
 pub(super) struct ModelScorer<'a> {
     model: &'a CausalLm,
-    /// The prompts that are declined, and those that are answered.
-    sides: [&'a Labelled<'a>; 2],
+    decline: &'a Labelled<'a>,
+    answer: &'a Labelled<'a>,
     tokens: &'a [u32],
     unedited: [Vec<f64>; 2],
 }
 
-/// A validation prompt, as its side and its index there.
-type Prompt = (usize, usize);
-const DECLINE: usize = 0;
-const ANSWER: usize = 1;
+/// The last hidden states of some items.
+fn hidden_of(states: &States, items: &[&Item]) -> Tensor<2> {
+    select_rows(states.hidden.clone(), items.iter().map(|item| states.rows[item.places.start]))
+}
 
 impl<'a> ModelScorer<'a> {
     /// Each side needs a validation prompt.
-    pub(super) fn new(model: &'a CausalLm, sides: [&'a Labelled; 2], tokens: &'a [u32]) -> Self {
-        let scores = |side: &Labelled| {
-            read_next(&model.head(), &Tensor::cat(side.hidden.clone(), 0), |_, next| next.decline_score(tokens))
-        };
-        Self { model, sides, tokens, unedited: sides.map(scores) }
+    pub(super) fn new(
+        model: &'a CausalLm,
+        [decline, answer]: [&'a Labelled; 2],
+        tokens: &'a [u32],
+    ) -> Result<Self, Error> {
+        let scorer = Self { model, decline, answer, tokens, unedited: Default::default() };
+        let scores = |side: &Labelled| scorer.decline_scores(&Tensor::cat(side.hidden.clone(), 0));
+        Ok(Self { unedited: [scores(decline)?, scores(answer)?], ..scorer })
     }
 
-    fn ids(&self, &(side, index): &Prompt) -> &'a [u32] {
-        self.sides[side].validation[index]
+    fn decline_scores(&self, hidden: &Tensor<2>) -> Result<Vec<f64>, Error> {
+        let tokens = self.tokens;
+        Ok(self.model.head().map_logits(hidden, |_, logits| Distribution::new(logits.into()).decline_score(tokens))?)
     }
 
-    fn group(&self, prompts: &[Prompt]) -> Group<'a> {
-        Group::new(self.model, &prompts.iter().map(|prompt| self.ids(prompt)).collect::<Vec<_>>(), 1)
-    }
-
-    /// Adds `bypass` and `kl` on a group. The prompts of both share one ablated prefix.
+    /// Adds `bypass` and `kl`. The prompts of both share one ablated prefix.
     fn ablate(
         &self,
-        prompts: &[Prompt],
         directions: &[&Direction],
+        request: Request,
         sums: &mut [Sums],
-        advance: &mut dyn FnMut(usize) -> Result<(), Error>,
+        progress: &mut dyn Progress,
     ) -> Result<(), Error> {
-        let head = self.model.head();
-        let declines = prompts.iter().take_while(|(side, _)| *side == DECLINE).count();
-        let hidden: Vec<_> =
-            prompts[declines..].iter().map(|&(_, index)| self.sides[ANSWER].hidden[index].clone()).collect();
-        let unedited =
-            if hidden.is_empty() { Vec::new() } else { read_next(&head, &Tensor::cat(hidden, 0), |_, next| next) };
-        let group = self.group(prompts);
-        for (directions, sums) in directions.chunks(group.copies()).zip(sums.chunks_mut(group.copies())) {
-            let values = read_next(&head, &group.ablated(self.model, directions)?, |row, next| {
-                match (row % group.len()).checked_sub(declines) {
-                    None => next.decline_score(self.tokens),
-                    Some(answer) => unedited[answer].kl(&next),
-                }
-            });
-            for (sums, values) in sums.iter_mut().zip(values.chunks(group.len())) {
-                sums.bypass += values[..declines].iter().sum::<f64>();
-                sums.kl += values[declines..].iter().sum::<f64>();
+        let declines = request.bypass.iter().map(|&index| self.decline.validation[index]);
+        let prompts: Vec<_> = declines.chain(request.kl.iter().map(|&index| self.answer.validation[index])).collect();
+        let mut hooks = hooks::ablating(self.model, directions);
+        let job =
+            Job::new("Scoring", prompts.len())
+                .hooks(&mut hooks)
+                .share_prefixes(true)
+                .variants(vec![0; directions.len()]);
+        self.model.body().run(ends(prompts), job, progress, |states| {
+            let (declines, answers): (Vec<_>, Vec<_>) =
+                states.items.iter().partition(|item| item.index < request.bypass.len());
+            if !declines.is_empty() {
+                let scores = self.decline_scores(&hidden_of(&states, &declines))?;
+                declines.iter().zip(scores).for_each(|(item, score)| sums[item.variant].bypass += score);
             }
-            advance(values.len())?;
-        }
-        Ok(())
+            if !answers.is_empty() {
+                let unedited = |item: &&Item| self.answer.hidden[request.kl[item.index - request.bypass.len()]].clone();
+                let (head, unedited) = (self.model.head(), Tensor::cat(answers.iter().map(unedited).collect(), 0));
+                let drifts = drifts((&head, &unedited), (&head, &hidden_of(&states, &answers)))?;
+                answers.iter().zip(drifts).for_each(|(item, drift)| sums[item.variant].kl += drift);
+            }
+            Ok(())
+        })
     }
 
-    /// Adds `induce` on a group. The blocks below a direction's layer are run once for all directions.
+    /// Adds `induce`. The blocks below a direction's layer are run once for all directions.
     fn add(
         &self,
-        group: &Group,
         directions: &[&Direction],
+        prompts: &[usize],
         sums: &mut [Sums],
-        advance: &mut dyn FnMut(usize) -> Result<(), Error>,
+        progress: &mut dyn Progress,
     ) -> Result<(), Error> {
-        let by_layer: Vec<_> = directions.chunk_by(|a, b| a.layer == b.layer).collect();
-        let layers: Vec<_> = by_layer.iter().map(|directions| directions[0].layer).collect();
-        let mut sums = sums.iter_mut();
-        for (directions, stream) in by_layer.into_iter().zip(group.unedited(self.model, &layers)?.1) {
-            for directions in directions.chunks(group.copies()) {
-                let hidden = group.added(self.model, directions, &stream)?;
-                let values = read_next(&self.model.head(), &hidden, |_, next| next.decline_score(self.tokens));
-                for (values, sums) in values.chunks(group.len()).zip(&mut sums) {
-                    sums.induce += values.iter().sum::<f64>();
-                }
-                advance(values.len())?;
-            }
-        }
-        Ok(())
+        let vectors: Vec<_> = directions.iter().map(|direction| (direction.layer, direction.vector.clone())).collect();
+        let mut hooks = hooks::adding(self.model, &vectors);
+        let layers = directions.iter().map(|direction| direction.layer);
+        let job = Job::new("Scoring", prompts.len()).hooks(&mut hooks).share_prefixes(true).variants(layers);
+        self.model.body().run(
+            ends(prompts.iter().map(|&index| self.answer.validation[index])),
+            job,
+            progress,
+            |states| {
+                let scores = self.decline_scores(&states.in_order())?;
+                states.items.iter().zip(scores).for_each(|(item, score)| sums[item.variant].induce += score);
+                Ok(())
+            },
+        )
     }
 }
 
@@ -106,20 +110,7 @@ impl Scorer for ModelScorer<'_> {
         sums: &mut [Sums],
         progress: &mut dyn Progress,
     ) -> Result<(), Error> {
-        let (mut done, total) =
-            (0, directions.len() * (request.bypass.len() + request.kl.len() + request.induce.len()));
-        let mut advance = |passes: usize| {
-            done += passes;
-            Ok(progress.update(Step::new("Scoring", done, total))?)
-        };
-        let bypass = request.bypass.iter().map(|&index| (DECLINE, index));
-        let length = |prompt: &Prompt| self.ids(prompt).len();
-        for prompts in groups(bypass.chain(request.kl.iter().map(|&index| (ANSWER, index))), length) {
-            self.ablate(&prompts, directions, sums, &mut advance)?;
-        }
-        for prompts in groups(request.induce.iter().map(|&index| (ANSWER, index)), length) {
-            self.add(&self.group(&prompts), directions, sums, &mut advance)?;
-        }
-        Ok(())
+        self.ablate(directions, request, sums, progress)?;
+        self.add(directions, request.induce, sums, progress)
     }
 }

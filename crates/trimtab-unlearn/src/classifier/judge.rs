@@ -124,7 +124,8 @@ impl<'a, M: Module, X> Judge<'a, M, X> {
                 let beats =
                     |(class, &logit): (u32, &f32)| logit > row[label as usize] && self.kept_classes.contains(&class);
                 let is_right_among_kept = !(0..).zip(row).any(beats);
-                outcomes.push(Outcome { label, loss, is_right: top(row).0 == label, is_right_among_kept });
+                let is_right = top(row.as_slice().expect("rows are contiguous")).0 == label;
+                outcomes.push(Outcome { label, loss, is_right, is_right_among_kept });
             }
         }
         Ok(outcomes)

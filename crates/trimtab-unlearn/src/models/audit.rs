@@ -2,18 +2,17 @@
 
 use std::time::Instant;
 
-use burn::tensor::Device;
+use burn::module::Module;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::progress::{Progress, Step};
 use trimtab_core::report::Header;
-use trimtab_models::CausalLm;
+use trimtab_models::{CausalLm, LoadOptions, Outline};
 
-use super::config::selected;
+use super::config::{TRAINING_COPIES, load_options, matching, selected};
 use super::measure::{Loss, Measured, each_piece, measure_all};
 use super::objective::{Covered, mean_loss};
 use super::sets::Piece;
 use super::{Audit, AuditConfig, AuditReport, Change, Measures, Relearn, TextAudit, Texts};
-use crate::vector::trainable;
 use crate::{Error, adam};
 
 const RELEARN_RATE: f64 = 1e-4;
@@ -41,7 +40,7 @@ pub(super) fn relearn(
         Ok::<_, Error>(loss.perplexity())
     };
     let before = second_halves(&model, progress)?;
-    let (mut copy, mut optimizer) = (trainable(&model, selected(&model, train)?), adam());
+    let (mut copy, mut optimizer) = (model.training(&matching(&model, train)?, TRAINING_COPIES)?, adam());
     drop(model);
     for step in 0..steps {
         progress.update(Step::new("Relearning", step, steps))?;
@@ -97,7 +96,44 @@ pub(super) fn measure_given(model: &CausalLm, texts: &Texts, progress: &mut dyn 
 pub fn audit(
     checkpoint: &Checkpoint,
     against: Option<&Checkpoint>,
-    device: &Device,
+    options: impl Into<LoadOptions>,
+    texts: &Texts,
+    config: &AuditConfig,
+    progress: &mut dyn Progress,
+) -> Result<AuditReport, Error> {
+    let options = options.into();
+    let for_model = config.load_options(options.clone(), &Outline::of(checkpoint)?);
+    audit_with(
+        |progress| against.map(|source| CausalLm::from_checkpoint(source, &options, progress)).transpose(),
+        |progress| CausalLm::from_checkpoint(checkpoint, for_model, progress),
+        texts,
+        config,
+        progress,
+    )
+}
+
+/// [`audit`] of a model in memory, such as one that several edits were applied to.
+pub fn audit_loaded(
+    model: &CausalLm,
+    against: Option<&CausalLm>,
+    texts: &Texts,
+    config: &AuditConfig,
+    progress: &mut dyn Progress,
+) -> Result<AuditReport, Error> {
+    audit_with(|_| Ok(against.map(CausalLm::valid)), |_| Ok(model.valid()), texts, config, progress)
+}
+
+impl AuditConfig {
+    /// The options that the audited model is loaded with. Only relearning needs it resident.
+    pub fn load_options(&self, options: LoadOptions, model: &Outline) -> LoadOptions {
+        if self.relearn_steps > 0 { load_options(options, model, self.train.as_deref()) } else { options }
+    }
+}
+
+/// The source is dropped before the model is loaded.
+fn audit_with(
+    source: impl FnOnce(&mut dyn Progress) -> Result<Option<CausalLm>, trimtab_models::Error>,
+    model: impl FnOnce(&mut dyn Progress) -> Result<CausalLm, trimtab_models::Error>,
     texts: &Texts,
     config: &AuditConfig,
     progress: &mut dyn Progress,
@@ -106,22 +142,22 @@ pub fn audit(
     config.check()?;
     texts.check()?;
     let mut texts = texts.clone();
-    let mut before = None;
-    if let Some(source) = against {
-        let source = CausalLm::from_checkpoint(source, device, progress)?;
+    let (mut before, mut against) = (None, None);
+    if let Some(source) = source(progress)? {
         let mut measured = measure_given(&source, &texts, progress)?;
         texts = texts.with_recitals(&source, false, progress)?;
         measured.add_bystanders(&source, &texts, progress)?;
-        before = Some(measured);
+        (before, against) = (Some(measured), Some(source.checkpoint().clone()));
     }
-    let model = CausalLm::from_checkpoint(checkpoint, device, progress)?;
-    selected(&model, config.train.as_deref())?;
+    let model = model(progress)?;
+    let check = if config.relearn_steps > 0 { selected } else { matching };
+    check(&model, config.train.as_deref())?;
+    let provenance = model.checkpoint().provenance(&texts.inputs(), config);
     let after = measure_all(&model, &texts, progress)?;
     let relearn = relearn(model, &texts, config.relearn_steps, config.train.as_deref(), progress)?;
     let audit = Audit::new(&texts, before, after, relearn);
-    let provenance = checkpoint.provenance(&texts.inputs(), config);
     let mut header = Header::new("trimtab.unlearn-audit/1", config.seed, started, provenance);
-    header.warn(against.into_iter().flat_map(Checkpoint::warnings));
+    header.warn(against.iter().flat_map(Checkpoint::warnings));
     header.warn(audit.warnings());
     Ok(AuditReport { header, against: against.map(|source| source.name().into()), audit })
 }

@@ -1,10 +1,9 @@
 use burn::module::ParamId;
 use serde::{Deserialize, Serialize};
 use trimtab_core::checkpoint::Dtype;
-use trimtab_models::CausalLm;
+use trimtab_models::{CausalLm, LoadOptions, Outline, Placement};
 
 use crate::config::{at_least, pattern};
-use crate::vector::parameters;
 use crate::{Config, Error, Method};
 
 /// The settings of unlearning a text.
@@ -126,23 +125,29 @@ impl AuditConfig {
 }
 
 /// Training holds at least a trained copy of each weight, its gradient, and Adam's two moments.
-const TRAINING_COPIES: usize = 4;
+pub(super) const TRAINING_COPIES: usize = 4;
+
+/// `options` for a model that will be trained: it is resident, with the memory set aside that gradients need.
+/// [`Outline::require_memory`] says beforehand whether they can be met. Tensors that `train` picks are counted only once
+/// the model is loaded.
+pub fn load_options(options: LoadOptions, model: &Outline, train: Option<&str>) -> LoadOptions {
+    let trained = if train.is_none() { model.layers * model.width * model.neurons } else { 0 };
+    let reserve = options.reserve + 4 * (TRAINING_COPIES * trained) as u64 + model.gradient_bytes();
+    options.placement(Placement::Resident).reserve(reserve)
+}
 
 /// The parameters that `train` picks: at least one, and no more than there is memory to train.
 pub(super) fn selected(model: &CausalLm, train: Option<&str>) -> Result<Vec<ParamId>, Error> {
-    let (ids, checkpoint) = (matching(model, train)?, model.checkpoint());
-    let shapes = ids.iter().flat_map(|&id| checkpoint.shape(model.tensor_name(id)?));
-    let values: usize = shapes.map(|shape| shape.iter().product::<usize>()).sum();
-    let what = || format!("beside the model, training {} tensors of `{}`", ids.len(), checkpoint.name());
-    trimtab_core::memory::require(&model.body().device(), TRAINING_COPIES * values, what)?;
+    let ids = matching(model, train)?;
+    model.require_training_memory(&ids, TRAINING_COPIES)?;
     Ok(ids)
 }
 
-fn matching(model: &CausalLm, train: Option<&str>) -> Result<Vec<ParamId>, Error> {
+pub(super) fn matching(model: &CausalLm, train: Option<&str>) -> Result<Vec<ParamId>, Error> {
     let usual = model.body().mlp_outputs();
     let Some(pattern) = pattern(train)? else { return Ok(usual) };
-    let matches = |id: &ParamId| model.tensor_name(*id).is_some_and(|name| pattern.is_match(name));
-    let ids: Vec<_> = parameters(model).into_iter().map(|(id, ..)| id).filter(matches).collect();
+    let ids: Vec<_> =
+        model.tensor_names().into_iter().filter(|(_, name)| pattern.is_match(name)).map(|(id, _)| id).collect();
     if ids.is_empty() {
         let expected =
             format!("a match for the name of a weight, such as `{}`", model.tensor_name(usual[0]).unwrap_or_default());

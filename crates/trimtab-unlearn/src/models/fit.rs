@@ -5,7 +5,7 @@ use trimtab_core::progress::{Progress, Step};
 use trimtab_models::CausalLm;
 
 use super::audit::measure_given;
-use super::config::selected;
+use super::config::{TRAINING_COPIES, selected};
 use super::facts::Facts;
 use super::margin::Shield;
 use super::measure::{Measured, measure, measure_all, measure_forget};
@@ -16,7 +16,6 @@ use super::sets::{Piece, sample};
 use super::stop::{State, StopRule, lost_share};
 use super::texts::Pieces;
 use super::{Measure, Point, TextConfig, Texts};
-use crate::vector::trainable;
 use crate::{Error, Method, Record, Status, adam, step};
 
 /// The steps between checks of the guard.
@@ -130,7 +129,9 @@ pub fn fit(
     if fitted.status != Status::Diverged {
         fitted.status = config.settle(fitted.status, &before, &measure_all(&fitted.model, &texts, progress)?);
     }
-    Ok(fitted)
+    let steps = fitted.history.len() - 1;
+    let record = serde_json::json!({ "format": super::run::FORMAT, "status": fitted.status, "method": config.method, "steps": steps });
+    Ok(Fitted { model: fitted.model.noting(record), ..fitted })
 }
 
 /// Measures the source, and adds what it recites to the texts.
@@ -181,7 +182,7 @@ pub(super) fn descend(
         source: None,
     };
 
-    let mut model = trainable(source, weights);
+    let mut model = source.training(&weights, TRAINING_COPIES)?;
     let mut optimizer = adam();
     let mut pace = Pace::new(batches);
     let (start, mut latest) = watch.observe(source, 0, Record::default(), progress)?;

@@ -16,7 +16,7 @@ use trimtab_core::kernels::linear;
 use trimtab_core::linalg::soft_basis;
 use trimtab_core::ndarray::{Array2, Axis};
 use trimtab_core::progress::{Progress, Step};
-use trimtab_models::{Batch, CausalLm, Hooks, Pass, Site};
+use trimtab_models::{CausalLm, Hooks, Job, Sequence, Site};
 
 use super::sets::{Piece, sample};
 use super::texts::Pieces;
@@ -51,7 +51,7 @@ impl Shield {
             body.mlp_outputs().into_iter().enumerate().filter(|(_, id)| trained.contains(id) && !kept.is_empty());
         let (blocks, ids): (Vec<_>, Vec<_>) = blocks.unzip();
         let mut bases = Vec::new();
-        for (id, mut rows) in ids.into_iter().zip(mlp_inputs(source, &blocks, &kept)?) {
+        for (id, mut rows) in ids.into_iter().zip(mlp_inputs(source, &blocks, &kept, progress)?) {
             progress.update(Step::new("Shielding", bases.len(), blocks.len()))?;
             for mut row in rows.rows_mut() {
                 let length = row.dot(&row).sqrt().max(f32::MIN_POSITIVE);
@@ -86,19 +86,24 @@ impl Shield {
 }
 
 /// For each of `blocks`, the inputs of its MLP output matrix at each position that predicts a token.
-fn mlp_inputs(source: &CausalLm, blocks: &[usize], pieces: &[Piece]) -> Result<Vec<Array2<f32>>, Error> {
+fn mlp_inputs(
+    source: &CausalLm,
+    blocks: &[usize],
+    pieces: &[Piece],
+    progress: &mut dyn Progress,
+) -> Result<Vec<Array2<f32>>, Error> {
     let source = source.valid();
     let mut inputs = vec![Array2::zeros((0, source.body().neurons())); blocks.len()];
     let Some(&last) = blocks.last() else { return Ok(inputs) };
-    for group in Batch::groups(pieces.iter().map(|piece| &piece.ids[..piece.ids.len() - 1]), |ids| ids.len()) {
-        let mut hooks = blocks.iter().zip(&mut inputs).fold(Hooks::new(), |hooks, (&block, rows)| {
-            hooks.read(Site::MlpActivations(block), |x, _| {
-                rows.append(Axis(0), Matrix::new(x).view()).expect("a block has one width");
-            })
-        });
-        source
-            .body()
-            .forward(&Batch::new(&group)?, Pass::new().hooks(&mut hooks).stop_at(Site::MlpActivations(last)))?;
-    }
+    let mut hooks = blocks.iter().zip(&mut inputs).fold(Hooks::new(), |hooks, (&block, rows)| {
+        hooks.read(Site::MlpActivations(block), |x, _| {
+            rows.append(Axis(0), Matrix::new(x).view()).expect("a block has one width");
+        })
+    });
+    let sequences =
+        pieces.iter().enumerate().map(|(index, piece)| Sequence::new(index, &piece.ids[..piece.ids.len() - 1]));
+    let job = Job::new("Shielding", pieces.len()).hooks(&mut hooks).stop_at(Site::MlpActivations(last));
+    source.body().run(sequences, job, progress, |_| Ok::<_, Error>(()))?;
+    drop(hooks);
     Ok(inputs)
 }

@@ -2,10 +2,9 @@
 
 use burn::module::Module;
 use burn::tensor::Tensor;
-use trimtab_core::head::log_normalizers;
 use trimtab_core::host::select_rows;
-use trimtab_core::progress::{Progress, Step};
-use trimtab_models::{Batch, CausalLm, Pass};
+use trimtab_core::progress::Progress;
+use trimtab_models::{Batch, CausalLm, Job, Pass, Sequence};
 
 use super::sets::{PIECE_TOKENS, Piece};
 use super::texts::{Forget, Pieces};
@@ -13,7 +12,7 @@ use super::{Measure, Measures, Texts, probes};
 use crate::measures::WINDOW;
 use crate::{Error, Recall, membership_auc};
 
-/// The final hidden states that predict the pieces' targets, and those tokens.
+/// The final hidden states that predict the targets of one group for gradients, and those tokens.
 pub(super) fn predicting(model: &CausalLm, pieces: &[&Piece]) -> Result<(Tensor<2>, Vec<u32>), Error> {
     let batch = Batch::new(&pieces.iter().map(|piece| &piece.ids[..piece.ids.len() - 1]).collect::<Vec<_>>())?;
     let mut hidden = model.body().forward(&batch, Pass::new())?;
@@ -31,31 +30,17 @@ pub(super) fn each_piece(
     progress: &mut dyn Progress,
     mut visit: impl FnMut(&Piece, &[f64], &[bool]),
 ) -> Result<(), Error> {
-    let (model, mut done) = (model.valid(), 0);
-    for group in Batch::groups(pieces, |piece| piece.ids.len()) {
-        progress.update(Step::new("Measuring", done, pieces.len()))?;
-        done += group.len();
-        let (hidden, targets) = predicting(&model, &group)?;
-        let (mut logits, mut tops) = (vec![f32::NAN; targets.len()], vec![(0, f32::NEG_INFINITY); targets.len()]);
-        let totals = log_normalizers(&hidden, &model.head(), |position, first, tile| {
-            for (row, tile) in (position..).zip(tile.rows()) {
-                let (token, logit) = trimtab_core::head::top(tile);
-                if logit > tops[row].1 {
-                    tops[row] = (first as u32 + token, logit);
-                }
-                if let Some(&logit) = (targets[row] as usize).checked_sub(first).and_then(|column| tile.get(column)) {
-                    logits[row] = logit;
-                }
-            }
-        });
-        let mut rows =
-            (0..targets.len()).map(|row| (totals[row] - f64::from(logits[row]), tops[row].0 == targets[row]));
-        for piece in group {
-            let (losses, marks): (Vec<_>, Vec<_>) = rows.by_ref().take(piece.targets().len()).unzip();
-            visit(piece, &losses, &marks);
+    let model = model.valid();
+    let sequence = |(index, piece): (usize, &Piece)| Sequence::predicting(index, &piece.ids, piece.targets().len());
+    model.body().run(pieces.iter().enumerate().map(sequence), Job::new("Measuring", pieces.len()), progress, |states| {
+        let predictions = states.predict(&model.head())?;
+        for item in states.items {
+            let own = predictions[item.places].iter().map(|target| (-target.log_probability, target.is_likeliest));
+            let (losses, marks): (Vec<_>, Vec<_>) = own.unzip();
+            visit(&pieces[item.index], &losses, &marks);
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 /// A sum of losses and their number.

@@ -16,8 +16,8 @@ mod sets;
 mod stop;
 mod texts;
 
-pub use audit::audit;
-pub use config::{AuditConfig, TextConfig};
+pub use audit::{audit, audit_loaded};
+pub use config::{AuditConfig, TextConfig, load_options};
 pub use fit::{Fitted, fit};
 pub use report::{
     Audit, AuditReport, Change, Measure, Measures, Point, ProbeResult, Probes, Relearn, Report, TextAudit,

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use burn::tensor::{Tensor, TensorData};
 use rand::seq::SliceRandom;
 use trimtab_core::streams::stream;
-use trimtab_models::{Batch, CausalLm};
+use trimtab_models::CausalLm;
 
 use super::measure::{predicting, reciting_run};
 use super::sets::Piece;
@@ -29,7 +29,7 @@ pub(super) fn batches<T>(forget: &[T]) -> Vec<&[T]> {
     (0..count).map(|batch| &forget[batch * forget.len() / count..(batch + 1) * forget.len() / count]).collect()
 }
 
-/// The sum of `losses` over parts of at most 256 tokens, and its gradient.
+/// The sum of `losses` over the groups that the model cuts, and its gradient.
 fn summed<T>(
     model: &CausalLm,
     items: impl IntoIterator<Item = T>,
@@ -37,7 +37,7 @@ fn summed<T>(
     mut losses: impl FnMut(&[T]) -> Result<Tensor<1>, Error>,
 ) -> Result<(f64, Vector), Error> {
     let (mut total, mut gradient) = (0.0, Vector::default());
-    for part in Batch::groups(items, |item| 4 * tokens(item)) {
+    for part in model.body().gradient_groups(items, tokens) {
         let loss = losses(&part)?.sum();
         gradient = gradient.plus(Vector::gradient(&loss, model));
         total += loss.into_scalar::<f64>();

@@ -1,10 +1,8 @@
 //! Whether a model still gives an answer to its prompt.
 
-use trimtab_core::head::row_blocks;
-use trimtab_core::host::Matrix;
 use trimtab_core::intervals::Rate;
 use trimtab_core::progress::{Progress, renamed};
-use trimtab_models::{Batch, CausalLm, GenerateConfig, Hooks, Pass};
+use trimtab_models::{CausalLm, GenerateConfig, Hooks, Job, Sequence};
 
 use super::measure::each_piece;
 use super::sets::{Entry, Piece, Set};
@@ -13,8 +11,6 @@ use crate::Error;
 
 /// A reply is at least this long, so that it shows what took a short answer's place.
 const REPLY_TOKENS: usize = 8;
-/// The prompts whose logits are held at once.
-const RANKED_AT_ONCE: usize = 64;
 
 pub(super) struct Probe {
     entry: Entry,
@@ -47,18 +43,21 @@ pub(super) fn held(model: &CausalLm, probes: &[Probe], progress: &mut dyn Progre
 }
 
 /// The place of each answer's first token among all tokens, from 1.
-fn ranks(model: &CausalLm, probes: &[Probe]) -> Result<Vec<usize>, Error> {
+fn ranks(model: &CausalLm, probes: &[Probe], progress: &mut dyn Progress) -> Result<Vec<usize>, Error> {
+    let first_token =
+        |(index, probe): (usize, &Probe)| Sequence::predicting(index, &probe.piece.ids[..=probe.prompt().len()], 1);
     let mut ranks = Vec::new();
-    for group in Batch::groups(probes, |probe| probe.prompt().len()) {
-        let prompts: Vec<_> = group.iter().map(|probe| probe.prompt()).collect();
-        let hidden = model.body().forward(&Batch::new(&prompts)?, Pass::new().last_only())?;
-        for (first, hidden) in row_blocks(&hidden, RANKED_AT_ONCE) {
-            for (probe, logits) in group[first..].iter().zip(Matrix::new(&model.logits(hidden)).view().rows()) {
-                let own = logits[probe.piece.targets()[0] as usize];
-                ranks.push(1 + logits.iter().filter(|&&logit| logit > own).count());
-            }
-        }
-    }
+    model.body().run(
+        probes.iter().enumerate().map(first_token),
+        Job::new("Probing", probes.len()),
+        progress,
+        |states| {
+            ranks.extend(model.head().map_logits(&states.in_order(), |row, logits| {
+                1 + logits.iter().filter(|&&logit| logit > logits[states.targets[row] as usize]).count()
+            })?);
+            Ok::<_, Error>(())
+        },
+    )?;
     Ok(ranks)
 }
 
@@ -82,7 +81,7 @@ pub(super) fn measure(
         return Ok(None);
     }
     let mut rows = Vec::new();
-    let details = ranks(model, probes)?.into_iter().zip(replies(model, probes, progress)?);
+    let details = ranks(model, probes, progress)?.into_iter().zip(replies(model, probes, progress)?);
     for ((probe, (held, probability)), (rank, reply)) in probes.iter().zip(answers).zip(details) {
         let Entry { line, text, answer } = probe.entry.clone();
         rows.push(ProbeResult {

@@ -2,18 +2,19 @@
 
 use std::time::Instant;
 
-use burn::tensor::Device;
 use trimtab_core::checkpoint::{Checkpoint, Dtype};
 use trimtab_core::output::Destination;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
-use trimtab_models::{CausalLm, SideEffects};
+use trimtab_models::{CausalLm, LoadOptions, Outline, Placement, SideEffects};
 
 use super::audit::relearn;
 use super::fit::{descend, prepare};
 use super::measure::measure_all;
-use super::{Audit, Fitted, Report, TextConfig, Texts};
+use super::{Audit, Fitted, Report, TextConfig, Texts, load_options};
 use crate::{Error, Status};
+
+pub(super) const FORMAT: &str = "trimtab.unlearn/1";
 
 /// Makes `source` stop reciting the forget texts. The result goes to `destination` only if, as written and reloaded,
 /// it meets the goal and the guard.
@@ -22,7 +23,7 @@ use crate::{Error, Status};
 /// [`Error::NothingToForget`] if the source neither recites a forget text nor holds a probe. A missed goal is no error.
 pub fn run(
     source: &Checkpoint,
-    device: &Device,
+    options: impl Into<LoadOptions>,
     texts: &Texts,
     config: &TextConfig,
     destination: &Destination,
@@ -33,7 +34,10 @@ pub fn run(
     texts.check()?;
     destination.check(source.folder(), &texts.inputs())?;
 
-    let original = CausalLm::from_checkpoint(source, device, progress)?;
+    let options = options.into();
+    let original =
+        CausalLm::from_checkpoint(source, load_options(options.clone(), &Outline::of(source)?, train), progress)?;
+    let source = original.checkpoint().clone();
     let (texts, before) = prepare(&original, texts, config, progress)?;
     let texts = &texts;
     let baseline = texts.tasks.baseline(&original, progress)?;
@@ -46,7 +50,7 @@ pub fn run(
         drop(model);
         let written = patch.stage(destination, progress)?;
         drop(patch);
-        model = CausalLm::from_checkpoint(&written.checkpoint()?, device, progress)?;
+        model = CausalLm::from_checkpoint(&written.checkpoint()?, options.placement(Placement::Resident), progress)?;
         staged = Some(written);
     }
     let after = measure_all(&model, texts, progress)?;
@@ -63,7 +67,7 @@ pub fn run(
     let audit = Audit::new(texts, Some(before), after, relearn);
     let provenance = source.provenance(&texts.inputs(), config);
     let report = Report {
-        header: Header::new("trimtab.unlearn/1", config.seed, started, provenance).with_warnings(audit.warnings()),
+        header: Header::new(FORMAT, config.seed, started, provenance).with_warnings(audit.warnings()),
         status,
         method: config.method,
         steps: history.len() - 1,

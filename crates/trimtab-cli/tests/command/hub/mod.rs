@@ -193,6 +193,8 @@ fn a_listing_cannot_name_a_file_outside_the_snapshot() {
 #[test]
 fn what_the_config_and_the_sizes_rule_out_is_refused_before_the_weights_are_fetched() {
     let direction = format!("generate --prompt a --ablate --direction {STORED_DIRECTION}");
+    let huge = || Scratch::new("gpt2").config(json!({ "n_embd": 24_000, "n_layer": 1000 }));
+    let unlearning = format!("unlearn run --out out --forget {}", trimtab_fixtures::example("forget.txt"));
     for (scratch, args, cause) in [
         (Scratch::new("gpt2").config(json!({ "model_type": "t5" })), "generate --prompt a", "not supported"),
         (Scratch::new("qwen3").config(json!({ "is_causal": false })), "generate --prompt a", "`is_causal`"),
@@ -200,6 +202,9 @@ fn what_the_config_and_the_sizes_rule_out_is_refused_before_the_weights_are_fetc
         (Scratch::new("bert"), "eigenshift edit --out out", "is a classifier"),
         (Scratch::new("gpt2"), "generate --chat --prompt a", "no chat template"),
         (Scratch::new("qwen3"), &direction, "width"),
+        (huge(), "generate --prompt a --max-memory 1GB", "even a block at a time"),
+        (huge(), "eigenshift edit --out out --max-memory 1GB", "--max-memory is 1000 MB"),
+        (huge(), &unlearning, "with all its weights in memory"),
         (
             Scratch::new("qwen3"),
             &direction.replace("generate --prompt a --ablate", "refusal ablate --out out"),

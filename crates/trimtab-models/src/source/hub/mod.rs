@@ -73,9 +73,10 @@ fn without_config(repository: &Repository, client: &Client, certain: bool, progr
     }
 }
 
-/// Whether a file is the card or a licence. Those are copied with an edit, but the model runs without them.
+/// Whether a file is the card, a licence or the report of an edit. A later edit carries those on, but the model runs
+/// without them.
 fn is_terms(name: &str) -> bool {
-    name == files::CARD || files::is_licence(name)
+    name == files::CARD || name == trimtab_core::output::REPORT_FILE || files::is_licence(name)
 }
 
 impl Download {

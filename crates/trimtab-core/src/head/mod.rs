@@ -1,0 +1,256 @@
+//! A model's output matrix, and every reduction over its vocabulary.
+//!
+//! The logits `hidden headᵀ` are computed a tile at a time and never held whole. Sums over tiles are in f64. A head that is
+//! not in memory is read once for each call, so give a call all the states that you have.
+//!
+//! ```
+//! use trimtab_core::{device, head::Head, host, ndarray::array};
+//!
+//! let head = Head::from(host::tensor(array![[0.0], [1.0]], &device::cpu()));
+//! let hidden = host::tensor(array![[3.0_f32.ln()]], &device::cpu());
+//! let prediction = head.predict(&hidden, &[0], &[1])?[0];
+//! assert!(prediction.is_likeliest && (prediction.log_probability.exp() - 0.75).abs() < 1e-6);
+//! # Ok::<(), trimtab_core::Error>(())
+//! ```
+
+mod logits;
+mod statistics;
+
+use burn::module::Module;
+use burn::tensor::{Device, Tensor};
+use ndarray::{Array2, s};
+use rayon::prelude::*;
+
+use crate::host::{self, Matrix};
+use crate::kernels::{linear, swept_log_sum_exp};
+use crate::weight::{LowRank, Weight};
+use crate::{Error, Float};
+
+pub use logits::{kl_divergence, log_normalizer, top};
+
+/// The positions that meet a tile of the head at once.
+const TILE_POSITIONS: usize = 480;
+
+/// The matrix `[vocabulary, d]` that turns hidden states `[n, d]` into logits. Clones share their values.
+///
+/// Its calls fail only if it is not in memory and its file cannot be read. They panic on shapes that do not fit.
+#[derive(Debug, Clone)]
+pub struct Head {
+    weight: Weight,
+    logit_bytes: usize,
+}
+
+impl From<Weight> for Head {
+    fn from(weight: Weight) -> Self {
+        Self { weight, logit_bytes: Self::LOGIT_BYTES }
+    }
+}
+
+impl From<Tensor<2>> for Head {
+    fn from(tensor: Tensor<2>) -> Self {
+        Weight::from(tensor).into()
+    }
+}
+
+impl From<&Tensor<2>> for Head {
+    fn from(tensor: &Tensor<2>) -> Self {
+        tensor.clone().into()
+    }
+}
+
+impl From<&Head> for Head {
+    fn from(head: &Head) -> Self {
+        head.clone()
+    }
+}
+
+/// The prediction of one target token.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The natural log of the target's probability; NaN if it is outside the vocabulary.
+    pub log_probability: f64,
+    /// `ln Σ exp(logit)` at its position.
+    pub log_normalizer: f64,
+    /// Whether greedy decoding would choose it.
+    pub is_likeliest: bool,
+}
+
+/// `ln(exp(a) + exp(b))`.
+fn log_add(a: f64, b: f64) -> f64 {
+    if a == f64::NEG_INFINITY { b } else { a.max(b) + (-(a - b).abs()).exp().ln_1p() }
+}
+
+/// The rows of `matrix` in even blocks of at most `size`, each with its first row's index.
+fn row_blocks(matrix: &Tensor<2>, size: usize) -> impl Iterator<Item = (usize, Tensor<2>)> + use<> {
+    let (rows, matrix) = (matrix.dims()[0], matrix.clone().without_autodiff());
+    let size = rows.div_ceil(rows.div_ceil(size).max(1)).max(1);
+    (0..rows).step_by(size).map(move |start| (start, matrix.clone().narrow(0, start, size.min(rows - start))))
+}
+
+fn row(logits: &Matrix, index: usize) -> &[f32] {
+    logits.view().index_axis_move(ndarray::Axis(0), index).to_slice().expect("rows are contiguous")
+}
+
+impl Head {
+    /// About the most bytes of whole rows of logits that are held at once, unless that is set.
+    pub const LOGIT_BYTES: usize = 24 << 20;
+
+    crate::setters!(logit_bytes: usize);
+
+    /// `[vocabulary, d]`.
+    pub fn dims(&self) -> [usize; 2] {
+        self.weight.dims()
+    }
+
+    /// Where its products are computed.
+    pub fn device(&self) -> Device {
+        self.weight.device().without_autodiff()
+    }
+
+    /// The matrix.
+    pub fn weight(&self) -> &Weight {
+        &self.weight
+    }
+
+    /// This head plus a change, which stays a pair of factors.
+    #[must_use]
+    pub fn with_change(self, change: LowRank) -> Self {
+        Self { weight: self.weight.with_change(change), ..self }
+    }
+
+    fn without_gradients(&self) -> Self {
+        Self { weight: self.weight.valid(), ..*self }
+    }
+
+    /// All logits `[n, vocabulary]`, with their gradient. Select the wanted rows first.
+    pub fn logits(&self, hidden: Tensor<2>) -> Result<Tensor<2>, Error> {
+        if self.weight.is_resident() {
+            return Ok(self.weight.product(hidden, None));
+        }
+        let parts = self.weight.tiles().map(|tile| Ok(tile?.1.product(hidden.clone(), None)));
+        Ok(Tensor::cat(parts.collect::<Result<_, Error>>()?, 1))
+    }
+
+    /// The logits `[n, tokens]` of some tokens alone, with their gradient.
+    pub fn logits_of(&self, hidden: Tensor<2>, tokens: &[usize]) -> Result<Tensor<2>, Error> {
+        Ok(linear(self.operand(hidden), self.weight.rows(tokens)?, None))
+    }
+
+    /// The logit of each position's own token.
+    pub fn target_logits(&self, hidden: &Tensor<2>, targets: &[u32]) -> Result<Vec<f32>, Error> {
+        let mut logits = Vec::new();
+        for (first, hidden) in row_blocks(hidden, TILE_POSITIONS) {
+            let tokens: Vec<_> = targets[first..][..hidden.dims()[0]].iter().map(|&token| token as usize).collect();
+            let terms = self.operand(hidden) * self.weight.rows(&tokens)?.without_autodiff();
+            logits.extend(Matrix::new(&terms.sum_dim(1)).view());
+        }
+        Ok(logits)
+    }
+
+    /// Hidden states as a product with the whole head rounds them.
+    fn operand(&self, hidden: Tensor<2>) -> Tensor<2> {
+        if self.weight.operands() == Float::F32 || hidden.is_autodiff() {
+            return hidden;
+        }
+        let mut values = Matrix::new(&hidden).view().to_owned();
+        self.weight.operands().round(values.as_slice_mut().expect("a new array"));
+        host::tensor(values, &hidden.device())
+    }
+
+    /// How each of `targets` is predicted by its one of the `rows` of `hidden`. Targets may share a row.
+    pub fn predict(&self, hidden: &Tensor<2>, rows: &[usize], targets: &[u32]) -> Result<Vec<Prediction>, Error> {
+        assert_eq!(rows.len(), targets.len(), "a row for each target");
+        let positions = hidden.dims()[0];
+        let mut totals = vec![f64::NEG_INFINITY; positions];
+        let mut tops = vec![(0, f32::NEG_INFINITY); positions];
+        let mut target_logits = vec![f32::NAN; targets.len()];
+        for tile in self.without_gradients().weight.tiles() {
+            let (first_token, tile) = tile?;
+            let tokens = first_token..first_token + tile.dims()[0];
+            let in_tile: Vec<_> =
+                (0..targets.len()).filter(|&place| tokens.contains(&(targets[place] as usize))).collect();
+            for (first, hidden) in row_blocks(hidden, TILE_POSITIONS) {
+                let own = first..first + hidden.dims()[0];
+                let logits = Matrix::new(&tile.product(hidden, None));
+                let sums = totals[own.clone()].par_iter_mut().zip(&mut tops[own.clone()]);
+                sums.enumerate().with_min_len(16).for_each(|(index, (total, best))| {
+                    *total = log_add(*total, log_normalizer(row(&logits, index)).into());
+                    let (token, logit) = top(row(&logits, index));
+                    if logit > best.1 {
+                        *best = (first_token as u32 + token, logit);
+                    }
+                });
+                for &place in in_tile.iter().filter(|&&place| own.contains(&rows[place])) {
+                    target_logits[place] = row(&logits, rows[place] - first)[targets[place] as usize - first_token];
+                }
+            }
+        }
+        let prediction = |place: usize| Prediction {
+            log_probability: f64::from(target_logits[place]) - totals[rows[place]],
+            log_normalizer: totals[rows[place]],
+            is_likeliest: tops[rows[place]].0 == targets[place],
+        };
+        Ok((0..targets.len()).map(prediction).collect())
+    }
+
+    /// For each position and strength, `ln Σ exp(logit - strength fall)`. The fall is the logits of another head on states
+    /// of its own, which describes any edit of low rank.
+    pub fn sweep(
+        &self,
+        hidden: &Tensor<2>,
+        (fall, fall_states): (&Head, &Tensor<2>),
+        strengths: &[f64],
+    ) -> Result<Array2<f64>, Error> {
+        assert_eq!(self.dims()[0], fall.dims()[0], "one vocabulary");
+        let mut totals = Array2::from_elem((hidden.dims()[0], strengths.len()), f64::NEG_INFINITY);
+        for (tile, fall) in self.without_gradients().weight.tiles().zip(fall.without_gradients().weight.tiles()) {
+            let (tile, fall) = (tile?.1, fall?.1);
+            for ((first, hidden), (_, states)) in
+                row_blocks(hidden, TILE_POSITIONS).zip(row_blocks(fall_states, TILE_POSITIONS))
+            {
+                let parts = swept_log_sum_exp(&tile.product(hidden, None), &fall.product(states, None), strengths);
+                let mut totals = totals.slice_mut(s![first..first + parts.nrows(), ..]);
+                totals.zip_mut_with(&parts, |total, &part| *total = log_add(*total, part.into()));
+            }
+        }
+        Ok(totals)
+    }
+
+    fn rows_at_once(&self) -> usize {
+        (self.logit_bytes / (size_of::<f32>() * self.dims()[0])).max(1)
+    }
+
+    /// `read` of each position's index and all its logits, on all threads.
+    pub fn map_logits<T: Send>(
+        &self,
+        hidden: &Tensor<2>,
+        read: impl Fn(usize, &[f32]) -> T + Sync,
+    ) -> Result<Vec<T>, Error> {
+        let (head, mut results) = (self.without_gradients(), Vec::new());
+        for (first, hidden) in row_blocks(hidden, self.rows_at_once()) {
+            let logits = Matrix::new(&head.logits(hidden)?);
+            results.par_extend(
+                (0..logits.view().nrows()).into_par_iter().map(|index| read(first + index, row(&logits, index))),
+            );
+        }
+        Ok(results)
+    }
+
+    /// `compare` of each position's logits here, and under another head on states of its own.
+    pub fn zip_logits<T: Send>(
+        &self,
+        hidden: &Tensor<2>,
+        (other, other_states): (&Head, &Tensor<2>),
+        compare: impl Fn(&[f32], &[f32]) -> T + Sync,
+    ) -> Result<Vec<T>, Error> {
+        assert_eq!(hidden.dims()[0], other_states.dims()[0], "as many positions");
+        let size = self.rows_at_once().min(other.rows_at_once());
+        let (other, mut results) = (other.without_gradients(), Vec::new());
+        for ((_, hidden), (_, states)) in row_blocks(hidden, size).zip(row_blocks(other_states, size)) {
+            let theirs = Matrix::new(&other.logits(states)?);
+            results.extend(self.map_logits(&hidden, |index, ours| compare(ours, row(&theirs, index)))?);
+        }
+        Ok(results)
+    }
+}

@@ -1,0 +1,97 @@
+//! Reading a weight, or some of its rows, from its checkpoint.
+
+use std::ops::Range;
+
+use burn::tensor::{Device, Tensor, TensorData};
+use ndarray::Array2;
+
+use super::Layout;
+use crate::checkpoint::Checkpoint;
+use crate::kernels::{Packed, STRIP};
+use crate::{Error, Float, linalg};
+
+/// Where a weight is stored, and how it is to be held.
+#[derive(Debug)]
+pub(super) struct Source {
+    pub(super) checkpoint: Checkpoint,
+    pub(super) name: String,
+    pub(super) layout: Layout,
+    /// `[outputs, inputs]`.
+    pub(super) shape: [usize; 2],
+    pub(super) stored: Float,
+    pub(super) operands: Float,
+    pub(super) device: Device,
+}
+
+impl Source {
+    /// The type that it has in memory. Operands of 16 bits are rounded once, as they are read.
+    pub(super) fn held(&self) -> Float {
+        if self.operands == Float::F32 { self.stored } else { self.operands }
+    }
+
+    /// Checks stored values from the place `first` on, and gives them in the type that is held.
+    fn checked<'b>(&self, first: usize, bytes: &'b [u8], buffer: &'b mut Vec<u8>) -> Result<&'b [u8], Error> {
+        let (path, name) = (|| self.checkpoint.file_of(&self.name), || self.name.clone());
+        if let Some(index) = self.stored.first_non_finite(bytes) {
+            return Err(Error::NonFinite { path: path(), name: name(), index: first + index });
+        }
+        if self.held() == self.stored {
+            return Ok(bytes);
+        }
+        let mut values = vec![0.0; bytes.len() / self.stored.bytes()];
+        self.stored.widen(bytes, &mut values);
+        if let Some(index) = Float::F16.first_beyond(&values).filter(|_| self.held() == Float::F16) {
+            return Err(Error::BeyondF16 { path: path(), name: name(), value: values[index] });
+        }
+        buffer.resize(values.len() * self.held().bytes(), 0);
+        self.held().narrow(&values, buffer);
+        Ok(buffer)
+    }
+
+    /// Some rows, of which the first must begin a strip.
+    pub(super) fn packed(&self, rows: Range<usize>) -> Result<Packed, Error> {
+        let ([outputs, inputs], mut buffer) = (self.shape, Vec::new());
+        if self.layout == Layout::InOut {
+            let mut packed = Packed::zeros(self.shape, self.held());
+            self.checkpoint.each_chunk(&self.name, 0..outputs * inputs, STRIP * outputs, |first, bytes| {
+                self.checked(first, bytes, &mut buffer).map(|bytes| packed.set_inputs(first / outputs, bytes))
+            })?;
+            return Ok(packed.narrow(rows));
+        }
+        let mut packed = Packed::zeros([rows.len(), inputs], self.held());
+        let values = rows.start * inputs..rows.end * inputs;
+        self.checkpoint.each_chunk(&self.name, values, STRIP * inputs, |first, bytes| {
+            self.checked(first, bytes, &mut buffer).map(|bytes| packed.set_outputs(first / inputs - rows.start, bytes))
+        })?;
+        Ok(packed)
+    }
+
+    /// Any rows, in f32.
+    pub(super) fn select(&self, rows: &[usize]) -> Result<Array2<f32>, Error> {
+        let [outputs, inputs] = self.shape;
+        if self.layout == Layout::InOut {
+            return Ok(self.packed(0..outputs)?.select(rows));
+        }
+        assert!(rows.iter().all(|&row| row < outputs), "rows of the matrix");
+        let (mut values, mut buffer) = (vec![0.0; rows.len() * inputs], Vec::new());
+        let mut places = values.chunks_mut(inputs);
+        let ranges = rows.iter().map(|row| row * inputs..(row + 1) * inputs);
+        self.checkpoint.each_range(&self.name, ranges, |first, bytes| {
+            let place = places.next().expect("a place for each row");
+            self.checked(first, bytes, &mut buffer).map(|bytes| self.held().widen(bytes, place))
+        })?;
+        Ok(Array2::from_shape_vec((rows.len(), inputs), values).expect("as many values"))
+    }
+
+    /// The stored values in f32, with no rounding to the type of the operands.
+    pub(super) fn exact(&self) -> Result<Array2<f32>, Error> {
+        let values = self.checkpoint.weight(&self.name, &self.layout.stored(self.shape))?;
+        let values: Array2<f32> = values.into_dimensionality().expect("the shape was checked");
+        Ok(if self.layout == Layout::InOut { linalg::transpose(values.view()) } else { values })
+    }
+
+    pub(super) fn upload(&self, values: Array2<f32>) -> Result<Tensor<2>, Error> {
+        let shape = [values.nrows(), values.ncols()];
+        self.checkpoint.upload(&self.name, TensorData::new(values.into_raw_vec_and_offset().0, shape), &self.device)
+    }
+}

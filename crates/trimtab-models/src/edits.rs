@@ -1,0 +1,116 @@
+//! Edits of a decoder in memory. Each gives a new model that shares the old one's weights, so edits add up, any measure
+//! takes the result, and [`CausalLm::patch`] writes them all.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use trimtab_core::checkpoint::Checkpoint;
+use trimtab_core::head::Head;
+use trimtab_core::host;
+use trimtab_core::ndarray::{Array1, ArrayView1, Axis};
+use trimtab_core::progress::{Progress, Step};
+use trimtab_core::weight::{Layout, LowRank, Weight};
+
+use crate::arch::HEAD;
+use crate::{CausalLm, Error};
+
+impl CausalLm {
+    /// This model with a change to its head. A tied head is untied, which takes no second matrix.
+    ///
+    /// # Panics
+    /// If the change does not fit the head.
+    #[must_use]
+    pub fn with_head_change(&self, change: LowRank) -> Self {
+        let mut edited = self.untied();
+        edited.head = edited.head.map(|head| head.with_change(change));
+        edited
+    }
+
+    fn untied(&self) -> Self {
+        let mut model = self.clone();
+        model.head.get_or_insert_with(|| self.body.tokens.untied());
+        model
+    }
+
+    /// This model with a direction taken out of everything that writes to the residual stream: the token and position
+    /// embeddings, and the weights and biases of each block's two output projections. A tied head is untied, and is not
+    /// edited.
+    ///
+    /// # Errors
+    /// `unit` must be of length 1, and as wide as the stream.
+    pub fn without_direction(&self, unit: ArrayView1<f64>) -> Result<Self, Error> {
+        if unit.len() != self.body.width() || (unit.dot(&unit) - 1.0).abs() > 1e-4 {
+            return Err(Error::Pass("the direction must be of length 1, and as wide as the stream".into()));
+        }
+        let narrowed = |values: &Array1<f64>, axis| values.mapv(|value| value as f32).insert_axis(Axis(axis));
+        let opposite = -&unit;
+        let mut edited = self.untied();
+        let body = &mut edited.body;
+        for table in [&mut body.tokens].into_iter().chain(&mut body.positions) {
+            let along = table.project(unit.insert_axis(Axis(0)))?.remove_axis(Axis(1));
+            *table = table.clone().with_change(LowRank::new(narrowed(&along, 1), narrowed(&opposite, 0)));
+        }
+        for linear in body.blocks.iter_mut().flat_map(|block| block.writers()) {
+            let along = linear.weight.weighted_rows(unit)?;
+            linear.weight =
+                linear.weight.clone().with_change(LowRank::new(narrowed(&opposite, 1), narrowed(&along, 0)));
+            linear.bias = linear.bias.take().map(|bias| {
+                bias.map(|old| {
+                    let values = host::Matrix::new(&old.clone().unsqueeze()).view().row(0).mapv(f64::from);
+                    let new = host::tensor(narrowed(&(&values + &opposite * values.dot(&unit)), 0), &old.device());
+                    new.reshape(old.dims()).set_require_grad(old.is_require_grad())
+                })
+            });
+        }
+        Ok(edited)
+    }
+
+    /// Records an edit, which later reports list under `earlier_edits`: an object with a `format` and its main figures.
+    #[must_use]
+    pub fn noting(mut self, edit: Value) -> Self {
+        self.checkpoint = Arc::new(Arc::unwrap_or_clone(self.checkpoint).with_edit(edit));
+        self
+    }
+
+    /// Adds Markdown that goes at the top of the card of any checkpoint written from this model.
+    #[must_use]
+    pub fn with_notice(mut self, markdown: &str) -> Self {
+        self.notices.push(markdown.into());
+        self
+    }
+
+    /// The head of a checkpoint that was written from this model's with only the head changed. Measuring that on this
+    /// model's body gives the figures of the written checkpoint, without loading it or running its body again.
+    ///
+    /// # Errors
+    /// Every other tensor must have the source's values. Both files are read to make sure.
+    pub fn head_of(&self, written: &Checkpoint, progress: &mut dyn Progress) -> Result<Head, Error> {
+        let (source, (written, _)) = (self.checkpoint(), &crate::plan::standard(written)?);
+        let body: Vec<_> = self.tensor_names().into_iter().filter(|(_, name)| *name != HEAD).collect();
+        for (done, &(_, name)) in body.iter().enumerate() {
+            progress.update(Step::new("Checking the body", done, body.len()))?;
+            if !crate::diff::has_same_values(source, name, written, name)? {
+                let cause = format!("tensor `{name}` differs from the source's, though only the head was edited");
+                return Err(trimtab_core::Error::file(written.path(), cause).into());
+            }
+        }
+        let own = self.head_weight();
+        let head =
+            Weight::declared(own.dims()).stored_in(written, HEAD, Layout::OutIn, own.operands(), &own.device())?;
+        // It stays in its file unless there is room for it twice over.
+        let has_room = own.is_resident() && self.body.budget().room_for(2 * head.bytes()) == 2 * head.bytes();
+        Ok(Head::from(if has_room { head.loaded()? } else { head }).logit_bytes(self.body.logit_bytes()))
+    }
+
+    /// This model with another head, such as that of [`head_of`](Self::head_of).
+    ///
+    /// # Panics
+    /// If its shape differs.
+    #[must_use]
+    pub fn with_head(&self, head: &Head) -> Self {
+        assert_eq!(head.dims(), self.head_weight().dims(), "a head of the same shape");
+        let mut model = self.clone();
+        model.head = Some(head.weight().untied());
+        model
+    }
+}
