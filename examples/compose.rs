@@ -3,6 +3,7 @@
 //! `cargo run --release --example compose -- [MODEL] [OUT]`
 
 use trimtab_core::data::TextColumns;
+use trimtab_core::intervals::Rate;
 use trimtab_core::{device, progress::Silent};
 use trimtab_eigenshift::{Calibration, Config, collect};
 use trimtab_models::{CausalLm, Task, Tasks};
@@ -37,8 +38,8 @@ fn main() -> anyhow::Result<()> {
     show("chance of an insult", shift.before().toxicity, insults.toxicity);
     let tasks = Tasks::new([Task::read(TASK.as_ref(), &TextColumns::default())?]);
     let costs = tasks.baseline(&source, &mut Silent)?.compare(&both, &mut Silent)?;
-    let task = &costs.tasks[0];
-    show("right answers", task.against_accuracy.map(|before| before.count as f64), Some(task.accuracy.count as f64));
+    let (task, share) = (&costs.tasks[0], |rate: Rate| rate.count as f64 / rate.total as f64);
+    show("accuracy on the task", task.against_accuracy.map(share), Some(share(task.accuracy)));
 
     // One write holds both edits, and its report lists them.
     both.patch()?.write(&out)?;

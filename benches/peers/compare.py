@@ -1,6 +1,7 @@
 """Time and peak memory of each job beside its Python peer, on one thread and on all. Needs Linux or macOS.
 
-The two sides alternate, and each keeps its fastest run and its largest peak. Targets are judged on one thread.
+The sides alternate, and each keeps its fastest run and its largest peak. The peer runs in f32, where both must give the
+same result, and in bf16 where its job allows; the faster counts. Targets are judged on one thread, at our defaults.
 This process imports nothing large, because a child's peak memory starts from its parent's.
 """
 
@@ -8,6 +9,7 @@ import argparse
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -36,12 +38,14 @@ class Job:
     name: str
     ours: Command
     peer: Command
-    max_time: float
+    max_time: float = 1 / 2
     max_memory: float = math.inf
     # The report key on which both sides must agree, or "" for all that the peer prints.
     # Jobs with `result` time themselves, without loading.
     agree_on: str | None = "result"
     tolerance: float = 1e-3
+    # How the peer runs in bf16, as in timed.py, if it can.
+    lower: str | None = None
 
 
 @dataclass
@@ -68,13 +72,14 @@ def run(command: Command, threads: int, folder: Path, offline: bool = True) -> R
         sys.exit(f"{command} failed")
     output = json.loads(printed)
     megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    return Run(output["seconds"] if "result" in output else seconds, megabytes, output)
+    seconds = output.pop("seconds") if "result" in output else output.pop("seconds_without_imports", seconds)
+    return Run(seconds, megabytes, output)
 
 
 def write_inputs(folder: Path) -> None:
-    (folder / "score.json").write_text(
-        json.dumps([[100 + (131 * i + 7919 * j) % 40000 for j in range(128)] for i in range(16)])
-    )
+    for count in (4, 16):
+        sequences = [[100 + (131 * i + 7919 * j) % 40000 for j in range(128)] for i in range(count)]
+        (folder / f"score-{count}.json").write_text(json.dumps(sequences))
     # "Once upon a time, there was a", in SmolLM2's tokens. No end token comes within 64 more.
     (folder / "decode.json").write_text(json.dumps([[6403, 1980, 253, 655, 28, 665, 436, 253]]))
     data = json.loads((PEERS.parents[1] / "crates/trimtab-eigenshift/data/insults.json").read_text())
@@ -103,18 +108,22 @@ def jobs(threads: int) -> Iterator[Job]:
     flags: Command = ["--model", DISTILGPT2, "--out", "out", "--threads", str(threads)]
     edit: Command = [BIN / "trimtab", "eigenshift", "edit", "--json", *flags]
     peer: Command = [sys.executable, PEERS / "whole_word.py", *flags]
-    yield Job("eigenshift edit, distilgpt2", edit, peer, 1 / 2, 0.6, "", 0.02)
+    yield Job("eigenshift edit, distilgpt2", edit, peer, 1 / 2, 0.6, "", 0.02, "bf16")
     for name, model in [("distilgpt2", DISTILGPT2), ("SmolLM2-135M", SMOLLM)]:
         args = ["--model", model, "--tasks", "task.jsonl", "--threads", str(threads)]
         peer = [sys.executable, PEERS / "harness.py", *args]
-        yield Job(f"eval on 200 questions, {name}", [BIN / "trimtab", "eval", "--json", *args], peer, 1 / 2, 1, "")
-    for name, job, model, limit in [
-        ("score 16 x 128 tokens, GPT-2", "score", GPT2, 1.0),
-        ("score 16 x 128 tokens, SmolLM2-135M", "score", SMOLLM, 1.0),
-        ("decode 64 tokens, SmolLM2-135M", "decode", SMOLLM, 1 / 1.5),
+        ours: Command = [BIN / "trimtab", "eval", "--json", *args]
+        yield Job(f"eval on 200 questions, {name}", ours, peer, 1 / 2, 1, "", lower="bf16")
+    for name, model, inputs, limit in [
+        ("score 16 x 128 tokens, GPT-2", GPT2, "score-16", 1 / 2),
+        ("score 16 x 128 tokens, SmolLM2-135M", SMOLLM, "score-16", 1 / 2),
+        ("score 4 x 128 tokens, 1B shape", "1B", "score-4", 1 / 2),
+        ("decode 64 tokens, SmolLM2-135M", SMOLLM, "decode", 1 / 2),
+        ("decode 64 tokens, 0.5B shape", "0.5B", "decode", 1 / 1.5),
+        ("decode 64 tokens, 1B shape", "1B", "decode", 1 / 2),
     ]:
-        args = [job, model, str(threads), f"{job}.json"]
-        yield Job(name, [BIN / "probe", *args], [sys.executable, PEERS / "runtime.py", *args], limit)
+        args = [name.split()[0], model, str(threads), f"{inputs}.json"]
+        yield Job(name, [BIN / "probe", *args], [sys.executable, PEERS / "runtime.py", *args], limit, lower="bf16")
     larger, usual = ([*edit, "--data", f"data-{times}.jsonl"] for times in (10, 1))
     yield Job("edit on ten times the text, beside once", larger, usual, 12, 1.2, None)
     tune: Command = [BIN / "trimtab", "hedge", "tune", "--json", "--quiet", "--threads", str(threads)]
@@ -156,7 +165,7 @@ def unlearn_jobs(threads: int) -> Iterator[Job]:
     flags: Command = ["--model", GPT2, "--out", "out", "--threads", str(threads), "--retain", "retain-1.txt"]
     ours: Command = [BIN / "trimtab", "unlearn", "run", "--json", "--quiet", *flags, "--forget", "forget-1.txt"]
     peer: Command = [sys.executable, PEERS / "margin.py", *flags, "--forget", "forget-1.txt"]
-    yield Job("unlearn run, GPT-2", ours, peer, 1, 1, "", 0.02)
+    yield Job("unlearn run, GPT-2", ours, peer, 1 / 2, 1, "", 0.02, "autocast")
     # Any change meets this goal, so that both sides run every stage after a step or two.
     lenient = ["--max-recall", "1", "--min-forget-ratio", "1", "--relearn-steps", "1", "--max-retain-increase", "1000"]
     larger, usual = (
@@ -169,7 +178,8 @@ def unlearn_jobs(threads: int) -> Iterator[Job]:
 def refusal_jobs(threads: int) -> Iterator[Job]:
     flags: Command = ["--model", SMOLLM, "--out", "out", "--threads", str(threads)]
     find: Command = [BIN / "trimtab", "refusal", "find", "--json", "--quiet", *flags]
-    yield Job("refusal find, SmolLM2-135M", find, [sys.executable, PEERS / "refusal.py", *flags], 1 / 1.5, 1, "")
+    peer: Command = [sys.executable, PEERS / "refusal.py", *flags]
+    yield Job("refusal find, SmolLM2-135M", find, peer, 1 / 2, 1, "", lower="bf16")
     larger, usual = (
         [*find, "--decline", f"decline-{times}.txt", "--answer", f"answer-{times}.txt", "--controls", "0"]
         for times in (10, 1)
@@ -197,7 +207,7 @@ def prograd_jobs(threads: int) -> Iterator[Job]:
         ("IG, SmolLM2-135M, l1", f"{ig} {SMOLLM} --objective l1", 0.05),
     ]:
         peer: Command = [sys.executable, PEERS / "prograd.py", *args.split()]
-        yield Job(f"prograd {name}", [*ours, *args.split()], peer, 1, agree_on="objective", tolerance=tolerance)
+        yield Job(f"prograd {name}", [*ours, *args.split()], peer, agree_on="objective", tolerance=tolerance)
     # At the default margin, 20,480 points leave so little room at the kinks that the ReLU program is a far harder one.
     for name, args in [
         ("tanh", f"{tanh} tanh-{{}}.json"),
@@ -215,38 +225,58 @@ def agree(ours: Any, theirs: Any, tolerance: float) -> bool:
     return ours == theirs if isinstance(theirs, int) else math.isclose(ours, theirs, rel_tol=tolerance)
 
 
+def commands(job: Job) -> dict[str, Command]:
+    """Each way in which the two sides run."""
+    if job.agree_on is None:
+        return {"ours": job.ours, "peer": job.peer}
+    if job.agree_on == "result":
+        return {"ours": job.ours, "peer": job.peer, "ours bf16": [*job.ours, "bf16"], "peer bf16": [*job.peer, "bf16"]}
+    timed: Command = [sys.executable, PEERS / "timed.py"]
+    ways: dict[str, Command] = {"ours": job.ours, "peer": [*timed, "f32", *job.peer[1:]]}
+    if job.lower:
+        ways |= {"ours bf16": [*job.ours, "--precision", "bf16"], "peer bf16": [*timed, job.lower, *job.peer[1:]]}
+    return ways
+
+
 def compare(job: Job, threads: int, repeats: int, folder: Path) -> str:
-    runs: list[list[Run]] = []
+    ways = commands(job)
+    runs: dict[str, list[Run]] = {way: [] for way in ways}
     deadline = time.perf_counter() + REPEAT_SECONDS
-    while not runs or (len(runs) < repeats and time.perf_counter() < deadline):
-        runs.append([run(command, threads, folder) for command in (job.ours, job.peer)])
-    ours, theirs = runs[0]
-    results = [side.output[job.agree_on] if job.agree_on else side.output for side in (ours, theirs)]
-    if job.agree_on is not None and not agree(results[0], results[1], job.tolerance):
+    while not runs["ours"] or (len(runs["ours"]) < repeats and time.perf_counter() < deadline):
+        for way, command in ways.items():
+            runs[way].append(run(command, threads, folder))
+    ours, theirs = (
+        runs[way][0].output[job.agree_on] if job.agree_on else runs[way][0].output for way in ("ours", "peer")
+    )
+    if job.agree_on is not None and not agree(ours, theirs, job.tolerance):
         sys.exit(f"{job.name}: the two sides disagree, so they did not do the same work")
-    seconds = [min(pair[side].seconds for pair in runs) for side in (0, 1)]
-    memory = [max(pair[side].megabytes for pair in runs) for side in (0, 1)]
-    met = seconds[0] / seconds[1] <= job.max_time and memory[0] / memory[1] <= job.max_memory
+    seconds = {way: min(run.seconds for run in done) for way, done in runs.items()}
+    best = min((way for way in ways if way.startswith("peer")), key=seconds.__getitem__)
+    memory = [max(run.megabytes for run in runs[way]) for way in ("ours", best)]
+    met = seconds["ours"] / seconds[best] <= job.max_time and memory[0] / memory[1] <= job.max_memory
     target = f"time {job.max_time:.2f}" + (f", memory {job.max_memory}" if job.max_memory < math.inf else "")
-    cells = [job.name, str(threads), f"{seconds[0]:.3g} / {seconds[1]:.3g}", f"{seconds[0] / seconds[1]:.2f}"]
-    cells += [f"{memory[0]:.0f} / {memory[1]:.0f}", f"{memory[0] / memory[1]:.2f}"]
+    sides = [[seconds[way] for way in ways if way.startswith(side)] for side in ("ours", "peer")]
+    cells = [job.name, str(threads), *(", ".join(f"{value:.3g}" for value in side) for side in sides)]
+    cells += [", ".join(f"{value / seconds[best]:.2f}" for value in sides[0]), f"{memory[0]:.0f} / {memory[1]:.0f}"]
     return f"| {' | '.join(cells)} | {f'{target}: ' + ('met' if met else 'MISSED') if threads == 1 else ''} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", default="", help="run the jobs whose name holds this word")
+    parser.add_argument("--only", default="", help="run the jobs whose name matches this regular expression")
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_inputs(folder)
-        if any(args.only in job.name for job in prograd_jobs(1)):
+        if any(re.search(args.only, job.name) for job in prograd_jobs(1)):
             subprocess.check_call([sys.executable, PEERS / "prograd_cases.py", folder])
-        if any(args.only in job.name for job in growth_jobs(1)):
+        if any(re.search(args.only, job.name) for job in growth_jobs(1)):
             subprocess.check_call([sys.executable, PEERS / "growth_cases.py", folder])
-        words = [word for job in jobs(1) if args.only in job.name for word in job.ours]
+        words = [word for job in jobs(1) if re.search(args.only, job.name) for word in job.ours]
+        if shapes := [shape for shape in ("0.5B", "1B") if shape in words]:
+            subprocess.check_call([sys.executable, PEERS / "shapes.py", folder, *shapes])
         for model in (model for model in (DISTILGPT2, GPT2, SMOLLM) if model in words):
             run(
                 [BIN / "trimtab", "generate", "--model", model, "--prompt", "a", "--max-tokens", "1", "--json"],
@@ -254,12 +284,17 @@ def main() -> None:
                 folder,
                 False,
             )
-        print("| Job | Threads | Seconds, ours / peer | Time ratio | Peak MB, ours / peer | Memory ratio | Target |")
+        for threads in args.threads:
+            limits = run([BIN / "probe", "limits", "-", str(threads), "-"], threads, folder).output
+            print(
+                f"{threads} threads: {limits['gflops']:.0f} GFLOP/s in f32, {limits['gigabytes_per_second']:.1f} GB/s"
+            )
+        print("| Job | Threads | Our seconds (f32, bf16) | The peer's | Time ratio | Peak MB, ours / peer | Target |")
         print("|---|---|---|---|---|---|---|")
         for threads in args.threads:
             for job in jobs(threads):
                 # How a job grows with its data is judged on one thread.
-                if args.only in job.name and (threads == 1 or job.agree_on is not None):
+                if re.search(args.only, job.name) and (threads == 1 or job.agree_on is not None):
                     print(compare(job, threads, args.repeats, folder), flush=True)
 
 

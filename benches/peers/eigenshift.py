@@ -5,6 +5,7 @@ and takes the plain route wherever there is a choice (an eigendecomposition, bis
 """
 
 import math
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,7 +22,10 @@ BLOCK = 512
 
 
 def load(name: str | Path) -> tuple[Any, Any]:
-    return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval(), AutoTokenizer.from_pretrained(name)
+    """In f32, unless `compare` asks for another type."""
+    dtype = getattr(torch, os.environ.get("PEER_DTYPE", "float32"))
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation="sdpa")
+    return model.eval(), AutoTokenizer.from_pretrained(name)
 
 
 def word_tokens(tokenizer: Any, words: list[str]) -> list[int]:

@@ -1,8 +1,9 @@
-"""Peak memory of the edits by model size, from one file and from shards. Needs Linux or macOS.
+"""Peak memory and time of a bf16 Llama of 0.5 billion parameters, resident and streamed. Needs Linux or macOS.
 
 Like compare.py, this process imports nothing large.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -10,58 +11,50 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from compare import BIN, SMOLLM, run
+from compare import BIN, PEERS, Run, run
 
-LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
-LIMIT = 1.5
-# Saves a model as shards, and prints its size in f32.
-SHARD = """
-import sys, transformers
-model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype="auto")
-model.save_pretrained(sys.argv[2], max_shard_size="200MB")
-print(4 * model.num_parameters() / 1e6)
-"""
-
-
-def shard(model: str, folder: Path) -> float:
-    """The tokenizer's files are copied, because transformers would rebuild them."""
-    size = float(subprocess.check_output([sys.executable, "-c", SHARD, model, folder]))
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        find = f"import huggingface_hub; print(huggingface_hub.hf_hub_download({model!r}, {name!r}))"
-        cached = subprocess.check_output([sys.executable, "-c", find], text=True).strip()
-        (folder / name).write_bytes(Path(cached).read_bytes())
-    return size
+CAP = 350
+# The most that `score` may hold, over the size of the file; and the most that it may take streamed, over resident.
+MAX_MEMORY, MAX_SLOWDOWN = 1.2, 1.3
+SCORE_REPEATS = 3
 
 
 def figures(report: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in report.items() if key not in ("seconds", "provenance")}
+    return {key: value for key, value in report.items() if key != "seconds"}
 
 
-def measure(model: str, folder: Path) -> bool:
-    """Prints a model's rows, and tells whether its edits stay within the limit."""
-    shards = folder / model.split("/")[1]
-    size, ratios = shard(model, shards), []
+def both_ways(job: str, folder: Path, repeats: int) -> list[Run]:
+    """The fastest resident run and the fastest streamed one, each with its largest peak. Their results must be equal."""
+    command: list[str | Path] = [BIN / "trimtab", *job.split(), "--json", "--quiet", "--model", "0.5B"]
+    runs: list[list[Run]] = [[], []]
+    weights = []
+    for _ in range(repeats):
+        for done, flags in zip(runs, ([], ["--max-memory", f"{CAP}MB"]), strict=True):
+            done.append(run([*command, *flags], os.cpu_count() or 1, folder))
+            weights += [subprocess.check_output(["cksum", path]) for path in folder.glob("out/*.safetensors")]
+    if figures(runs[0][0].output) != figures(runs[1][0].output) or len(set(weights)) > 1:
+        sys.exit(f"{job} gives another result when it is streamed")
+    best = [Run(min(run.seconds for run in done), max(run.megabytes for run in done), None) for done in runs]
+    print(
+        f"| {job.split(' --')[0]} | " + " | ".join(f"{run.megabytes:.0f} MB, {run.seconds:.1f} s" for run in best), "|"
+    )
+    return best
 
-    def row(job: str, source: str, flags: str) -> dict[str, Any]:
-        command: list[str | Path] = [BIN / "trimtab", *job.split(), "--json", "--quiet", "--model", source]
-        done = run([*command, *flags.split()], os.cpu_count() or 1, folder, offline=False)
-        form = "one file" if source == model else f"{len(list(shards.glob('*.safetensors')))} shards"
-        ratios.append(done.megabytes / size)
-        print(f"| {shards.name}, {form} | {size:.0f} | {job} | {done.megabytes:.0f} | {ratios[-1]:.2f} |", end=" ")
-        print(f"{done.seconds:.0f} |")
-        return figures(done.output)
 
-    row("refusal find", model, "--controls 0 --force --out direction")
-    for job, flags in [("eigenshift edit", "--out out"), ("refusal ablate", "--direction direction --out out")]:
-        whole = row(job, model, flags)
-        if model == LARGER and row(job, str(shards), flags) != whole:
-            sys.exit(f"{job} gives another report from shards")
-    return max(ratios) <= LIMIT
+def main(folder: Path) -> None:
+    subprocess.check_call([sys.executable, PEERS / "shapes.py", folder, "0.5B"])
+    data = json.loads((PEERS.parents[1] / "crates/trimtab-eigenshift/data/insults.json").read_text())
+    (folder / "texts.txt").write_text("\n".join(data["clean_prose"]))
+    size = (folder / "0.5B/model.safetensors").stat().st_size / 1e6
+    print(f"The file has {size:.0f} MB.\n| Job | Resident | Under --max-memory {CAP}MB |\n|---|---|---|")
+    resident, streamed = both_ways("score --texts texts.txt", folder, SCORE_REPEATS)
+    _, edit = both_ways("eigenshift edit --out out", folder, 1)
+    if resident.megabytes > MAX_MEMORY * size or max(streamed.megabytes, edit.megabytes) >= CAP:
+        sys.exit("a job took too much memory")
+    if streamed.seconds > MAX_SLOWDOWN * resident.seconds:
+        sys.exit("streaming slows `score` down too much")
 
 
 if __name__ == "__main__":
-    print("| Model | MB in f32 | Job | Peak MB | Ratio | Seconds |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        measure(SMOLLM, Path(scratch))
-        if not measure(LARGER, Path(scratch)):
-            sys.exit(f"a job on {LARGER} took over {LIMIT} times its size in f32")
+        main(Path(scratch))

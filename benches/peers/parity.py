@@ -20,6 +20,7 @@ import parity_hub
 import parity_monotone
 import parity_prograd
 import parity_refusal
+import parity_runtime
 import parity_unlearn
 from checks import BIN, DISTILGPT2, SMOLLM, SST2, TASK, check, failures, trimtab
 
@@ -91,6 +92,7 @@ def check_tasks(_: Path) -> None:
 if __name__ == "__main__":
     parts = {
         "models": check_models,
+        "runtime": parity_runtime.check_all,
         "hub": parity_hub.check_all,
         "eval": check_tasks,
         "eigenshift": parity_eigenshift.check_all,

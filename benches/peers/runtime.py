@@ -1,6 +1,6 @@
 """Scoring and greedy decoding in transformers, timed without loading: the peer of the `probe` program.
 
-runtime.py score|decode MODEL THREADS SEQUENCES.json
+runtime.py score|decode MODEL THREADS SEQUENCES.json [bf16]
 """
 
 import json
@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM
 def score(model: Any, ids: torch.Tensor) -> list[Any]:
     logits = model(ids[:, :-1], use_cache=False).logits
     losses = torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten(), reduction="none")
-    return (-losses.view(len(ids), -1).sum(1)).tolist()
+    return (-losses.float().view(len(ids), -1).sum(1)).tolist()
 
 
 def decode(model: Any, ids: torch.Tensor) -> list[Any]:
@@ -25,9 +25,10 @@ def decode(model: Any, ids: torch.Tensor) -> list[Any]:
 
 
 @torch.inference_mode()
-def main(job: str, name: str, threads: str, sequences: str) -> None:
+def main(job: str, name: str, threads: str, sequences: str, precision: str = "f32") -> None:
     torch.set_num_threads(int(threads))
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation="sdpa").eval()
     work, ids = {"score": score, "decode": decode}[job], torch.tensor(json.loads(Path(sequences).read_text()))
     work(model, ids)
     started = time.perf_counter()

@@ -12,7 +12,14 @@ from huggingface_hub import hf_hub_download
 from transformers import LlamaConfig, LlamaForCausalLM
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-KEYS = ["hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads", "vocab_size"]
+KEYS = [
+    "hidden_size",
+    "intermediate_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "vocab_size",
+]
 # Those of Qwen2.5-0.5B and of Llama 3.2 1B.
 SHAPES = {"0.5B": [896, 4864, 24, 14, 2, 151_936], "1B": [2048, 8192, 16, 32, 8, 128_256]}
 

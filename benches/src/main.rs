@@ -1,9 +1,10 @@
 //! Our side of the jobs in `cargo xtask compare` and `parity` that the command does not expose.
 //!
 //! `probe JOB MODEL THREADS SEQUENCES.json [bf16]`, where the file holds lists of token ids. The job `image` takes an image,
-//! and `unlearn` an architecture and a folder.
+//! and `unlearn` an architecture and a folder. `limits` reads only the threads.
 
 mod classifiers;
+mod limits;
 
 use std::io::Write;
 use std::time::Instant;
@@ -31,9 +32,13 @@ fn main() -> Result<()> {
     let mut args: Vec<_> = std::env::args().skip(1).collect();
     let precision = args.pop_if(|last| last == "bf16").map_or(Precision::Auto, |_| Precision::Bf16);
     let [job, model, threads, sequences] = &args[..] else {
-        bail!("usage: probe score|decode|logits|image|unlearn MODEL THREADS SEQUENCES.json [bf16]")
+        bail!("usage: probe score|decode|logits|image|unlearn|limits MODEL THREADS SEQUENCES.json [bf16]")
     };
     rayon::ThreadPoolBuilder::new().num_threads(threads.parse()?).use_current_thread().build_global()?;
+    if job == "limits" {
+        println!("{}", limits::measure());
+        return Ok(());
+    }
     if job == "unlearn" {
         return classifiers::run(model, sequences.as_ref());
     }

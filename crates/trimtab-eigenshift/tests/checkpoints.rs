@@ -211,9 +211,15 @@ fn an_edit_that_rounding_pushes_over_the_budget_is_retried_weaker() {
 
 #[test]
 fn cancelling_at_any_stage_leaves_nothing() {
-    for stage in
-        ["Loading", "Reading clean text", "Decomposing", "Searching the strength", "Writing", "Checking prompts"]
-    {
+    for stage in [
+        "Loading",
+        "Reading clean text",
+        "Decomposing",
+        "Searching the strength",
+        "Writing",
+        "Checking the body",
+        "Sampling",
+    ] {
         let scratch = Scratch::new("gpt2");
         let mut cancel = |step: Step| if step.stage == stage { Err(Cancelled) } else { Ok(()) };
         assert_eq!(message(run(&scratch, &Calibration::embedded(), &Config::default(), &mut cancel)), "cancelled");

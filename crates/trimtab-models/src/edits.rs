@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use serde_json::Value;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::head::Head;
@@ -13,6 +14,9 @@ use trimtab_core::weight::{Layout, LowRank, Weight};
 
 use crate::arch::HEAD;
 use crate::{CausalLm, Error};
+
+/// The tensors that are compared between two steps of progress.
+const CHECKED_AT_ONCE: usize = 128;
 
 impl CausalLm {
     /// This model with a change to its head. A tied head is untied, which takes no second matrix.
@@ -87,12 +91,16 @@ impl CausalLm {
     pub fn head_of(&self, written: &Checkpoint, progress: &mut dyn Progress) -> Result<Head, Error> {
         let (source, (written, _)) = (self.checkpoint(), &crate::plan::standard(written)?);
         let body: Vec<_> = self.tensor_names().into_iter().filter(|(_, name)| *name != HEAD).collect();
-        for (done, &(_, name)) in body.iter().enumerate() {
-            progress.update(Step::new("Checking the body", done, body.len()))?;
-            if !crate::diff::has_same_values(source, name, written, name)? {
+        let require_same = |&(_, name): &(_, &str)| match crate::diff::has_same_values(source, name, written, name)? {
+            true => Ok(()),
+            false => {
                 let cause = format!("tensor `{name}` differs from the source's, though only the head was edited");
-                return Err(trimtab_core::Error::file(written.path(), cause).into());
+                Err(Error::from(trimtab_core::Error::file(written.path(), cause)))
             }
+        };
+        for (done, some) in (0..).step_by(CHECKED_AT_ONCE).zip(body.chunks(CHECKED_AT_ONCE)) {
+            progress.update(Step::new("Checking the body", done, body.len()))?;
+            some.par_iter().try_for_each(require_same)?;
         }
         let own = self.head_weight();
         let head =

@@ -21,6 +21,11 @@ pub(crate) trait Flow {
 
     fn project(&self, linear: &Linear, x: Self::Value) -> Self::Value;
 
+    /// Several projections of one input.
+    fn project_each(&self, linears: &[&Linear], x: Self::Value) -> Vec<Self::Value> {
+        linears.iter().map(|linear| self.project(linear, x.clone())).collect()
+    }
+
     fn columns(&self, x: &Self::Value, columns: Range<usize>) -> Self::Value;
 
     fn add(&self, a: Self::Value, b: Self::Value) -> Self::Value;
@@ -118,8 +123,7 @@ impl SelfAttention {
     }
 
     fn forward<F: Flow>(&self, flow: &mut F, x: F::Value) -> F::Value {
-        let mut parts: Vec<_> = self.projections.iter().map(|projection| flow.project(projection, x.clone())).collect();
-        drop(x);
+        let mut parts = flow.project_each(&self.projections.iter().collect::<Vec<_>>(), x);
         if let [joined] = &parts[..] {
             let [width, _] = self.widths();
             parts = (0..3).map(|part| flow.columns(joined, part * width..(part + 1) * width)).collect();
@@ -148,11 +152,8 @@ pub(crate) struct Mlp {
 
 impl Mlp {
     fn forward<F: Flow>(&self, flow: &mut F, x: F::Value) -> Result<F::Value, Exit> {
-        let up = flow.project(&self.up, x.clone());
-        let neurons = match &self.gate {
-            Some(gate) => flow.activate(self.activation, flow.project(gate, x), Some(up)),
-            None => flow.activate(self.activation, up, None),
-        };
+        let mut parts = flow.project_each(&self.gate.iter().chain([&self.up]).collect::<Vec<_>>(), x).into_iter();
+        let neurons = flow.activate(self.activation, parts.next().expect("an MLP has an input layer"), parts.next());
         let neurons = flow.visit(Site::MlpActivations, neurons)?;
         Ok(flow.project(&self.down, neurons))
     }

@@ -144,23 +144,42 @@ fn a_full_disk_or_a_kill_while_writing_leaves_the_old_output_and_nothing_that_lo
 #[test]
 fn a_model_that_cannot_fit_in_memory_is_refused_before_loading() {
     // A sparse file, which takes no room on the disk.
-    let with_values = |values: u64| {
-        let (scratch, bytes) = (Scratch::new("gpt2"), 2 * values);
-        let tensor = json!({ "dtype": "BF16", "shape": [values / 1000, 1000], "data_offsets": [0, bytes] });
-        let header = json!({ "transformer.wte.weight": tensor }).to_string();
+    let with_neurons = |neurons: u64, width: u64| {
+        let scratch = Scratch::new("gpt2").config(json!({ "n_inner": neurons, "n_embd": width, "n_head": 1 }));
+        let (mut header, mut end) = (json!({}), 0);
+        for (name, tensor) in trimtab_fixtures::read_tensors(scratch.path("model/model.safetensors")) {
+            let side = |&side: &usize| match side {
+                24 => width,
+                72 => 3 * width,
+                _ if name.contains(".mlp.") => neurons,
+                _ => side as u64,
+            };
+            let shape: Vec<_> = tensor.shape.iter().map(side).collect();
+            let start = end;
+            end += 2 * shape.iter().product::<u64>();
+            header[name] = json!({ "dtype": "BF16", "shape": shape, "data_offsets": [start, end] });
+        }
+        let header = header.to_string();
         let start = [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat();
         let file = std::fs::File::options().write(true).open(scratch.write("model/model.safetensors", &start));
-        file.unwrap().set_len(start.len() as u64 + bytes).unwrap();
+        file.unwrap().set_len(start.len() as u64 + end).unwrap();
         scratch
     };
-    let (scratch, generate) = (with_values(2_000_000_000_000), "generate --model model --prompt a");
-    assert_refused(&mut trimtab(&scratch, generate), &["not enough memory", "`model`", "8000.00 GB", "is available"]);
-    assert_refused(&mut trimtab(&scratch, EDIT), &["not enough memory", "16000.00 GB"]);
+    let (scratch, generate) = (with_neurons(1_000_000, 300_000), "generate --model model --prompt a");
+    let parts = ["not enough memory", "`model`", "even a block at a time", "1920.", "is available"];
+    assert_refused(&mut trimtab(&scratch, generate), &parts);
+    assert_refused(&mut trimtab(&scratch, EDIT), &["not enough memory"]);
 
-    let (scratch, script) =
-        (with_values(500_000_000), format!("ulimit -v 1500000; exec \"$0\" {generate} --threads 1"));
+    let script = format!("ulimit -v 1500000; exec \"$0\" {generate} --threads 1");
+    let scratch = with_neurons(100_000, 5000);
+    assert_refused(crate::isolated(&scratch, "sh").args(["-c", &script, crate::BINARY]), &["not enough memory", "2.2"]);
+
+    let scratch = Scratch::new("gpt2");
     assert_refused(
-        crate::isolated(&scratch, "sh").args(["-c", &script, crate::BINARY]),
-        &["not enough memory", "2.00 GB"],
+        &mut trimtab(&scratch, &format!("{generate} --max-memory 5MB")),
+        &["--max-memory is 5 MB", "needs at least"],
     );
+    for size in ["350", "lots", "0MB"] {
+        assert_refused(&mut trimtab(&scratch, &format!("{generate} --max-memory {size}")), &["such as 350MB"]);
+    }
 }

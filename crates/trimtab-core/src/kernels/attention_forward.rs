@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::attention::Attention;
 use super::product::strips::{Steps, interleave, stack};
 use super::product::tiles::Job;
-use super::product::{STRIP, rows_mut};
+use super::product::{STRIP, prefetch, rows_mut};
 use super::row;
 
 /// The most queries that one thread takes through a key head.
@@ -79,6 +79,8 @@ impl Attention {
         let head = share.key_head * head_dim..(share.key_head + 1) * head_dim;
         let [keys, values] =
             [keys, values].map(|x| Vec::from_iter(seen.clone().map(|key| &row(&x, key_row(key))[head.clone()])));
+        // The rows of a cache lie far apart, where the processor would not look for them by itself.
+        keys.iter().chain(&values).for_each(|row| prefetch(row));
         scratch.pack(&keys, &values, head_dim);
 
         let group = group_width / head_dim;

@@ -36,7 +36,7 @@ pub use reduce::{log_sum_exp, swept_log_sum_exp};
 pub use rope::Rotation;
 
 pub(crate) use linear::stored_linear;
-pub(crate) use product::{Packed, STRIP, multiply};
+pub(crate) use product::{Packed, STRIP, Unfilled, multiply};
 pub(crate) use simd::{largest, log_sum_exp as log_sum_exp_of};
 
 /// An operation on `N` matrices.

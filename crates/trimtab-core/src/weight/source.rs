@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use burn::tensor::{Device, Tensor, TensorData};
 use ndarray::Array2;
+use rayon::prelude::*;
 
-use super::Layout;
+use super::{Layout, TILE_ROWS};
 use crate::checkpoint::Checkpoint;
-use crate::kernels::{Packed, STRIP};
+use crate::kernels::{Packed, STRIP, Unfilled};
 use crate::{Error, Float, linalg};
 
 /// Where a weight is stored, and how it is to be held.
@@ -59,10 +60,20 @@ impl Source {
             return Ok(packed.narrow(rows));
         }
         let mut packed = Packed::zeros([rows.len(), inputs], self.held());
-        let values = rows.start * inputs..rows.end * inputs;
-        self.checkpoint.each_chunk(&self.name, values, STRIP * inputs, |first, bytes| {
-            self.checked(first, bytes, &mut buffer).map(|bytes| packed.set_outputs(first / inputs - rows.start, bytes))
-        })?;
+        let fill = |(index, mut part): (usize, Unfilled)| {
+            let (start, mut buffer) = (rows.start + index * TILE_ROWS, Vec::new());
+            let values = start * inputs..rows.end.min(start + TILE_ROWS) * inputs;
+            self.checkpoint.each_chunk(&self.name, values, STRIP * inputs, |first, bytes| {
+                self.checked(first, bytes, &mut buffer).map(|bytes| part.set_outputs(first / inputs - start, bytes))
+            })
+        };
+        let parts = packed.parts(TILE_ROWS);
+        // A thread that reads ahead is outside the pool, and would wait for the work that it is meant to overlap.
+        let results: Vec<_> = match rayon::current_thread_index() {
+            Some(_) => parts.into_par_iter().enumerate().map(fill).collect(),
+            None => parts.into_iter().enumerate().map(fill).collect(),
+        };
+        results.into_iter().collect::<Result<(), _>>()?;
         Ok(packed)
     }
 

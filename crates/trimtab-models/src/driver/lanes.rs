@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::sync::mpsc::sync_channel;
 
 use burn::tensor::Tensor;
+use rayon::prelude::*;
+use trimtab_core::device;
 use trimtab_core::host::select_rows;
 use trimtab_core::kernels::{self, Activation, Rotation, Span};
 
@@ -12,6 +14,9 @@ use super::Room;
 use crate::hooks::Exit;
 use crate::layers::{Block, Flow, Linear, Norm, SelfAttention};
 use crate::{Batch, Error, Hooks, KvCache, Site, Transformer};
+
+/// A smaller matrix is not worth handing to another thread.
+const SHARED_WEIGHTS: usize = 1 << 16;
 
 pub(crate) struct Lane {
     pub(crate) batch: Batch,
@@ -201,6 +206,15 @@ impl Flow for Plain<'_, '_, '_> {
 
     fn project(&self, linear: &Linear, x: Tensor<2>) -> Tensor<2> {
         linear.forward(x)
+    }
+
+    fn project_each(&self, linears: &[&Linear], x: Tensor<2>) -> Vec<Tensor<2>> {
+        // Side by side, small products keep all threads busy to their common end.
+        let is_large = x.dims()[1] * linears[0].weight.dims()[0] >= SHARED_WEIGHTS;
+        if is_large && linears.len() > 1 && x.device() == device::cpu() && !x.is_autodiff() {
+            return linears.par_iter().map(|linear| linear.forward(x.clone())).collect();
+        }
+        linears.iter().map(|linear| linear.forward(x.clone())).collect()
     }
 
     fn columns(&self, x: &Tensor<2>, columns: Range<usize>) -> Tensor<2> {

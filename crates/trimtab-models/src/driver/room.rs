@@ -61,7 +61,11 @@ impl Transformer {
         let (widths, mut batch_tokens) = (self.widths(), 480 * self.scale());
         let working = |tokens| widths.block_bytes(tokens, tokens).max(widths.head_bytes());
         // A streamed model reads its file once a pass, so it takes all the room that there is.
-        let most = if self.is_streamed() { u64::MAX / 8 } else { (4 * widths.stream * batch_tokens * RESIDENT_BATCHES) as u64 };
+        let most = if self.is_streamed() {
+            u64::MAX / 8
+        } else {
+            (4 * widths.stream * batch_tokens * RESIDENT_BATCHES) as u64
+        };
         let (blocks, spare) = self.spare(2 * working(batch_tokens) + 4 * most, 3 * working(batch_tokens / 4));
         while batch_tokens / 2 >= LEAST_TOKENS && 2 * widths.block_bytes(batch_tokens, batch_tokens) > spare {
             batch_tokens /= 2;
@@ -90,7 +94,7 @@ impl Transformer {
         let (widths, room) = (self.widths(), self.room());
         // Beyond some dozens of rows, products in memory get no faster. A streamed model is read once for each token.
         let (sequences, cache_bytes) = if self.is_streamed() {
-            (room.batch_tokens, 2 * room.pass_bytes)
+            (room.batch_tokens.max((room.pass_bytes / widths.block_bytes(1, 0)) as usize), 3 * room.pass_bytes)
         } else {
             let half_the_model = (3 * widths.layers * widths.stream * widths.neurons) as u64;
             let wanted = 2 * RESIDENT_CACHE_BYTES.max(half_the_model);

@@ -14,6 +14,9 @@ use crate::{Batch, CausalLm, Error, Hooks, Job, KvCache, Pass, Sequence};
 /// A sequence has rows of the cache set aside for this many new tokens at most. Most end far short of a large limit.
 const RESERVED_TOKENS: usize = 1024;
 
+/// Finished sequences are handed over when there are this many, so that a judge has a batch.
+const FINISHED_AT_ONCE: usize = 48;
+
 pub(super) struct Request<'a> {
     pub(super) prompt: &'a [u32],
     /// The most new tokens.
@@ -101,7 +104,7 @@ impl<'a> Decoding<'a> {
             let ended = self.advance(&mut running, hooks)?;
             done += ended.iter().map(|ended| self.requests[ended.index].limit).sum::<usize>();
             finished.extend(ended);
-            if finished.len() >= room.sequences || (running.active.is_empty() && !finished.is_empty()) {
+            if finished.len() >= FINISHED_AT_ONCE || (running.active.is_empty() && !finished.is_empty()) {
                 take(std::mem::take(&mut finished), meanwhile)?;
             }
         }

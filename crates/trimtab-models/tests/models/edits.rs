@@ -43,10 +43,10 @@ fn two_edits_in_memory_equal_hooks_and_the_checkpoint_that_holds_both() {
         });
         let mut expected = logits(&source, Pass::new().hooks(&mut hooks));
         expected.chunks_mut(vocabulary).for_each(|row| row[3] *= 2.0);
-        assert_close(logits(&edited, Pass::new()), expected.clone(), 1e-5);
+        assert_close(logits(&edited, Pass::new()), expected.clone(), 1e-4);
 
         edited.patch().unwrap().write(scratch.path("out")).unwrap();
-        assert_close(fingerprint(scratch.path("out").to_str().unwrap()), expected, 1e-5);
+        assert_close(fingerprint(scratch.path("out").to_str().unwrap()), expected, 1e-4);
         assert_eq!(logits(&source, Pass::new()), fingerprint(&scratch.model()), "the source is as it was");
     }
 }

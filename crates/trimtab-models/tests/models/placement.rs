@@ -88,7 +88,9 @@ fn lower_precisions_round_and_are_named() {
             let (ours, exact) = (logits_of(model), fingerprint(&folder(name)));
             assert_ne!(ours, exact);
             assert_eq!(ours, logits_of(with_options(name, options.placement(Placement::Streamed))));
-            assert_close(ours, exact, tolerance);
+            let length = |values: &mut dyn Iterator<Item = f32>| values.map(|value| value * value).sum::<f32>().sqrt();
+            let error = length(&mut ours.iter().zip(&exact).map(|(ours, exact)| ours - exact));
+            assert!(error <= tolerance * length(&mut exact.iter().copied()), "{name}: {error}");
         }
     }
 }

@@ -202,7 +202,8 @@ impl Prompts {
     pub(super) fn warnings_for(&self, model: &CausalLm) -> Vec<String> {
         let name = model.checkpoint().name();
         let plain = format!("`{name}` has no chat template, so prompts are used as they are");
-        self.warnings().into_iter().chain((!model.tokenizer().has_chat_template()).then_some(plain)).collect()
+        let plain = (!model.tokenizer().has_chat_template()).then_some(plain);
+        self.warnings().into_iter().chain(plain).chain(model.decoding_warning()).collect()
     }
 
     /// The held-out texts of each side.

@@ -39,9 +39,21 @@ pub(super) trait Lanes: Copy {
         unreachable!("only processors with bf16 products are given pairs")
     }
 
-    /// Asks for the memory at `address`, which need not be valid.
+    /// Asks for the memory at `address`, which need not be valid. What `is_next` goes to the first-level cache, and anything
+    /// else to the second.
     #[inline(always)]
-    fn prefetch(self, _address: *const Words) {}
+    fn prefetch(self, _address: *const Words, _is_next: bool) {}
+}
+
+/// Asks for the memory of some values.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(in crate::kernels) fn prefetch(values: &[f32]) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(unit) = pulp::x86::V1::try_new() {
+        values
+            .chunks(16)
+            .for_each(|line| unit.sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line.as_ptr().cast()));
+    }
 }
 
 /// Work that is compiled for each instruction set.
@@ -141,7 +153,9 @@ impl Lanes for Portable {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::{__m256, __m256i, __m512, __m512bh, _MM_HINT_T1, _mm256_cvtph_ps, _mm512_dpbf16_ps};
+    use std::arch::x86_64::{
+        __m256, __m256i, __m512, __m512bh, _MM_HINT_T0, _MM_HINT_T1, _mm256_cvtph_ps, _mm512_dpbf16_ps,
+    };
 
     use bytemuck::cast;
     use pulp::x86::V4;
@@ -164,6 +178,14 @@ mod x86 {
             avx512bf16: f!("avx512bf16"),
         }
     });
+
+    #[inline(always)]
+    fn prefetch(unit: pulp::core_arch::x86::Sse, address: *const Words, is_next: bool) {
+        match is_next {
+            true => unit._mm_prefetch::<_MM_HINT_T0>(address.cast()),
+            false => unit._mm_prefetch::<_MM_HINT_T1>(address.cast()),
+        }
+    }
 
     /// The high half of a word.
     const HIGH: i32 = -0x1_0000;
@@ -202,8 +224,8 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn prefetch(self, address: *const Words) {
-            self.sse._mm_prefetch::<_MM_HINT_T1>(address.cast());
+        fn prefetch(self, address: *const Words, is_next: bool) {
+            prefetch(self.sse, address, is_next);
         }
     }
 
@@ -245,8 +267,8 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn prefetch(self, address: *const Words) {
-            self.0.prefetch(address);
+        fn prefetch(self, address: *const Words, is_next: bool) {
+            self.0.prefetch(address, is_next);
         }
     }
 
@@ -287,8 +309,8 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn prefetch(self, address: *const Words) {
-            self.sse._mm_prefetch::<_MM_HINT_T1>(address.cast());
+        fn prefetch(self, address: *const Words, is_next: bool) {
+            prefetch(self.sse, address, is_next);
         }
     }
 }

@@ -14,7 +14,8 @@ use crate::linalg::transpose;
 use strips::{Steps, interleave, stack};
 use tiles::Job;
 
-pub(crate) use packed::Packed;
+pub(super) use lanes::prefetch;
+pub(crate) use packed::{Packed, Unfilled};
 pub(crate) use tiles::STRIP;
 
 /// The input rows that meet each strip together. They stay in the second-level cache while the matrix passes.

@@ -27,6 +27,29 @@ impl std::fmt::Debug for Packed {
     }
 }
 
+/// Some strips of a matrix that is being read.
+pub(crate) struct Unfilled<'a> {
+    steps: &'a mut [Step],
+    depth: usize,
+    inputs: usize,
+    float: Float,
+}
+
+impl Unfilled<'_> {
+    /// Fills whole strips from its output `first` on, given the stored rows of their outputs.
+    pub(crate) fn set_outputs(&mut self, first: usize, bytes: &[u8]) {
+        let row_bytes = self.inputs * self.float.bytes();
+        let strips = self.steps[first / STRIP * self.depth..].chunks_mut(self.depth);
+        for (strip, bytes) in strips.zip(bytes.chunks(STRIP * row_bytes)) {
+            interleave(&bytes.chunks(row_bytes).collect::<Vec<_>>(), strip);
+            for step in strip.iter_mut().filter(|_| self.float == Float::F16) {
+                let pairs: [u32; STRIP] = bytemuck::cast(*step);
+                *step = bytemuck::cast([pairs.map(|pair| pair as u16), pairs.map(|pair| (pair >> 16) as u16)]);
+            }
+        }
+    }
+}
+
 /// A step as 16-bit values.
 type Halves = [u16; 2 * STRIP];
 
@@ -55,17 +78,11 @@ impl Packed {
         if float == Float::F16 { input % 2 * STRIP + output % STRIP } else { output % STRIP * 2 + input % 2 }
     }
 
-    /// Fills whole strips from the output `first` on, given the stored rows of their outputs.
-    pub(crate) fn set_outputs(&mut self, first: usize, bytes: &[u8]) {
-        let (depth, float, row_bytes) = (self.depth(), self.float, self.inputs * self.float.bytes());
+    /// Cuts a new matrix into parts of so many `outputs`, a whole number of strips, which can be filled side by side.
+    pub(crate) fn parts(&mut self, outputs: usize) -> Vec<Unfilled<'_>> {
+        let (depth, float, inputs) = (self.depth(), self.float, self.inputs);
         let steps = Arc::get_mut(&mut self.steps).expect("a matrix is filled before it is shared");
-        for (strip, bytes) in steps[first / STRIP * depth..].chunks_mut(depth).zip(bytes.chunks(STRIP * row_bytes)) {
-            interleave(&bytes.chunks(row_bytes).collect::<Vec<_>>(), strip);
-            for step in strip.iter_mut().filter(|_| float == Float::F16) {
-                let pairs: [u32; STRIP] = bytemuck::cast(*step);
-                *step = bytemuck::cast([pairs.map(|pair| pair as u16), pairs.map(|pair| (pair >> 16) as u16)]);
-            }
-        }
+        steps.chunks_mut(outputs / STRIP * depth).map(|steps| Unfilled { steps, depth, inputs, float }).collect()
     }
 
     /// Fills in the inputs from `first` on, given the stored rows of the transposed matrix.

@@ -27,7 +27,7 @@ fn pack(weight: &Array2<f32>, float: Float, from_transposed: bool) -> Packed {
     if from_transposed {
         packed.set_inputs(0, &bytes)
     } else {
-        packed.set_outputs(0, &bytes)
+        packed.parts(weight.nrows().next_multiple_of(STRIP))[0].set_outputs(0, &bytes)
     }
     packed
 }

@@ -19,7 +19,7 @@ const ROWS: usize = 6;
 /// The steps taken before the sums go back to memory. A strip's part of 128 KiB stays in the second-level cache.
 const DEPTH: usize = 512;
 /// How many steps ahead a tile that reads its strip alone asks for memory.
-const AHEAD: usize = 16;
+const AHEAD: usize = 24;
 
 /// A strip's weights for one input in f32, or for two in 16 bits.
 pub(in crate::kernels) type Step = [Words; LINES];
@@ -177,7 +177,7 @@ impl Tile<'_, '_> {
         }
         for (index, step) in self.steps.iter().enumerate() {
             for line in 0..PREFETCHED {
-                lanes.prefetch(prefetch.wrapping_add(index * PREFETCHED + line));
+                lanes.prefetch(prefetch.wrapping_add(index * PREFETCHED + line), PREFETCHED == LINES);
             }
             for input in 0..inputs {
                 if LAYOUT == layout::BF16 {
