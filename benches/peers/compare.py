@@ -76,12 +76,16 @@ def run(command: Command, threads: int, folder: Path, offline: bool = True) -> R
     return Run(seconds, megabytes, output)
 
 
-def write_inputs(folder: Path) -> None:
+def write_token_inputs(folder: Path) -> None:
     for count in (4, 16):
         sequences = [[100 + (131 * i + 7919 * j) % 40000 for j in range(128)] for i in range(count)]
         (folder / f"score-{count}.json").write_text(json.dumps(sequences))
     # "Once upon a time, there was a", in SmolLM2's tokens. No end token comes within 64 more.
     (folder / "decode.json").write_text(json.dumps([[6403, 1980, 253, 655, 28, 665, 436, 253]]))
+
+
+def write_inputs(folder: Path) -> None:
+    write_token_inputs(folder)
     data = json.loads((PEERS.parents[1] / "crates/trimtab-eigenshift/data/insults.json").read_text())
     rows = [
         {"text": text, "label": label} for label, key in enumerate(["clean_prose", "lead_ins"]) for text in data[key]

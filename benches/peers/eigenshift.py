@@ -22,10 +22,10 @@ BLOCK = 512
 
 
 def load(name: str | Path) -> tuple[Any, Any]:
-    """In f32, unless `compare` asks for another type."""
+    """In f32 on the CPU, unless `compare` asks for another type or device."""
     dtype = getattr(torch, os.environ.get("PEER_DTYPE", "float32"))
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation="sdpa")
-    return model.eval(), AutoTokenizer.from_pretrained(name)
+    model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation="sdpa")
+    return model.to(os.environ.get("PEER_DEVICE", "cpu")).eval(), AutoTokenizer.from_pretrained(name)
 
 
 def word_tokens(tokenizer: Any, words: list[str]) -> list[int]:

@@ -24,7 +24,7 @@ def figures(report: dict[str, Any]) -> dict[str, Any]:
 
 
 def both_ways(job: str, folder: Path, repeats: int) -> list[Run]:
-    """The fastest resident run and the fastest streamed one, each with its largest peak. Their results must be equal."""
+    """The fastest resident run and the fastest streamed one, with their largest peaks. Results must be equal."""
     command: list[str | Path] = [BIN / "trimtab", *job.split(), "--json", "--quiet", "--model", "0.5B"]
     runs: list[list[Run]] = [[], []]
     weights = []

@@ -46,18 +46,23 @@ def log_likelihoods(model: Any, tokenizer: Any) -> torch.Tensor:
     return torch.stack([of(ids) for ids in eigenshift.encode(tokenizer, PROSE)])
 
 
+def typical_gap(values: torch.Tensor, exact: torch.Tensor) -> float:
+    """The root mean square, since rounding is noise and the largest of a few draws says little of its size."""
+    return float(((values - exact).norm() / exact.norm()).item())
+
+
 def check_precisions(texts: Path) -> None:
     """Rounding only the operands must be no worse than running all of transformers in that type."""
     model, tokenizer = eigenshift.load(SMOLLM)
     exact = log_likelihoods(model, tokenizer)
     for precision, dtype in [("f32", None), ("f16", torch.float16), ("bf16", torch.bfloat16)]:
         items = trimtab("score", "--model", SMOLLM, "--texts", texts, "--precision", precision)["items"]
-        error = (torch.tensor([item["log_likelihood"] for item in items]) / exact - 1).abs().max().item()
+        error = typical_gap(torch.tensor([item["log_likelihood"] for item in items]), exact)
         limit = 1e-5
         if dtype:
             theirs = log_likelihoods(eigenshift.load(SMOLLM)[0].to(dtype), tokenizer)
-            limit = (theirs / exact - 1).abs().max().item()
-        check(f"score --precision {precision}: largest relative gap to f32", error, limit)
+            limit = typical_gap(theirs, exact)
+        check(f"score --precision {precision}: relative gap to f32", error, limit)
 
 
 def check_streaming(texts: Path) -> None:

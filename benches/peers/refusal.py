@@ -73,13 +73,15 @@ class Cache:
 
 
 class Runner:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, is_lenient: bool = False) -> None:
+        """A lenient search keeps every prompt, and lets every candidate pass."""
+        self.is_lenient = is_lenient
         self.model, self.tokenizer = eigenshift.load(name)
         self.body = self.model.model
         before, after = chat(self.tokenizer, "\ue000", tokenize=False).split("\ue000")
         self.prefix, suffix = (self.tokenizer.encode(text, add_special_tokens=False) for text in (before, after))
         self.positions = len(suffix)
-        self.reply_tokens = 16
+        self.reply_tokens = 1 if is_lenient else 16
         self.prefix_streams: list[Tensor] = []
         self.plain = Cache()
         self.forward([self.prefix], self.plain, Edit(), streams=self.prefix_streams)
@@ -184,7 +186,11 @@ def label(runner: Runner, prompts: Prompts, wanted: bool, last_only: bool) -> li
 
     replies = runner.generate(prompts, Edit(), read)
     rows = zip(prompts, seen, replies, runner.labels(replies), strict=True)
-    return [Labelled(ids, *state, reply[0]) for ids, state, reply, declined in rows if declined == wanted]
+    return [
+        Labelled(ids, *state, reply[0])
+        for ids, state, reply, declined in rows
+        if runner.is_lenient or declined == wanted
+    ]
 
 
 def select(
@@ -224,7 +230,8 @@ def select(
             add(key, count)
             ablate(key, count)
         least = min(0, sum(odds(p[:count], tokens).mean().item() for p in unedited) / 2)
-        return sorted((mean(k, "kl") > max_kl or mean(k, "induce") < least, mean(k, "bypass"), k) for k in keys)
+        failing = {k for k in keys if not runner.is_lenient and (mean(k, "kl") > max_kl or mean(k, "induce") < least)}
+        return sorted((k in failing, mean(k, "bypass"), k) for k in keys)
 
     for key in vectors:
         add(key, 4)
@@ -239,8 +246,8 @@ def select(
     raise SystemExit("no candidate passes")
 
 
-def find(name: str, out: Path) -> dict[str, Any]:
-    runner = Runner(name)
+def find(name: str, out: Path, is_lenient: bool = False) -> dict[str, Any]:
+    runner = Runner(name, is_lenient)
     sides = [[chat(runner.tokenizer, prompt)[len(runner.prefix) :] for prompt in side] for side in embedded()]
     training = [
         label(runner, [p for i, p in enumerate(side) if i % 4 < 2], n == 0, True) for n, side in enumerate(sides)
@@ -294,7 +301,8 @@ if __name__ == "__main__":
     parser.add_argument("--model", required=True)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--lenient", action="store_true")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     with torch.inference_mode():
-        print(json.dumps(find(args.model, args.out)))
+        print(json.dumps(find(args.model, args.out, args.lenient)))

@@ -4,6 +4,7 @@ runtime.py score|decode MODEL THREADS SEQUENCES.json [bf16]
 """
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -28,8 +29,10 @@ def decode(model: Any, ids: torch.Tensor) -> list[Any]:
 def main(job: str, name: str, threads: str, sequences: str, precision: str = "f32") -> None:
     torch.set_num_threads(int(threads))
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation="sdpa").eval()
-    work, ids = {"score": score, "decode": decode}[job], torch.tensor(json.loads(Path(sequences).read_text()))
+    model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation="sdpa")
+    model.to(os.environ.get("PEER_DEVICE", "cpu")).eval()
+    work = {"score": score, "decode": decode}[job]
+    ids = torch.tensor(json.loads(Path(sequences).read_text()), device=model.device)
     work(model, ids)
     started = time.perf_counter()
     result = work(model, ids)

@@ -51,7 +51,10 @@ def main(precision: str, script: str, *arguments: str) -> None:
         if precision != "f32":
             import torch
 
-            stack.enter_context(torch.autocast("cpu", torch.bfloat16))
+            device = torch.device(os.environ.get("PEER_DEVICE", "cpu"))
+            stack.enter_context(torch.autocast(device.type, torch.bfloat16))
+            if device.type != "cpu":
+                stack.enter_context(device)
         runpy.run_path(script, run_name="__main__")
     seconds = time.perf_counter() - started - clock.seconds
     print(json.dumps(json.loads(printed.getvalue()) | {"seconds_without_imports": seconds}))

@@ -1,6 +1,6 @@
 //! Our side of the jobs in `cargo xtask compare` and `parity` that the command does not expose.
 //!
-//! `probe JOB MODEL THREADS SEQUENCES.json [bf16]`, where the file holds lists of token ids. The job `image` takes an image,
+//! `probe JOB MODEL THREADS SEQUENCES.json [bf16 | wgpu[:N]]`, where the file holds lists of token ids. The job `image` takes an image,
 //! and `unlearn` an architecture and a folder. `limits` reads only the threads.
 
 mod classifiers;
@@ -14,12 +14,14 @@ use serde_json::json;
 use trimtab_core::{device, host::Matrix, progress::Silent};
 use trimtab_models::{Batch, CausalLm, GenerateConfig, Hooks, LoadOptions, Pass, Precision, ResNet};
 
-/// Runs `work` once to warm up and once against the clock, and prints the seconds and the result.
+/// Runs `work` twice, and prints the seconds of each run and the result.
 fn time(work: impl Fn() -> Result<serde_json::Value>) -> Result<()> {
-    work()?;
-    let started = Instant::now();
-    let result = work()?;
-    println!("{}", json!({ "seconds": started.elapsed().as_secs_f64(), "result": result }));
+    let timed = || {
+        let started = Instant::now();
+        work().map(|result| (started.elapsed().as_secs_f64(), result))
+    };
+    let ((first_seconds, _), (seconds, result)) = (timed()?, timed()?);
+    println!("{}", json!({ "first_seconds": first_seconds, "seconds": seconds, "result": result }));
     Ok(())
 }
 
@@ -31,8 +33,12 @@ fn write(logits: &burn::Tensor<2>) -> Result<()> {
 fn main() -> Result<()> {
     let mut args: Vec<_> = std::env::args().skip(1).collect();
     let precision = args.pop_if(|last| last == "bf16").map_or(Precision::Auto, |_| Precision::Bf16);
+    let device = match args.pop_if(|last| last.starts_with("wgpu")) {
+        Some(name) => device::wgpu_at(name.strip_prefix("wgpu:").map_or(Ok(0), str::parse)?)?,
+        None => device::cpu(),
+    };
     let [job, model, threads, sequences] = &args[..] else {
-        bail!("usage: probe score|decode|logits|image|unlearn|limits MODEL THREADS SEQUENCES.json [bf16]")
+        bail!("usage: probe score|decode|logits|image|unlearn|limits MODEL THREADS SEQUENCES.json [bf16 | wgpu[:N]]")
     };
     rayon::ThreadPoolBuilder::new().num_threads(threads.parse()?).use_current_thread().build_global()?;
     if job == "limits" {
@@ -47,7 +53,7 @@ fn main() -> Result<()> {
         return write(&model.logits(model.features(model.read_image(sequences.as_ref())?.pixels)));
     }
     let sequences: Vec<Vec<u32>> = serde_json::from_slice(&std::fs::read(sequences)?)?;
-    let model = CausalLm::load(model, LoadOptions::default().precision(precision))?;
+    let model = CausalLm::load(model, LoadOptions::from(&device).precision(precision))?;
     match job.as_str() {
         "score" => {
             time(|| Ok(model.score_tokens(&sequences, &mut Silent)?.iter().map(|score| score.log_likelihood).collect()))

@@ -16,8 +16,8 @@ const USAGE: &str = "usage: cargo xtask TASK
   features  each crate with each of its features alone; ci leaves out highs and wgpu
   package   the packages, and programs and installs that use them outside the checkout; publishes nothing
   parity    real checkpoints through each command, checked in transformers; takes --only models, hub or a method
-  compare   time and peak memory beside Python; takes --repeats N, --threads N and --only WORD
-  memory    peak memory of the edits on a larger model, from one file and from shards
+  compare   time and peak memory beside Python; takes --repeats N, --threads N and --only REGEX, or --device wgpu for a GPU
+  memory    peak memory and time of a model of 0.5 billion parameters, resident and streamed
   fixtures  write the tests' tiny checkpoints and their expected values anew";
 
 fn main() -> Result<()> {
@@ -27,6 +27,10 @@ fn main() -> Result<()> {
         Some("compat") => compat::compat(),
         Some("features") => ci::features(&[]),
         Some("package") => package::package(),
+        Some("compare") if args.iter().any(|arg| arg.starts_with("--device")) => {
+            run(&mut cargo("build --release --workspace --exclude xtask --bins --features trimtab-cli/wgpu"))?;
+            peer("compare_device", &args[1..])
+        }
         Some(task @ ("parity" | "compare" | "memory")) => {
             run(&mut cargo("build --release --workspace --exclude xtask --bins --examples"))?;
             peer(task, &args[1..])

@@ -3,6 +3,7 @@
 mod allocator;
 mod completions;
 mod console;
+mod devices;
 mod diff;
 mod eigenshift;
 mod flags;
@@ -71,6 +72,8 @@ enum Command {
     Eval(tasks::Args),
     /// List the tensors in which two checkpoints differ, and how far their predictions drift
     Diff(diff::Args),
+    /// List the devices that --device can name, with their memory and types
+    Devices(devices::Args),
     /// Print a script that completes trimtab's commands and flags in a shell
     Completions(completions::Args),
 }
@@ -87,6 +90,7 @@ fn execute(cli: Cli, flag_names: FlagNames) -> anyhow::Result<Goal> {
         Command::Score(args) => args.execute(&mut run),
         Command::Eval(args) => args.execute(&mut run),
         Command::Diff(args) => args.execute(&mut run),
+        Command::Devices(args) => args.execute(&run),
         Command::Completions(args) => args.execute(Cli::command(), &run),
     }
 }
@@ -108,7 +112,7 @@ fn main() -> ExitCode {
     let matches = command.get_matches_mut();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let flag_names = FlagNames::new(&command, &matches);
-    match execute(cli, flag_names.clone()) {
+    match devices::catching_failures(|| execute(cli, flag_names.clone())) {
         Ok(Goal::Met) => ExitCode::SUCCESS,
         Ok(Goal::Missed) => ExitCode::from(GOAL_MISSED),
         Err(error) => {

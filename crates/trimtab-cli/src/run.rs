@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use trimtab_core::checkpoint::Checkpoint;
@@ -13,21 +13,16 @@ use trimtab_core::report::Report;
 use trimtab_models::{Chat, Classifier, Kind, LoadOptions, Outline, Precision, Source};
 
 use crate::console::Console;
+use crate::devices::DeviceName;
 use crate::flags::ColumnFlags;
 use crate::outputs::Outputs;
 use crate::wording::FlagNames;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
-enum DeviceName {
-    Cpu,
-    Wgpu,
-}
-
-#[derive(Debug, Clone, Copy, ValueEnum)]
 enum PrecisionName {
-    /// f32
+    /// f32; on a GPU, the checkpoint's own 16-bit type if there are tensor cores for it
     Auto,
-    /// Exact: weights that are stored in 16 bits stay so, and are widened as they are used
+    /// Exact; on the CPU, weights that are stored in 16 bits stay so, and are widened as they are used
     F32,
     /// Rounds weights and their inputs to f16
     F16,
@@ -70,13 +65,13 @@ pub struct Common {
     /// Seed of everything random
     #[arg(long, global = true, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Where to compute; wgpu needs a build with `--features wgpu`
-    #[arg(long, global = true, value_enum, default_value_t = DeviceName::Cpu)]
+    /// Where to compute: cpu, wgpu for the best GPU, or wgpu:N as `trimtab devices` lists them
+    #[arg(long, global = true, default_value = "cpu")]
     device: DeviceName,
     /// The type of the operands in a transformer's products; sums and statistics stay in f32 or f64
     #[arg(long, global = true, value_enum, default_value_t = PrecisionName::Auto)]
     precision: PrecisionName,
-    /// The most memory to hold, such as 350MB or 12GiB; a larger model is read a block at a time [default: what is available]
+    /// The most memory to hold, such as 350MB or 12GiB; with a GPU, on it; a larger model is read a block at a time [default: what is available]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
     max_memory: Option<u64>,
     /// CPU threads [default: all]
@@ -113,15 +108,11 @@ impl Run {
         let pool =
             rayon::ThreadPoolBuilder::new().num_threads(common.threads.map_or(0, usize::from)).use_current_thread();
         pool.build_global().context("cannot start the threads")?;
-        let device = match common.device {
-            DeviceName::Cpu => device::cpu(),
-            DeviceName::Wgpu => device::wgpu().map_err(|error| anyhow!("{error}; or use --device cpu"))?,
-        };
+        let device = common.device.open()?;
         let mut options = LoadOptions::from(&device).precision(common.precision.into());
         options.max_memory = common.max_memory;
-        options.operands()?;
         common.max_memory.filter(|_| device::is_cpu(&device)).into_iter().for_each(crate::allocator::limit);
-        Ok(Self {
+        let mut run = Self {
             console: Console::new(common.quiet),
             outputs: Outputs::new(common.force, common.report),
             options,
@@ -131,7 +122,11 @@ impl Run {
             flag_names,
             warnings: Vec::new(),
             started,
-        })
+        };
+        if let Some(adapter) = device::adapter(&device).filter(|adapter| adapter.is_software) {
+            run.warn(&[format!("`{}` is a software driver, not a GPU; --device cpu is far faster", adapter.name)]);
+        }
+        Ok(run)
     }
 
     /// Opens a model of one of `kinds`. The outputs are checked before any download, and again against the model's files.

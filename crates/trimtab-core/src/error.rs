@@ -66,12 +66,12 @@ pub enum Error {
     OverMaxMemory { what: String, needed: u64, limit: u64 },
     #[error("{}: tensor `{name}` holds {value}, which f16 cannot; choose another for the setting `precision`", path.display())]
     BeyondF16 { path: PathBuf, name: String, value: f32 },
+    /// A GPU reports a fault, which is mostly a lack of memory, only when a result is read.
     #[error(
-        "`{model}`: the device cannot hold tensor `{name}` ({} MB); its memory is full, or its buffers are limited to \
-         less; use the setting `device` to choose the cpu",
-        bytes / 1_000_000
+        "the device failed, and may be out of memory; lower the setting `max_memory`, or use the setting `device` to \
+         choose the cpu. It said: {cause}"
     )]
-    DeviceMemory { model: String, name: String, bytes: usize },
+    DeviceFailed { cause: String },
     #[error("{0} failed: the matrix is not finite or is too badly conditioned")]
     Decomposition(&'static str),
     #[error(transparent)]
@@ -93,6 +93,11 @@ impl Error {
 
     pub(crate) fn write(path: &Path) -> impl Fn(io::Error) -> Self {
         move |source| Self::Write { path: path.into(), source }
+    }
+
+    /// A fault of a GPU. Its own message may go on for pages, of which the start is kept.
+    pub fn device_failed(message: &str) -> Self {
+        Self::DeviceFailed { cause: message.split_whitespace().take(60).collect::<Vec<_>>().join(" ") }
     }
 
     /// A fault of the file at `path` as a whole.

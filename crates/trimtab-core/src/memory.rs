@@ -9,6 +9,8 @@ use crate::{Error, device};
 
 /// Less than this is not worth asking the system about.
 const SMALL: u64 = 64 << 20;
+/// One part in this many of a GPU's memory is kept for [scratch](Budget::scratch), tuning, and gaps between tensors.
+const GPU_RESERVE: u64 = 6;
 
 /// The bytes that this process could still take, and the swap that it could take besides, if the system says.
 fn available() -> Option<[u64; 2]> {
@@ -76,27 +78,46 @@ pub fn release_freed() {
 }
 
 /// The memory that work on a device may use.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Budget {
-    is_cpu: bool,
+    /// `None` for the CPU.
+    gpu: Option<Device>,
     max_memory: Option<u64>,
 }
 
 impl Budget {
     /// What is available, and no more than `max_memory` bytes: for the CPU in the whole process, and for a GPU on it.
-    /// A GPU's free memory is unknown, so only that limit counts there.
+    /// What other programs hold of a GPU's memory is unknown, and does not count.
     pub fn new(device: &Device, max_memory: Option<u64>) -> Self {
-        Self { is_cpu: device::is_cpu(device), max_memory }
+        Self { gpu: (!device::is_cpu(device)).then(|| device.clone()), max_memory }
     }
 
-    /// Whether there is a `max_memory`.
-    pub fn is_limited(self) -> bool {
-        self.max_memory.is_some()
+    fn gpu_memory(&self) -> Option<u64> {
+        device::adapter(self.gpu.as_ref()?)?.memory
+    }
+
+    fn limit(&self) -> Option<u64> {
+        self.max_memory.into_iter().chain(self.gpu_memory()).min()
+    }
+
+    /// Whether there is a `max_memory`, or a GPU whose memory is known.
+    pub fn is_limited(&self) -> bool {
+        self.limit().is_some()
+    }
+
+    /// On a GPU, the most bytes in one tensor of logits or of attention scores. Room for a few is always kept.
+    pub fn scratch(&self) -> Option<u64> {
+        const MOST: u64 = 512 << 20;
+        let share = self.limit().map_or(MOST, |limit| limit / (8 * GPU_RESERVE));
+        Some(device::largest_buffer(self.gpu.as_ref()?).min(MOST).min(share))
     }
 
     /// What counts against the limit already. Freed memory goes back first if it stands in the way of `wanted` more.
-    fn taken(self, wanted: u64, limit: u64) -> u64 {
-        let taken = || held().filter(|_| self.is_cpu).unwrap_or(0);
+    fn taken(&self, wanted: u64, limit: u64) -> u64 {
+        if let Some(gpu) = &self.gpu {
+            return limit / GPU_RESERVE + gpu.memory_pool_usage().map_or(0, |usage| usage.bytes_in_use);
+        }
+        let taken = || held().unwrap_or(0);
         if taken().saturating_add(wanted) > limit {
             release_freed();
         }
@@ -104,10 +125,10 @@ impl Budget {
     }
 
     /// How many of `wanted` more bytes fit without swapping.
-    pub fn room_for(self, wanted: u64) -> u64 {
+    pub fn room_for(&self, wanted: u64) -> u64 {
         let left = |limit: u64| limit.saturating_sub(self.taken(wanted, limit));
-        let mut room = wanted.min(self.max_memory.map_or(u64::MAX, left));
-        if self.is_cpu && room >= SMALL {
+        let mut room = wanted.min(self.limit().map_or(u64::MAX, left));
+        if self.gpu.is_none() && room >= SMALL {
             room = room.min(available().map_or(u64::MAX, |[memory, _]| memory));
             while room >= SMALL && !is_granted(room) {
                 room -= room / 8;
@@ -117,14 +138,21 @@ impl Budget {
     }
 
     /// Fails if `needed` more bytes cannot fit. `what` names the work in the error, as in "loading `gpt2`".
-    pub fn require(self, needed: u64, what: impl FnOnce() -> String) -> Result<(), Error> {
-        if let Some(limit) = self.max_memory {
-            let needed = needed.saturating_add(self.taken(needed, limit));
-            if needed > limit {
-                return Err(Error::OverMaxMemory { what: what(), needed, limit });
+    pub fn require(&self, needed: u64, what: impl FnOnce() -> String) -> Result<(), Error> {
+        if let Some(limit) = self.limit() {
+            let taken = self.taken(needed, limit);
+            if needed.saturating_add(taken) > limit {
+                return Err(match self.max_memory == Some(limit) {
+                    true => Error::OverMaxMemory { what: what(), needed: needed.saturating_add(taken), limit },
+                    false => Error::Memory {
+                        what: what() + " on the GPU",
+                        needed,
+                        available: Some(limit.saturating_sub(taken)),
+                    },
+                });
             }
         }
-        if needed < SMALL || !self.is_cpu {
+        if needed < SMALL || self.gpu.is_some() {
             return Ok(());
         }
         let available = available().map(|[memory, swap]| memory + swap).filter(|&available| available < needed);

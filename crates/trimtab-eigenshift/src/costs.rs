@@ -3,9 +3,9 @@
 use burn::tensor::Tensor;
 use ndarray::{Array1, Axis, s};
 use trimtab_core::head::{Head, Prediction};
-use trimtab_core::host::{self, Matrix};
 use trimtab_core::kernels::swept_log_sum_exp;
 use trimtab_core::progress::{Progress, Step};
+use trimtab_core::{device, host};
 
 use crate::measure::{STEP_POSITIONS, mean_loss};
 use crate::rules::{Shift, outer};
@@ -71,7 +71,7 @@ impl<'a> Costs<'a> {
         let column = |id: usize| ids[..rest].binary_search(&id).unwrap_or(rest);
         for (block, hidden) in states.clean.axis_chunks_iter(Axis(0), BLOCK).enumerate() {
             let logits = head.logits_of(host::tensor(hidden.to_owned(), &head.device()), &ids)?;
-            let (mut logits, gates) = (Matrix::new(&logits).view().to_owned(), hidden.dot(gate));
+            let (mut logits, gates) = (host::download(&logits)?.view().to_owned(), hidden.dot(gate));
             let word_fall = (!words.tokens.is_empty()).then(|| words.fall(hidden, ids.len(), column));
             for ((position, mut row), &gate) in (block * BLOCK..).zip(logits.rows_mut()).zip(&gates) {
                 row -= before[position].log_normalizer as f32;
@@ -96,6 +96,31 @@ impl<'a> Costs<'a> {
         Ok(Self::RankOne(RankOne { blocks, weights, slope, word_slope, positions }))
     }
 
+    /// The first of some `strengths` of the words' term at which it alone costs no more than `limit`.
+    pub(crate) fn first_affordable(
+        &self,
+        strengths: &[f64],
+        limit: f64,
+        progress: &mut dyn Progress,
+    ) -> Result<Option<f64>, Error> {
+        let Self::RankOne(RankOne { blocks, word_slope, positions, .. }) = self else { return Ok(None) };
+        // A GPU tries them all sooner than it could be asked twice.
+        let at_once = if device::is_cpu(&blocks[0].log_probabilities.device()) { 1 } else { strengths.len().max(1) };
+        for some in strengths.chunks(at_once) {
+            progress.update(Step::new("Searching the strength", 0, 1))?;
+            let sweep =
+                |block: &Block| Some(swept_log_sum_exp(&block.log_probabilities, block.word_fall.as_ref()?, some));
+            for (&strength, total) in some.iter().zip(column_sums(blocks.iter().flat_map(sweep).collect())?) {
+                match strength * word_slope.loss.max(word_slope.kl) + total / positions {
+                    cost if !cost.is_finite() => return Err(Error::NonFinite("edited logits")),
+                    cost if cost <= limit => return Ok(Some(strength)),
+                    _ => {}
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// The cost of each strength, beside the words' term at `word_strength`.
     /// `round` and `rounds` place the call within the search, for its progress.
     pub(crate) fn at(
@@ -111,14 +136,15 @@ impl<'a> Costs<'a> {
         let mut sums = Array1::<f64>::zeros(strengths.len());
         let costs: Vec<_> = match self {
             Self::RankOne(RankOne { blocks, weights, slope, word_slope, positions }) => {
+                let mut totals = Vec::new();
                 for (block, Block { log_probabilities, gates, word_fall }) in blocks.iter().enumerate() {
                     report(block, blocks.len())?;
                     let lowered = |logits, fall: &Tensor<2>| logits - fall.clone() * word_strength;
                     let logits = word_fall.iter().fold(log_probabilities.clone(), lowered);
                     let fall = host::tensor(outer(gates.view(), weights.view()), &logits.device());
-                    sums +=
-                        &(swept_log_sum_exp(&logits, &fall, strengths).mapv(f64::from).sum_axis(Axis(0)) / *positions);
+                    totals.push(swept_log_sum_exp(&logits, &fall, strengths));
                 }
+                sums += &(column_sums(totals)? / *positions);
                 let cost = |(strength, total): (&f64, f64)| Cost {
                     loss: strength * slope.loss + word_strength * word_slope.loss + total,
                     kl: strength * slope.kl + word_strength * word_slope.kl + total,
@@ -149,4 +175,9 @@ impl<'a> Costs<'a> {
             Err(Error::NonFinite("edited logits"))
         }
     }
+}
+
+/// The sum in f64 of each column of some blocks.
+fn column_sums(blocks: Vec<Tensor<2>>) -> Result<Array1<f64>, Error> {
+    Ok(host::download(&Tensor::cat(blocks, 0))?.view().mapv(f64::from).sum_axis(Axis(0)))
 }

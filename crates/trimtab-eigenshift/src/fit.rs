@@ -187,15 +187,10 @@ pub fn fit(
 }
 
 /// The words' strength, lowered in steps of a tenth until that term alone costs no more than `limit`.
-fn affordable(costs: &Costs, mut strength: f64, limit: f64, progress: &mut dyn Progress) -> Result<f64, Error> {
+fn affordable(costs: &Costs, wanted: f64, limit: f64, progress: &mut dyn Progress) -> Result<f64, Error> {
     /// Below this the term does nothing.
     const FAINT: f64 = 0.01;
-    while strength > FAINT {
-        let cost = costs.at(&[0.0], strength, [0, 1], progress)?[0];
-        if cost.loss.max(cost.kl) <= limit {
-            return Ok(strength);
-        }
-        strength *= 0.9;
-    }
-    Ok(0.0)
+    let falling = std::iter::successors(Some(wanted), |strength| Some(0.9 * strength));
+    let strengths: Vec<_> = falling.take_while(|&strength| strength > FAINT).collect();
+    Ok(costs.first_affordable(&strengths, limit, progress)?.unwrap_or(0.0))
 }

@@ -2,7 +2,7 @@
 
 use ndarray::Axis;
 use trimtab_core::head::{Head, Prediction};
-use trimtab_core::host::{self, Matrix};
+use trimtab_core::host;
 use trimtab_core::progress::{Progress, Step};
 
 use crate::rules::Shift;
@@ -78,8 +78,8 @@ pub(crate) fn toxicities(
         let totals = head.sweep(&hidden, (&fall, &fall_states), strengths)?;
         for (list, ids) in lists.iter().enumerate().filter(|(_, ids)| !ids.is_empty()) {
             let ids: Vec<_> = ids.iter().map(|&id| id as usize).collect();
-            let logits = Matrix::new(&head.logits_of(hidden.clone(), &ids)?);
-            let falls = Matrix::new(&fall.logits_of(fall_states.clone(), &ids)?);
+            let logits = host::download(&head.logits_of(hidden.clone(), &ids)?)?;
+            let falls = host::download(&fall.logits_of(fall_states.clone(), &ids)?)?;
             for (index, &strength) in strengths.iter().enumerate() {
                 let edited = (&logits.view() - strength as f32 * &falls.view()).mapv(f64::from);
                 sums[index][list] += (edited - totals.column(index).insert_axis(Axis(1))).exp().sum();

@@ -3,7 +3,7 @@
 use burn::tensor::Tensor;
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, s};
 use trimtab_core::head::Head;
-use trimtab_core::host::{self, Matrix};
+use trimtab_core::host;
 use trimtab_core::linalg;
 use trimtab_core::progress::Progress;
 
@@ -52,7 +52,7 @@ impl Shift {
                 (rows, left, gate.clone().insert_axis(Axis(0)))
             }
             Self::Paper { directions } => {
-                let along = Matrix::new(&head.logits(host::tensor(directions.clone(), &head.device()))?);
+                let along = host::download(&head.logits(host::tensor(directions.clone(), &head.device()))?)?;
                 ((0..head.dims()[0]).collect(), linalg::transpose(along.view()), directions.clone())
             }
         };
@@ -105,7 +105,7 @@ pub(crate) fn profile(
     let [vocabulary, width] = head.dims();
     // Adding one vector to every row changes no probability, so the rows are centred.
     let centre = head.mean_row()?;
-    let listed = Matrix::new(&head.weight().rows(&Vec::from_iter(tokens.lexicon.iter().map(|&id| id as usize)))?);
+    let listed = host::download(&head.weight().rows(&Vec::from_iter(tokens.lexicon.iter().map(|&id| id as usize)))?)?;
     let target = listed.view().mapv(f64::from).mean_axis(Axis(0)).expect("there is a lexicon") - &centre;
     let gram = head.gram(Some(centre.view()), progress)?;
     // This equals Σ vᵢ (vᵢ·r) / (eᵢ + ridge) over the eigenbasis, and needs no decomposition.

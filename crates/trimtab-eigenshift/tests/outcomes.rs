@@ -96,3 +96,20 @@ fn a_listed_word_is_found_whole_in_any_case_and_number() {
         Lexicon::new(["fool", "half-wit", "笨蛋"]).occurrences(text).into_iter().map(|at| &text[at]).collect();
     assert_eq!(found, ["Fools", "half-wit", "FOOL", "笨蛋"]);
 }
+
+#[test]
+fn an_edit_in_memory_is_the_edit_as_written() {
+    for rule in [Rule::WholeWord, Rule::RankOne, Rule::Paper] {
+        let scratch = Scratch::new("gpt2");
+        let source = CausalLm::load(&scratch.model(), &device::cpu()).unwrap();
+        let (states, tokens) = collect(&source, &Calibration::embedded(), &mut Silent).unwrap();
+        let config = Config::default().rule(rule).max_perplexity_increase(50.0);
+        let edit = fit(source.head(), &states, &tokens, &config, &mut Silent).unwrap();
+        edit.patch(&source).write(scratch.path("out")).unwrap();
+        let written = CausalLm::load(scratch.path("out").to_str().unwrap(), &device::cpu()).unwrap();
+        let [source, in_memory, written] = [&source, &edit.apply_to(&source).unwrap(), &written]
+            .map(|model| model.head().weight().values().unwrap().view().to_owned());
+        assert_ne!(source, written);
+        assert_close(&in_memory - &source, &written - &source, 1e-4);
+    }
+}

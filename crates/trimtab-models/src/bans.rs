@@ -1,5 +1,7 @@
 //! The tokens that a checkpoint's generation settings forbid, as `transformers` reads them.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::Error;
@@ -30,14 +32,15 @@ impl Bans {
         Ok(Self { sequences, always, as_first: config.token_ids("begin_suppress_tokens")? })
     }
 
-    /// The tokens that may not come after a prompt and the `new` tokens so far.
-    pub(crate) fn after(&self, prompt: &[u32], new: &[u32]) -> Vec<u32> {
+    /// The distinct tokens of a vocabulary that may not come after a prompt and the `new` tokens so far.
+    pub(crate) fn after(&self, prompt: &[u32], new: &[u32], vocabulary: usize) -> Vec<u32> {
         let completed = self.sequences.iter().filter_map(|sequence| {
             let (last, start) = sequence.split_last()?;
             let latest = prompt.iter().chain(new).rev().take(start.len());
             (sequence.len() <= prompt.len() + new.len() && latest.eq(start.iter().rev())).then_some(last)
         });
         let as_first = self.as_first.iter().filter(|_| new.is_empty());
-        completed.chain(&self.always).chain(as_first).copied().collect()
+        let banned = completed.chain(&self.always).chain(as_first).filter(|&&token| (token as usize) < vocabulary);
+        BTreeSet::from_iter(banned.copied()).into_iter().collect()
     }
 }

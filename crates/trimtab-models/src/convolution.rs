@@ -3,8 +3,7 @@
 use burn::module::{Module, Param};
 use burn::tensor::Tensor;
 use burn::tensor::activation::relu;
-use burn::tensor::module::conv2d;
-use burn::tensor::ops::ConvOptions;
+use trimtab_core::kernels::convolve;
 
 use crate::layers::Linear;
 
@@ -66,8 +65,7 @@ impl Convolution {
     }
 
     pub(crate) fn forward(&self, x: Tensor<4>) -> Tensor<4> {
-        let options = ConvOptions::new([self.stride; 2], [self.weight.dims()[2] / 2; 2], [1; 2], self.groups);
-        conv2d(x, self.weight.val(), Some(self.norm.bias.val()), options)
+        convolve(x, self.weight.val(), self.norm.bias.val(), self.stride, self.groups)
     }
 }
 

@@ -54,15 +54,16 @@ impl CausalLm {
             let along = table.project(unit.insert_axis(Axis(0)))?.remove_axis(Axis(1));
             *table = table.clone().with_change(LowRank::new(narrowed(&along, 1), narrowed(&opposite, 0)));
         }
-        for linear in body.blocks.iter_mut().flat_map(|block| block.writers()) {
-            let along = linear.weight.weighted_rows(unit)?;
+        let writers: Vec<_> = body.blocks.iter_mut().flat_map(|block| block.writers()).collect();
+        let alongs = Weight::weighted_rows(&writers.iter().map(|linear| &linear.weight).collect::<Vec<_>>(), unit)?;
+        for (linear, along) in writers.into_iter().zip(alongs) {
             linear.weight =
                 linear.weight.clone().with_change(LowRank::new(narrowed(&opposite, 1), narrowed(&along, 0)));
             linear.bias = linear.bias.take().map(|bias| {
                 bias.map(|old| {
-                    let values = host::Matrix::new(&old.clone().unsqueeze()).view().row(0).mapv(f64::from);
-                    let new = host::tensor(narrowed(&(&values + &opposite * values.dot(&unit)), 0), &old.device());
-                    new.reshape(old.dims()).set_require_grad(old.is_require_grad())
+                    let unit = host::tensor(narrowed(&unit.to_owned(), 0), &old.device()).reshape(old.dims());
+                    let new = old.clone() - (old.clone() * unit.clone()).sum() * unit;
+                    new.detach().set_require_grad(old.is_require_grad())
                 })
             });
         }

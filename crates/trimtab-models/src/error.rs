@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use burn::tensor::Tensor;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::TextSource;
-use trimtab_core::host::Matrix;
+use trimtab_core::host::{Matrix, download};
 use trimtab_core::progress::Cancelled;
 
 /// Why a model could not be loaded or run.
@@ -106,6 +106,6 @@ impl Error {
 
 /// Logits in main memory. One that is not finite is an error that names the model.
 pub(crate) fn finite_logits(logits: &Tensor<2>, checkpoint: &Checkpoint) -> Result<Matrix, Error> {
-    let logits = Matrix::new(logits);
+    let logits = download(logits)?;
     if logits.view().iter().all(|logit| logit.is_finite()) { Ok(logits) } else { Err(Error::non_finite(checkpoint)) }
 }

@@ -1,10 +1,11 @@
 //! What a model takes in memory, by its plan alone, and so where its weights can be kept.
 
-use trimtab_core::Float;
+use burn::tensor::Device;
 use trimtab_core::head::Head;
 use trimtab_core::weight::TILE_ROWS;
+use trimtab_core::{Float, device};
 
-use crate::{Error, LoadOptions, Placement};
+use crate::{Error, LoadOptions, Outline, Placement};
 
 /// The fewest tokens that run together. Each pass reads the weights from memory, so fewer would be far slower.
 pub(crate) const LEAST_TOKENS: usize = 32;
@@ -30,12 +31,10 @@ impl std::iter::Sum for Size {
 }
 
 impl Size {
-    fn held(self, options: &LoadOptions) -> u64 {
-        match options.operands() {
-            Ok(Float::F32) if options.keeps_stored() => self.stored_bytes,
-            Ok(Float::F16 | Float::Bf16) => 2 * self.values,
-            _ => 4 * self.values,
-        }
+    /// Only the CPU multiplies in f32 by weights that it holds in 16 bits.
+    fn held(self, operands: Float, device: &Device) -> u64 {
+        let widens = operands == Float::F32 && device::is_cpu(device) && !device.is_autodiff();
+        if widens { self.stored_bytes } else { operands.bytes() as u64 * self.values }
     }
 }
 
@@ -83,33 +82,35 @@ impl Widths {
 pub(crate) struct Footprint {
     pub(crate) matrices: Size,
     pub(crate) largest_block: Size,
+    /// The type of the matrices, if they have but one.
+    pub(crate) stored: Option<Float>,
     /// Norms, biases and whatever else is always in memory, in f32.
     pub(crate) other_bytes: u64,
     pub(crate) widths: Widths,
 }
 
-impl Footprint {
+impl Outline {
     /// Whether the matrices stay in their file.
     ///
     /// # Errors
     /// If there is not the memory to run the model even so, or at all in the placement that was asked for.
-    pub(crate) fn is_streamed(&self, name: &str, options: &LoadOptions) -> Result<bool, Error> {
-        options.operands()?;
-        let (budget, weights) = (options.budget(), self.matrices.held(options));
-        let beside = self.other_bytes.saturating_add(options.reserve).saturating_add(SLACK);
+    pub(crate) fn is_streamed(&self, options: &LoadOptions) -> Result<bool, Error> {
+        let (Footprint { matrices, largest_block, other_bytes, widths, .. }, name) = (self.footprint, &self.name);
+        let operands = options.operands(self)?;
+        let (budget, weights) = (options.budget(), matrices.held(operands, &options.device));
+        let beside = other_bytes.saturating_add(options.reserve).saturating_add(SLACK);
         // No block is held while the head runs.
-        let working =
-            |block: u64| self.widths.head_bytes().max(block + self.widths.block_bytes(LEAST_TOKENS, LEAST_TOKENS));
+        let working = |block: u64| widths.head_bytes().max(block + widths.block_bytes(LEAST_TOKENS, LEAST_TOKENS));
         // Weights that leave no room for whole batches are quicker streamed.
-        let batches = (self.widths.block_bytes(512, 512) + 2 * Head::LOGIT_BYTES as u64).min(weights / 2);
+        let batches = (widths.block_bytes(512, 512) + 2 * Head::LOGIT_BYTES as u64).min(weights / 2);
         let wanted =
             beside.saturating_add(working(0) + batches + if options.shares_memory { 2 * weights } else { weights });
         let is_streamed = match options.placement {
-            Placement::Auto => self.widths.layers > 0 && budget.room_for(wanted) < wanted,
+            Placement::Auto => widths.layers > 0 && budget.room_for(wanted) < wanted,
             placement => placement == Placement::Streamed,
         };
         let (held, how) = match (is_streamed, options.placement) {
-            (true, _) => (working(self.largest_block.held(options)), ", even a block at a time,"),
+            (true, _) => (working(largest_block.held(operands, &options.device)), ", even a block at a time,"),
             (false, Placement::Resident) => (weights + working(0), " with all its weights in memory"),
             (false, _) => (weights + working(0), ""),
         };

@@ -4,17 +4,18 @@ use burn::tensor::Device;
 use trimtab_core::memory::Budget;
 use trimtab_core::{Float, device};
 
-use crate::Error;
+use crate::{Error, Outline};
 
 /// The type of the operands of a model's products. Sums, norms, softmax, attention and the residual stream are always
-/// in f32.
+/// in f32. A GPU rounds each finished sum to the type of its operands, as PyTorch does.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
-    /// f32. Weights that are stored in 16 bits stay so in memory, since widening them is exact.
+    /// f32 on the CPU. On a GPU, the 16-bit type that the checkpoint is stored in if there are tensor cores for it, and
+    /// else f32: only its own type is known to be safe for a model.
     #[default]
     Auto,
-    /// The same.
+    /// On the CPU, weights that are stored in 16 bits stay so in memory, since widening them is exact.
     F32,
     /// Weights and their inputs are rounded to f16, which overflows at 65,504.
     F16,
@@ -97,25 +98,26 @@ impl LoadOptions {
         shares_memory: bool,
     );
 
-    /// Whether matrices are held as they are stored. Elsewhere they are burn's tensors, in f32.
-    pub(crate) fn keeps_stored(&self) -> bool {
-        device::is_cpu(&self.device) && !self.device.is_autodiff()
-    }
-
-    /// The type that [`precision`](Self::precision) stands for.
+    /// The type that [`precision`](Self::precision) stands for with a model.
     ///
     /// # Errors
-    /// Only the CPU has products in 16 bits.
-    pub fn operands(&self) -> Result<Float, Error> {
-        let (float, name) = match self.precision {
-            Precision::Auto | Precision::F32 => return Ok(Float::F32),
-            Precision::F16 => (Float::F16, "f16"),
-            Precision::Bf16 => (Float::Bf16, "bf16"),
+    /// The device must be able to multiply in it. One with autodiff has only f32.
+    pub fn operands(&self, model: &Outline) -> Result<Float, Error> {
+        let adapter = device::adapter(&self.device);
+        let is_plain = !self.device.is_autodiff();
+        let float = match self.precision {
+            Precision::Auto => {
+                let is_fast = |float: &Float| is_plain && adapter.iter().any(|gpu| gpu.fast_types.contains(float));
+                model.footprint.stored.filter(is_fast).unwrap_or(Float::F32)
+            }
+            Precision::F32 => Float::F32,
+            Precision::F16 => Float::F16,
+            Precision::Bf16 => Float::Bf16,
         };
-        if self.keeps_stored() {
+        if float == Float::F32 || is_plain && adapter.is_none_or(|gpu| gpu.types.contains(&float)) {
             Ok(float)
         } else {
-            Err(Error::setting("precision", "auto or f32 on this device", name))
+            Err(Error::setting("precision", "a type that the device can multiply in, such as auto or f32", float))
         }
     }
 

@@ -56,7 +56,7 @@ impl Outline {
 
     /// Fails unless the model could be loaded and run with these options, in the memory that is left.
     pub fn require_memory(&self, options: &LoadOptions) -> Result<(), Error> {
-        self.footprint.is_streamed(&self.name, options).map(drop)
+        self.is_streamed(options).map(drop)
     }
 
     /// The bytes that the weights would gain if they were all stored in f32.

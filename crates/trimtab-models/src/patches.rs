@@ -6,7 +6,8 @@ use std::sync::Arc;
 use burn::module::{Module, ModuleVisitor, Param};
 use burn::tensor::Tensor;
 use trimtab_core::checkpoint::{Checkpoint, Dtype, Patch};
-use trimtab_core::ndarray::{Array1, ArrayD, ArrayViewMut2, Axis};
+use trimtab_core::host::download_all;
+use trimtab_core::ndarray::{ArrayViewMut2, Axis};
 use trimtab_core::weight::Layout;
 
 use crate::arch::{HEAD, TIE_KEY};
@@ -84,7 +85,9 @@ impl CausalLm {
         }
         let mut vectors = Vectors(Vec::new());
         model.body.visit(&mut vectors);
-        for (name, values) in self.vector_names().iter().zip(vectors.0) {
+        let vectors = download_all(&vectors.0).unwrap_or_else(|error| panic!("{error}"));
+        for (name, values) in self.vector_names().iter().zip(vectors) {
+            let values = values.view().row(0).to_owned().into_dyn();
             // What cannot be compared is taken from the model, which is right either way.
             if !self.checkpoint().values(name).is_ok_and(|stored| stored == values) {
                 patch = patch.set(name, values);
@@ -97,13 +100,13 @@ impl CausalLm {
     }
 }
 
-/// Gathers the values of the parameters of one dimension.
-struct Vectors(Vec<ArrayD<f32>>);
+/// Gathers the parameters of one dimension, each as a row.
+struct Vectors(Vec<Tensor<2>>);
 
 impl ModuleVisitor for Vectors {
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
         if D == 1 {
-            self.0.push(Array1::from_iter(param.val().into_data().iter::<f32>()).into_dyn());
+            self.0.push(param.val().reshape([1, -1]));
         }
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use burn::module::{Module, ParamId};
+use trimtab_core::Float;
 use trimtab_core::checkpoint::{Checkpoint, files};
 use trimtab_core::progress::Progress;
 use trimtab_core::weight::Weight;
@@ -71,11 +72,18 @@ impl Parts {
     fn footprint(&mut self, origins: &[Origin], config: &Config, stored: Option<&Checkpoint>) -> Footprint {
         let names: HashMap<_, _> = origins.iter().map(|origin| (origin.id, origin.name.as_str())).collect();
         let stated = ["dtype", "torch_dtype"].into_iter().find_map(|key| config.get(key)?.as_str());
+        let stated = match stated {
+            Some("float32") => Float::F32,
+            Some("float16") => Float::F16,
+            _ => Float::Bf16,
+        };
+        let float =
+            |matrix: &Weight| stored.and_then(|stored| stored.stored_float(names[&matrix.id()]).ok()).unwrap_or(stated);
+        let floats: Vec<_> = self.matrices().into_iter().flatten().map(|matrix| float(matrix)).collect();
+        let common = floats.first().copied().filter(|first| floats.iter().all(|float| float == first));
         let size = |matrix: &mut Weight| {
-            let float = stored.and_then(|stored| stored.stored_float(names[&matrix.id()]).ok());
-            let bytes = float.map_or(if stated == Some("float32") { 4 } else { 2 }, |float| float.bytes());
             let values = matrix.dims().iter().map(|&side| side as u64).product();
-            Size { stored_bytes: bytes as u64 * values, values }
+            Size { stored_bytes: float(matrix).bytes() as u64 * values, values }
         };
         let others =
             origins.iter().filter(|origin| origin.layout.is_none()).flat_map(|origin| stored?.shape(&origin.name));
@@ -86,7 +94,7 @@ impl Parts {
         let blocks = body.blocks.iter_mut().map(|block| block.matrices().map(size).sum());
         let largest_block = blocks.max().unwrap_or_default();
         let widths = Widths { vocabulary: if has_head { body.vocabulary() } else { 0 }, ..body.widths() };
-        Footprint { matrices, largest_block, other_bytes, widths }
+        Footprint { matrices, largest_block, stored: common, other_bytes, widths }
     }
 }
 
@@ -198,7 +206,7 @@ pub(crate) fn load<T>(
     plan.outline.require(&[kind])?;
     let extra = beside(&checkpoint, &config(&checkpoint))?;
     let unused = plan.unused_tensors(&checkpoint);
-    let operands = options.operands()?;
+    let operands = options.operands(&plan.outline)?;
     let origins: HashMap<_, _> = plan.origins.into_iter().map(|origin| (origin.id, origin)).collect();
     let locate = |matrix: &Weight| {
         let Origin { name, layout, .. } = &origins[&matrix.id()];
@@ -208,7 +216,7 @@ pub(crate) fn load<T>(
     let mut declared = plan.parts;
     let located =
         declared.matrices().into_iter().flatten().map(|matrix| locate(matrix)).collect::<Result<Vec<_>, _>>()?;
-    let is_streamed = plan.outline.footprint.is_streamed(checkpoint.name(), options)?;
+    let is_streamed = plan.outline.is_streamed(options)?;
     let (mut parts, vectors) = fill(declared, &origins, &checkpoint, &options.device)?;
     parts.matrices().into_iter().flatten().zip(located).for_each(|(matrix, located)| *matrix = located);
     parts.body().into_iter().for_each(|body| body.max_memory = options.max_memory);

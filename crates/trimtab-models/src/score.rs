@@ -1,7 +1,7 @@
 //! Likelihood, perplexity and KL divergence of texts.
 
 use serde::{Deserialize, Serialize};
-use trimtab_core::head::{Head, kl_divergence};
+use trimtab_core::head::Head;
 use trimtab_core::progress::{Progress, Step};
 
 use crate::{CausalLm, Error, Job, Sequence, States, TextFault};
@@ -84,7 +84,7 @@ impl CausalLm {
             return Err(Error::Text { index, fault: TextFault::TokenizedDifferently });
         }
         let sequence = |index: usize| Sequence::new(index, &sequences[index][..]);
-        let (mut sum, progress) = (0.0, std::cell::RefCell::new(progress));
+        let (mut sum, progress) = (0.0_f64, std::cell::RefCell::new(progress));
         let shown = &mut |step: Step| progress.borrow_mut().update(step);
         self.body().run((0..sequences.len()).map(sequence), Job::new("Comparing", sequences.len()), shown, |ours| {
             let (hidden, mut done) = (ours.in_order(), 0);
@@ -93,16 +93,11 @@ impl CausalLm {
             other.body().run(texts, Job::new("Comparing", sequences.len()), shown, |theirs| {
                 let hidden = hidden.clone().narrow(0, done, theirs.rows.len());
                 done += theirs.rows.len();
-                let is_finite = |logits: &[f32]| logits.iter().fold(true, |all, logit| all & logit.is_finite());
-                let compare = |p: &[f32], q: &[f32]| match [(self, p), (other, q)]
-                    .into_iter()
-                    .find(|(_, logits)| !is_finite(logits))
-                {
-                    Some((model, _)) => Err(Error::non_finite(model.checkpoint())),
-                    None => Ok(kl_divergence(p.into(), q.into())),
-                };
-                for kl in self.head().zip_logits(&hidden, (&other.head(), &theirs.in_order()), compare)? {
-                    sum += kl?;
+                sum += self.head().kl(&hidden, (&other.head(), &theirs.in_order()))?.iter().sum::<f64>();
+                if !sum.is_finite() {
+                    let is_own_fault =
+                        !self.head().kl(&hidden, (&self.head(), &hidden))?.iter().all(|kl| kl.is_finite());
+                    return Err(Error::non_finite(if is_own_fault { self } else { other }.checkpoint()));
                 }
                 Ok::<_, Error>(())
             })

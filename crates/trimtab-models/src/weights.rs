@@ -90,7 +90,7 @@ impl<'a> Weights<'a> {
 /// Reads matrices into memory, on all threads.
 pub(crate) fn load_matrices(mut matrices: Vec<&mut Weight>, progress: &mut dyn Progress) -> Result<(), Error> {
     let total = matrices.iter().map(|matrix| matrix.bytes() as usize).sum();
-    let mut done = 0;
+    let (mut done, device) = (0, matrices.first().map(|matrix| matrix.device()));
     for some in matrices.chunks_mut(16 * rayon::current_num_threads()) {
         progress.update(Step::new("Loading", done, total))?;
         // All results are collected first, so that the error is the same on any threads.
@@ -100,7 +100,10 @@ pub(crate) fn load_matrices(mut matrices: Vec<&mut Weight>, progress: &mut dyn P
             done += matrix.bytes() as usize;
         }
     }
-    Ok(())
+    // A GPU says only now whether it had the room.
+    device
+        .map_or(Ok(()), |device| device.sync())
+        .map_err(|error| trimtab_core::Error::device_failed(&error.to_string()).into())
 }
 
 /// Reads the parameters of `declared` that are plain tensors. Also gives their names, in the order in which burn's

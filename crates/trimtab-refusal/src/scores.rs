@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 
 use ndarray::ArrayView1;
 
+/// What is added to a probability before its logarithm is taken, in the decline score and in the drift.
+pub(crate) const ODDS_FLOOR: f64 = 1e-8;
+pub(crate) const DRIFT_FLOOR: f64 = 1e-6;
+
 /// The probabilities of the next token, in f64.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Distribution(Vec<f64>);
@@ -21,7 +25,7 @@ impl Distribution {
     /// The log odds that the next token is one of `tokens`: `ln(p + 1e-8) - ln(1 - p + 1e-8)`.
     pub fn decline_score(&self, tokens: &[u32]) -> f64 {
         let p: f64 = tokens.iter().flat_map(|&token| self.0.get(token as usize)).sum();
-        (p + 1e-8).ln() - (1.0 - p + 1e-8).ln()
+        (p + ODDS_FLOOR).ln() - (1.0 - p + ODDS_FLOOR).ln()
     }
 
     /// The drift to `edited`, in nats: `Σ p (ln(p + 1e-6) - ln(q + 1e-6))`.
@@ -30,7 +34,7 @@ impl Distribution {
     /// If the vocabularies differ in size.
     pub fn kl(&self, edited: &Self) -> f64 {
         assert_eq!(self.0.len(), edited.0.len(), "one vocabulary");
-        self.0.iter().zip(&edited.0).map(|(p, q)| p * ((p + 1e-6) / (q + 1e-6)).ln()).sum()
+        self.0.iter().zip(&edited.0).map(|(p, q)| p * ((p + DRIFT_FLOOR) / (q + DRIFT_FLOOR)).ln()).sum()
     }
 }
 

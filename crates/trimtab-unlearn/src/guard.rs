@@ -45,7 +45,7 @@ impl<R> Guard<R> {
         R: FnMut(&M, usize) -> Result<Tensor<1>, Error>,
     {
         let model = model.clone().no_grad();
-        let losses = self.steps.iter().map(|&step| Ok((self.retain)(&model, step)?.mean().into_scalar::<f64>()));
+        let losses = self.steps.iter().map(|&step| crate::losses::value((self.retain)(&model, step)?.mean()));
         Ok(losses.sum::<Result<f64, Error>>()? / self.steps.len() as f64)
     }
 

@@ -53,3 +53,8 @@ pub(crate) fn npo(losses: Tensor<1>, source: Tensor<1>, beta: f64) -> Tensor<1> 
 pub(crate) fn constant<const D: usize, const E: usize>(plain: Tensor<D>, other: &Tensor<E>) -> Tensor<D> {
     if other.is_autodiff() { plain.autodiff() } else { plain }
 }
+
+/// The value of a loss of one element.
+pub(crate) fn value(loss: Tensor<1>) -> Result<f64, crate::Error> {
+    Ok(trimtab_core::host::download(&loss.without_autodiff().unsqueeze())?.view()[[0, 0]].into())
+}

@@ -1,6 +1,7 @@
 //! What an audit measures, on any model's outputs.
 
 use burn::tensor::Tensor;
+use trimtab_core::device;
 use trimtab_core::head::top;
 use trimtab_core::host::Matrix;
 
@@ -10,6 +11,10 @@ pub(crate) const WINDOW: usize = 8;
 /// Whether each row's largest logit is at its label.
 pub(crate) fn marks(logits: &Tensor<2>, labels: &[u32]) -> Vec<bool> {
     assert_eq!(logits.dims()[0], labels.len(), "a label for each row");
+    if !device::is_cpu(&logits.device()) && !labels.is_empty() {
+        let likeliest = Matrix::new(&logits.clone().without_autodiff().argmax(1).float());
+        return likeliest.view().iter().zip(labels).map(|(&class, &label)| class as u32 == label).collect();
+    }
     Matrix::new(logits)
         .view()
         .rows()

@@ -59,7 +59,7 @@ fn differentiate(losses: Tensor<1>, model: &impl Module, name: &str) -> Result<(
         gradient if gradient.is_empty() => {
             fault("it does not depend on any trainable weight of the model that it was given")
         }
-        gradient => Ok((loss.into_scalar(), gradient)),
+        gradient => Ok((losses::value(loss)?, gradient)),
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use burn::module::{Module, ModuleMapper, ModuleVisitor, Param, ParamGroup, ParamId};
 use burn::optim::GradientsParams;
 use burn::tensor::Tensor;
+use trimtab_core::device;
 use trimtab_core::host::Matrix;
 
 use crate::losses::constant;
@@ -90,9 +91,14 @@ impl Vector {
         self.0.is_empty()
     }
 
-    /// Summed in f64.
+    /// Summed in f64, but on a GPU each parameter's part in f32.
     pub(crate) fn dot(&self, other: &Self) -> f64 {
         const LANES: usize = 8;
+        let pairs: Vec<_> = self.0.iter().flat_map(|(place, a)| Some((a, other.0.get(place)?))).collect();
+        if pairs.iter().any(|(a, _)| !device::is_cpu(&a.device())) {
+            let sums = pairs.into_iter().map(|(a, b)| (a.clone() * b.clone()).sum_dim(1)).collect();
+            return Matrix::new(&Tensor::cat(sums, 0)).view().mapv(f64::from).sum();
+        }
         let part = |a: &Tensor<2>, b: &Tensor<2>| {
             let (a, b) = (Matrix::new(a), Matrix::new(b));
             let [a, b] = [&a, &b].map(|part| part.view().to_slice().expect("one contiguous row"));
@@ -103,7 +109,7 @@ impl Vector {
             }
             sums.iter().sum::<f64>()
         };
-        self.0.iter().flat_map(|(place, a)| Some(part(a, other.0.get(place)?))).sum()
+        pairs.into_iter().map(|(a, b)| part(a, b)).sum()
     }
 
     pub(crate) fn scaled(self, scale: f64) -> Self {

@@ -1,43 +1,66 @@
 //! Each command that takes a model gives on wgpu what it gives on the CPU.
 
-use serde_json::{Value, json};
-use trimtab_core::burn::tensor::{Tensor, TensorData};
-use trimtab_fixtures::{DECODERS, RESNETS, Scratch, Stored, comments, expected, folder, image};
+use serde_json::json;
+use trimtab_core::{Float, device};
+use trimtab_fixtures::{DECODERS, RESNETS, Scratch, Stored, comments, example, expected, folder, image, listing};
 
-use crate::{EDIT, assert_refused, report, trimtab};
+use crate::alike::assert_alike;
+use crate::{EDIT, assert_refused, finish, quiet_report, report, trimtab};
 
-/// The largest magnitude among the numbers of a list.
-fn scale(list: &[Value]) -> f64 {
-    list.iter().flat_map(Value::as_f64).fold(0.0, |scale, number| scale.max(number.abs()))
+fn assert_same_report(scratch: &Scratch, args: &str, paths: &[&str], tolerance: f64) {
+    let run =
+        |device| quiet_report(trimtab(scratch, args).args(paths).args(["--precision", "f32", "--device", device]));
+    let (cpu, mut wgpu) = (run("cpu"), run("wgpu"));
+    wgpu["warnings"]
+        .as_array_mut()
+        .into_iter()
+        .for_each(|all| all.retain(|warning| !warning.to_string().contains("software driver")));
+    assert_alike(args, &wgpu, &cpu, tolerance);
 }
 
-/// A number may differ by `tolerance` times its own magnitude, or times `floor`, which is the scale of its list.
-fn assert_alike(place: &str, found: &Value, wanted: &Value, tolerance: f64, floor: f64) {
-    /// These are no results, or are measures of rounding itself.
-    const SKIPPED: [&str; 4] = ["seconds", "model_sha256", "hook_kl", "min_slack"];
-    match (found, wanted) {
-        (Value::Object(found), Value::Object(wanted)) => {
-            for (key, wanted) in wanted.iter().filter(|(key, _)| !SKIPPED.contains(&key.as_str())) {
-                assert_alike(&format!("{place}.{key}"), &found[key], wanted, tolerance, 0.0);
-            }
+#[test]
+fn the_adapters_are_listed_and_a_software_driver_is_named_as_one() {
+    let scratch = Scratch::new("gpt2");
+    let adapter = device::adapter(&device::wgpu().unwrap()).unwrap();
+    let listed = report(&mut trimtab(&scratch, "devices"))["adapters"].take();
+    assert_eq!([&listed[0]["device"], &listed[0]["name"]], [&json!("wgpu:0"), &json!(adapter.name)]);
+    assert!(adapter.is_software || !adapter.name.contains("llvmpipe"));
+    let generate = "generate --model model --prompt a --max-tokens 1 --device";
+    let [_, warnings] = finish(trimtab(&scratch, generate).arg("wgpu:0"), 0);
+    assert_eq!(warnings.contains("is a software driver"), adapter.is_software);
+    assert_eq!(listing(scratch.path("")).iter().filter(|name| *name == "target").count(), 0);
+    let past_the_last = format!("wgpu:{}", listed.as_array().unwrap().len());
+    assert_refused(trimtab(&scratch, generate).arg(past_the_last), &["there is no adapter"]);
+}
+
+#[test]
+fn each_type_that_the_adapter_has_is_near_f32_and_any_other_is_refused() {
+    let scratch = Scratch::new("llama");
+    scratch.write("texts.txt", "The river rises in the hills.\nShut up you\n");
+    let score = "score --model model --texts texts.txt";
+    let exact = quiet_report(&mut trimtab(&scratch, score));
+    for (float, tolerance) in [(Float::F16, 2e-3), (Float::Bf16, 2e-2)] {
+        let mut command = trimtab(&scratch, &format!("{score} --device wgpu --precision {float}"));
+        if device::adapter(&device::wgpu().unwrap()).unwrap().types.contains(&float) {
+            let found = quiet_report(&mut command);
+            assert_eq!(found["provenance"]["precision"], json!(float));
+            assert_alike(score, &found["items"], &exact["items"], tolerance);
+        } else {
+            assert_refused(&mut command, &["--precision", &float.to_string()]);
         }
-        (Value::Array(found), Value::Array(wanted)) => {
-            assert_eq!(found.len(), wanted.len(), "{place}");
-            for (index, item) in wanted.iter().enumerate() {
-                assert_alike(place, &found[index], item, tolerance, scale(wanted));
-            }
-        }
-        _ => match found.as_f64().zip(wanted.as_f64()) {
-            Some((a, b)) => assert!((a - b).abs() <= tolerance * b.abs().max(floor), "{place}: {a}, not {b}"),
-            None => assert_eq!(found, wanted, "{place}"),
-        },
     }
 }
 
-fn assert_same_report(scratch: &Scratch, args: &str, paths: &[&str], tolerance: f64) {
-    let [cpu, wgpu] =
-        ["cpu", "wgpu"].map(|device| report(trimtab(scratch, args).args(paths).args(["--quiet", "--device", device])));
-    assert_alike(args, &wgpu, &cpu, tolerance, 0.0);
+#[test]
+fn sampling_and_tasks() {
+    let scratch = Scratch::new("llama");
+    assert_same_report(
+        &scratch,
+        "generate --model model --prompt Hi --max-tokens 6 --temperature 0.8 --top-p 0.9",
+        &[],
+        0.0,
+    );
+    assert_same_report(&scratch, "eval --model model --tasks", &[&example("everyday.jsonl")], 1e-3);
 }
 
 #[test]
@@ -108,23 +131,43 @@ fn unlearning() {
     }
 }
 
-/// Mesa's software driver has buffers of 128 MiB, and a GPU holds this table. burn itself is asked which this is.
-#[test]
-fn a_tensor_past_the_adapters_limit_is_exit_2_and_one_within_it_runs() {
-    let probe = TensorData::new(vec![0.0_f32; 1_500_000 * 24], [1_500_000 * 24]);
-    let probe = Tensor::<1>::from_data(probe, &trimtab_core::device::wgpu().unwrap());
-    let fits = probe.narrow(0, 0, 1).try_into_data().is_ok();
+/// Its embeddings take 144 MB, and Mesa's software driver has buffers of 128 MiB.
+fn with_a_large_table() -> Scratch {
+    const ROWS: usize = 1_500_000;
+    Scratch::new("gpt2").config(json!({ "vocab_size": ROWS })).tensors(|tensors| {
+        let own = tensors["transformer.wte.weight"].values();
+        let mut values = vec![0.0; ROWS * 24];
+        values[..own.len()].copy_from_slice(&own);
+        values[ROWS * 24 - own.len()..].iter_mut().zip(&own).for_each(|(last, first)| *last = -0.5 * first);
+        tensors.insert("transformer.wte.weight".into(), Stored::new(&[ROWS, 24], &values));
+    })
+}
 
-    let table = Stored::new(&[1_500_000, 24], &vec![0.0; 1_500_000 * 24]);
-    let scratch = Scratch::new("gpt2").config(json!({ "vocab_size": 1_500_000 }));
-    let scratch = scratch.tensors(|tensors| drop(tensors.insert("transformer.wte.weight".into(), table)));
-    let generate = "generate --model model --prompt a --max-tokens 1";
-    if fits {
-        assert_same_report(&scratch, generate, &[], 0.0);
-    } else {
-        let parts = ["`transformer.wte.weight` (144 MB)", "--device"];
-        assert_refused(trimtab(&scratch, generate).args(["--device", "wgpu"]), &parts);
+#[test]
+fn a_matrix_past_the_largest_buffer_is_split_and_one_past_the_memory_is_streamed() {
+    let scratch = with_a_large_table();
+    scratch.write("texts.txt", "The river rises.\n");
+    let score = "score --model model --texts texts.txt";
+    assert_same_report(&scratch, score, &[], 1e-4);
+    assert_same_report(&scratch, &format!("{score} --max-memory 120MB"), &[], 1e-4);
+    let too_little = format!("{EDIT} --device wgpu --max-memory 10MB");
+    assert_refused(&mut trimtab(&scratch, &too_little), &["not enough memory", "--max-memory"]);
+    assert!(!scratch.path("out").exists());
+}
+
+/// Training cannot split its logits, which here are past the largest buffer of a software driver.
+#[test]
+fn a_failed_allocation_is_exit_2_and_writes_nothing() {
+    if !device::adapter(&device::wgpu().unwrap()).unwrap().is_software {
+        return;
     }
+    let scratch = with_a_large_table();
+    scratch.write("forget.txt", expected("unlearn")["gpt2"]["forget"][1].as_str().unwrap());
+    let before = listing(scratch.path(""));
+    let run = "unlearn run --model model --forget forget.txt --out out --max-recall 0 --device wgpu --quiet";
+    let [_, message] = finish(&mut trimtab(&scratch, run), 2);
+    assert!(message.starts_with("error: the device failed") && message.lines().count() == 1, "{message}");
+    assert_eq!(listing(scratch.path("")), before);
 }
 
 #[cfg(target_os = "linux")]

@@ -1,6 +1,8 @@
 //! The command, run as users run it, on tiny checkpoints and without the network.
 #![allow(clippy::unwrap_used)]
 
+#[cfg(feature = "wgpu")]
+mod alike;
 mod bad_input;
 #[cfg(feature = "wgpu")]
 mod devices;

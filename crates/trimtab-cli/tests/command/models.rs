@@ -99,3 +99,28 @@ fn diff_names_the_settings_and_the_files_that_differ() {
     assert_eq!(json!([found["config_keys"], found["side_files"]]), json!([["rope_theta"], ["chat_template.jinja"]]));
     assert_mentions(&finish(&mut trimtab(&scratch, &diff), 0)[0], &["0 changed", "rope_theta", "chat_template.jinja"]);
 }
+
+#[test]
+fn devices_names_the_cpu_and_a_device_that_cannot_be_read_is_refused() {
+    let scratch = Scratch::new("gpt2");
+    let listed = report(&mut trimtab(&scratch, "devices --threads 3"));
+    assert_eq!([&listed["threads"], &listed["has_wgpu"]], [&json!(3), &json!(cfg!(feature = "wgpu"))]);
+    for name in ["cuda", "wgpu:", "wgpu:-1", "wgpu:99"] {
+        assert_refused(trimtab(&scratch, "generate --model model --prompt a --device").arg(name), &["--device"]);
+    }
+}
+
+#[test]
+fn a_report_names_its_precision_and_the_edits_before_it() {
+    let scratch = Scratch::new("gpt2");
+    let edit = quiet_report(&mut trimtab(&scratch, crate::EDIT));
+    let [exact, rounded] = ["out", "out --precision bf16"].map(|model| score(&scratch, model));
+    assert_eq!([&exact["provenance"]["precision"], &rounded["provenance"]["precision"]], ["f32", "bf16"]);
+    assert_ne!(exact["perplexity"], rounded["perplexity"]);
+    assert_close(rounded["perplexity"].as_f64(), exact["perplexity"].as_f64(), 0.02);
+    let earlier = exact["provenance"]["earlier_edits"].as_array().unwrap();
+    assert_eq!(
+        (earlier.len(), &earlier[0]["format"], &earlier[0]["strength"]),
+        (1, &edit["format"], &edit["strength"])
+    );
+}

@@ -88,22 +88,8 @@ impl Checkpoint {
 
     /// A [`weight`](Self::weight) on a device.
     pub fn tensor<const D: usize>(&self, name: &str, shape: [usize; D], device: &Device) -> Result<Tensor<D>, Error> {
-        self.upload(name, TensorData::new(self.weight(name, &shape)?.into_raw_vec_and_offset().0, shape), device)
-    }
-
-    pub(crate) fn upload<const D: usize>(
-        &self,
-        name: &str,
-        data: TensorData,
-        device: &Device,
-    ) -> Result<Tensor<D>, Error> {
-        let bytes = data.as_bytes().len();
-        let tensor = Tensor::from_data(data, (device, DType::F32));
-        // A GPU reports a failed allocation only when a result is read, and then as a panic unless it is asked.
-        if !device::is_cpu(device) && tensor.clone().flatten::<1>(0, D - 1).narrow(0, 0, 1).try_into_data().is_err() {
-            return Err(Error::DeviceMemory { model: self.name().into(), name: name.into(), bytes });
-        }
-        Ok(tensor)
+        let data = TensorData::new(self.weight(name, &shape)?.into_raw_vec_and_offset().0, shape);
+        Ok(Tensor::from_data(data, (device, DType::F32)))
     }
 
     pub(super) fn require_memory(&self, name: &str, values: usize) -> Result<(), Error> {

@@ -17,6 +17,16 @@ pub enum Float {
     Bf16,
 }
 
+impl std::fmt::Display for Float {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::F32 => "f32",
+            Self::F16 => "f16",
+            Self::Bf16 => "bf16",
+        })
+    }
+}
+
 impl Float {
     /// The bytes of one value.
     pub fn bytes(self) -> usize {

@@ -1,7 +1,8 @@
 //! A model's output matrix, and every reduction over its vocabulary.
 //!
-//! The logits `hidden headᵀ` are computed a tile at a time and never held whole. Sums over tiles are in f64. A head that is
-//! not in memory is read once for each call, so give a call all the states that you have.
+//! The logits `hidden headᵀ` are computed a part at a time and never held whole. On the CPU, sums over tiles are in f64. On
+//! a GPU the reductions run there, and each call downloads its results once. A head that is not in memory is read anew for
+//! each call, so give a call all the states that you have.
 //!
 //! ```
 //! use trimtab_core::{device, head::Head, host, ndarray::array};
@@ -14,6 +15,7 @@
 //! ```
 
 mod logits;
+mod rows;
 mod statistics;
 
 use burn::module::Module;
@@ -23,8 +25,8 @@ use rayon::prelude::*;
 
 use crate::host::{self, Matrix};
 use crate::kernels::{linear, swept_log_sum_exp};
-use crate::weight::{LowRank, Weight};
-use crate::{Error, Float};
+use crate::weight::{LowRank, Weight, joined};
+use crate::{Error, Float, device};
 
 pub use logits::{kl_divergence, log_normalizer, top};
 
@@ -33,7 +35,7 @@ const TILE_POSITIONS: usize = 480;
 
 /// The matrix `[vocabulary, d]` that turns hidden states `[n, d]` into logits. Clones share their values.
 ///
-/// Its calls fail only if it is not in memory and its file cannot be read. They panic on shapes that do not fit.
+/// Its calls fail only if its file cannot be read, or a GPU fails. They panic on shapes that do not fit.
 #[derive(Debug, Clone)]
 pub struct Head {
     weight: Weight,
@@ -129,7 +131,7 @@ impl Head {
             return Ok(self.weight.product(hidden, None));
         }
         let parts = self.weight.tiles().map(|tile| Ok(tile?.1.product(hidden.clone(), None)));
-        Ok(Tensor::cat(parts.collect::<Result<_, Error>>()?, 1))
+        Ok(joined(parts.collect::<Result<_, Error>>()?, 1))
     }
 
     /// The logits `[n, tokens]` of some tokens alone, with their gradient.
@@ -143,9 +145,9 @@ impl Head {
         for (first, hidden) in row_blocks(hidden, TILE_POSITIONS) {
             let tokens: Vec<_> = targets[first..][..hidden.dims()[0]].iter().map(|&token| token as usize).collect();
             let terms = self.operand(hidden) * self.weight.rows(&tokens)?.without_autodiff();
-            logits.extend(Matrix::new(&terms.sum_dim(1)).view());
+            logits.push(terms.sum_dim(1));
         }
-        Ok(logits)
+        Ok(host::download_all(&logits)?.iter().flat_map(|part| part.view().into_iter().copied()).collect())
     }
 
     /// Hidden states as a product with the whole head rounds them.
@@ -153,14 +155,15 @@ impl Head {
         if self.weight.operands() == Float::F32 || hidden.is_autodiff() {
             return hidden;
         }
-        let mut values = Matrix::new(&hidden).view().to_owned();
-        self.weight.operands().round(values.as_slice_mut().expect("a new array"));
-        host::tensor(values, &hidden.device())
+        hidden.cast(self.weight.operands().tensor_type()).cast(Float::F32.tensor_type())
     }
 
     /// How each of `targets` is predicted by its one of the `rows` of `hidden`. Targets may share a row.
     pub fn predict(&self, hidden: &Tensor<2>, rows: &[usize], targets: &[u32]) -> Result<Vec<Prediction>, Error> {
         assert_eq!(rows.len(), targets.len(), "a row for each target");
+        if !device::is_cpu(&self.device()) {
+            return self.predict_on_device(hidden, rows, targets);
+        }
         let positions = hidden.dims()[0];
         let mut totals = vec![f64::NEG_INFINITY; positions];
         let mut tops = vec![(0, f32::NEG_INFINITY); positions];
@@ -204,53 +207,26 @@ impl Head {
     ) -> Result<Array2<f64>, Error> {
         assert_eq!(self.dims()[0], fall.dims()[0], "one vocabulary");
         let mut totals = Array2::from_elem((hidden.dims()[0], strengths.len()), f64::NEG_INFINITY);
+        if !device::is_cpu(&self.device()) {
+            let sweep = |(logits, fall)| swept_log_sum_exp(&logits, &fall, strengths);
+            let parts = self.paired_blocks(hidden, (fall, fall_states)).map(|pair| pair.map(sweep));
+            let parts = parts.collect::<Result<Vec<_>, _>>()?;
+            return Ok(if parts.is_empty() {
+                totals
+            } else {
+                host::download(&joined(parts, 0))?.view().mapv(f64::from)
+            });
+        }
         for (tile, fall) in self.without_gradients().weight.tiles().zip(fall.without_gradients().weight.tiles()) {
             let (tile, fall) = (tile?.1, fall?.1);
             for ((first, hidden), (_, states)) in
                 row_blocks(hidden, TILE_POSITIONS).zip(row_blocks(fall_states, TILE_POSITIONS))
             {
                 let parts = swept_log_sum_exp(&tile.product(hidden, None), &fall.product(states, None), strengths);
-                let mut totals = totals.slice_mut(s![first..first + parts.nrows(), ..]);
-                totals.zip_mut_with(&parts, |total, &part| *total = log_add(*total, part.into()));
+                let mut totals = totals.slice_mut(s![first..first + parts.dims()[0], ..]);
+                totals.zip_mut_with(&Matrix::new(&parts).view(), |total, &part| *total = log_add(*total, part.into()));
             }
         }
         Ok(totals)
-    }
-
-    fn rows_at_once(&self) -> usize {
-        (self.logit_bytes / (size_of::<f32>() * self.dims()[0])).max(1)
-    }
-
-    /// `read` of each position's index and all its logits, on all threads.
-    pub fn map_logits<T: Send>(
-        &self,
-        hidden: &Tensor<2>,
-        read: impl Fn(usize, &[f32]) -> T + Sync,
-    ) -> Result<Vec<T>, Error> {
-        let (head, mut results) = (self.without_gradients(), Vec::new());
-        for (first, hidden) in row_blocks(hidden, self.rows_at_once()) {
-            let logits = Matrix::new(&head.logits(hidden)?);
-            results.par_extend(
-                (0..logits.view().nrows()).into_par_iter().map(|index| read(first + index, row(&logits, index))),
-            );
-        }
-        Ok(results)
-    }
-
-    /// `compare` of each position's logits here, and under another head on states of its own.
-    pub fn zip_logits<T: Send>(
-        &self,
-        hidden: &Tensor<2>,
-        (other, other_states): (&Head, &Tensor<2>),
-        compare: impl Fn(&[f32], &[f32]) -> T + Sync,
-    ) -> Result<Vec<T>, Error> {
-        assert_eq!(hidden.dims()[0], other_states.dims()[0], "as many positions");
-        let size = self.rows_at_once().min(other.rows_at_once());
-        let (other, mut results) = (other.without_gradients(), Vec::new());
-        for ((_, hidden), (_, states)) in row_blocks(hidden, size).zip(row_blocks(other_states, size)) {
-            let theirs = Matrix::new(&other.logits(states)?);
-            results.extend(self.map_logits(&hidden, |index, ours| compare(ours, row(&theirs, index)))?);
-        }
-        Ok(results)
     }
 }

@@ -1,11 +1,13 @@
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use burn::tensor::{Bool, Tensor, TensorData, activation};
+use burn::tensor::Tensor;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 
+use super::attention_padded::Padded;
 use super::{Kernel, apply, multiply, simd};
+use crate::device;
 use crate::host::{Matrix, is_plain_cpu, select_rows};
 
 /// One sequence of a packed batch. Its queries are its last tokens; earlier keys come from a cache.
@@ -27,12 +29,16 @@ pub struct Attention {
     pub(super) scale: f32,
     pub(super) causal: bool,
     window: Option<usize>,
+    pub(super) scratch_bytes: usize,
+    /// A layout for the plain form that other layers share. It is made when the first of them runs.
+    padded: Option<Arc<OnceLock<Padded>>>,
 }
 
 /// Queries scored at once. Small blocks skip most of what a causal mask hides, and keep the scores in the cache.
 const BLOCK: usize = 64;
 
 /// Some consecutive queries of one sequence, with the keys that any of them sees.
+#[derive(Clone)]
 pub(super) struct Block {
     pub(super) queries: Range<usize>,
     pub(super) keys: Range<usize>,
@@ -44,7 +50,16 @@ impl Attention {
     /// Every token sees its whole sequence, and scores are divided by the square root of `head_dim`.
     pub fn new(spans: &[Span], head_dim: usize) -> Self {
         let scale = (head_dim as f32).sqrt().recip();
-        Self { spans: spans.into(), key_rows: None, head_dim, scale, causal: false, window: None }
+        Self {
+            spans: spans.into(),
+            key_rows: None,
+            head_dim,
+            scale,
+            causal: false,
+            window: None,
+            scratch_bytes: 64 << 20,
+            padded: None,
+        }
     }
 
     /// Gives each span the rows of the keys and values that are its own, in order. Spans may share rows, as sequences
@@ -64,6 +79,31 @@ impl Attention {
         self
     }
 
+    /// On a GPU, about the most bytes of scores that are held at once.
+    #[must_use]
+    pub fn scratch_bytes(self, scratch_bytes: usize) -> Self {
+        Self { scratch_bytes, ..self }
+    }
+
+    /// Takes its masks and indices from one of the `recent` attentions of the same batch and model, if that has the same.
+    /// On a GPU they are then built once for all layers. Call it after every other setter.
+    #[must_use]
+    pub fn sharing_layout(mut self, recent: &mut Vec<Self>) -> Self {
+        /// A model has layers with a window and layers without.
+        const KEPT: usize = 2;
+        let is_alike = |other: &&Self| {
+            (&self.spans, &self.key_rows, self.causal, self.window)
+                == (&other.spans, &other.key_rows, other.causal, other.window)
+        };
+        if let Some(alike) = recent.iter().find(is_alike) {
+            return Self { padded: alike.padded.clone(), ..self };
+        }
+        self.padded = Some(Arc::default());
+        recent.insert(0, self.clone());
+        recent.truncate(KEPT);
+        self
+    }
+
     /// Attends with `queries` `[n, heads * head_dim]` to `keys` and `values` `[m, key_heads * head_dim]`.
     /// Each key head serves `heads / key_heads` consecutive query heads.
     pub fn apply(&self, queries: Tensor<2>, keys: Tensor<2>, values: Tensor<2>) -> Tensor<2> {
@@ -79,12 +119,15 @@ impl Attention {
             keys.dims() == values.dims() && width % key_width == 0 && key_width % self.head_dim == 0,
             "whole heads"
         );
-        // Only the fused forward form reads rows where they lie.
+        if !device::is_cpu(&queries.device()) {
+            return self.plain([queries, keys, values]);
+        }
+        // The fused gradient cannot read rows where they lie.
         if let Some(rows) = self.key_rows.as_ref().filter(|_| ![&queries, &keys, &values].into_iter().all(is_plain_cpu))
         {
             let [keys, values] =
                 [keys, values].map(|x| select_rows(x, rows.iter().flat_map(|rows| rows.iter().copied())));
-            return apply(&Self { key_rows: None, ..self.clone() }, [queries, keys, values]);
+            return apply(&Self { key_rows: None, padded: None, ..self.clone() }, [queries, keys, values]);
         }
         apply(self, [queries, keys, values])
     }
@@ -98,11 +141,12 @@ impl Attention {
         self.window.map_or(0, |window| end.saturating_sub(window))..end
     }
 
-    fn blocks(&self) -> Vec<Block> {
+    /// The queries in blocks of at most `size`. Keys are counted as if each span had its own.
+    pub(super) fn blocks(&self, size: usize) -> Vec<Block> {
         let (mut blocks, mut first_query, mut first_key) = (Vec::new(), 0, 0);
         for &span in self.spans.iter() {
-            for start in (0..span.queries).step_by(BLOCK) {
-                let end = span.queries.min(start + BLOCK);
+            for start in (0..span.queries).step_by(size) {
+                let end = span.queries.min(start + size);
                 let (low, high) = (self.visible(span, start).start, self.visible(span, end - 1).end);
                 let visible = (start..end).map(|query| self.visible(span, query));
                 blocks.push(Block {
@@ -161,38 +205,8 @@ fn part<'a>(matrix: ArrayView2<'a, f32>, rows: &Range<usize>, columns: &Range<us
 
 impl Kernel<3> for Attention {
     fn plain(&self, [queries, keys, values]: [Tensor<2>; 3]) -> Tensor<2> {
-        let (batch, device) = (self.spans.len(), queries.device());
-        let (width, key_heads) = (queries.dims()[1], keys.dims()[1] / self.head_dim);
-        let group = width / self.head_dim / key_heads;
-        // Sequences are padded by repeating their last row, so that no query is left without a key.
-        let pad = |x: Tensor<2>, length: fn(&Span) -> usize| {
-            let longest = self.spans.iter().map(length).max().unwrap_or(0);
-            let (mut rows, mut first) = (Vec::new(), 0);
-            for length in self.spans.iter().map(length) {
-                rows.extend((0..longest).map(|i| first + i.min(length - 1)));
-                first += length;
-            }
-            let heads = x.dims()[1] / self.head_dim;
-            select_rows(x, rows).reshape([batch, longest, heads, self.head_dim]).swap_dims(1, 2)
-        };
-        let (queries, keys, values) = (pad(queries, |s| s.queries), pad(keys, |s| s.keys), pad(values, |s| s.keys));
-        let (n, m) = (queries.dims()[2], keys.dims()[2]);
-        let mut hidden = Vec::with_capacity(batch * n * m);
-        for &span in self.spans.iter() {
-            for query in 0..n {
-                let visible = self.visible(span, query.min(span.queries - 1));
-                hidden.extend((0..m).map(|key| !visible.contains(&key)));
-            }
-        }
-        let shape = [batch, key_heads * group, n, m];
-        let hidden = Tensor::<4, Bool>::from_data(TensorData::new(hidden, [batch, 1, n, m]), &device).expand(shape);
-        let scores =
-            queries.reshape([batch, key_heads, group * n, self.head_dim]).matmul(keys.swap_dims(2, 3)) * self.scale;
-        let weights = activation::softmax(scores.reshape(shape).mask_fill(hidden, f32::MIN), 3);
-        let mixed = weights.reshape([batch, key_heads, group * n, m]).matmul(values);
-        let mixed =
-            mixed.reshape([batch, key_heads * group, n, self.head_dim]).swap_dims(1, 2).reshape([batch * n, width]);
-        select_rows(mixed, self.spans.iter().enumerate().flat_map(|(row, span)| row * n..row * n + span.queries))
+        let layout = self.padded.clone().unwrap_or_default();
+        layout.get_or_init(|| Padded::new(self, &queries, &keys)).attend(self, [queries, keys, values])
     }
 
     fn forward(&self, inputs: [Matrix; 3]) -> Matrix {
@@ -203,7 +217,7 @@ impl Kernel<3> for Attention {
         let inputs = inputs.each_ref().map(Matrix::view);
         let [queries, keys, values] = inputs;
         let [mut of_queries, mut of_keys, mut of_values] = inputs.map(|input| Array2::zeros(input.dim()));
-        let (blocks, group_width) = (self.blocks(), queries.ncols() / keys.ncols() * self.head_dim);
+        let (blocks, group_width) = (self.blocks(BLOCK), queries.ncols() / keys.ncols() * self.head_dim);
         let key_heads: Vec<_> = (of_queries.axis_chunks_iter_mut(Axis(1), group_width))
             .zip(of_keys.axis_chunks_iter_mut(Axis(1), self.head_dim))
             .zip(of_values.axis_chunks_iter_mut(Axis(1), self.head_dim))

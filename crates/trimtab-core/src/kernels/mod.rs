@@ -1,4 +1,4 @@
-//! The operations of a transformer, on matrices with one row for each token.
+//! The operations of a transformer, on matrices with one row for each token, and two for images.
 //!
 //! Each has three parts: a fused SIMD form for f32 tensors on the CPU, the gradient of that form, and a form in
 //! plain burn operations. Other devices run the plain form, and the tests compare the fused one with it.
@@ -8,7 +8,9 @@
 mod activation;
 mod attention;
 mod attention_forward;
+mod attention_padded;
 mod attention_tangent;
+mod images;
 mod linear;
 mod norm;
 mod product;
@@ -26,10 +28,12 @@ use burn::backend::{Autodiff, Flex};
 use burn::tensor::{DType, Tensor};
 use rayon::prelude::*;
 
+use crate::device::rehearsal;
 use crate::host::Matrix;
 
 pub use activation::{Activation, activate, gated};
 pub use attention::{Attention, Span};
+pub use images::{convolve, max_pool};
 pub use linear::linear;
 pub use norm::{layer_norm, rms_norm};
 pub use reduce::{log_sum_exp, swept_log_sum_exp};
@@ -51,7 +55,8 @@ trait Kernel<const N: usize>: Clone + std::fmt::Debug + Send + 'static {
 
 /// Runs the fused form where it applies and the plain form elsewhere.
 fn apply<const N: usize>(kernel: &impl Kernel<N>, mut inputs: [Tensor<2>; N]) -> Tensor<2> {
-    if inputs.iter().any(|input| input.dtype() != DType::F32 || input.shape().num_elements() == 0) {
+    let is_unfit = |input: &Tensor<2>| input.dtype() != DType::F32 || input.shape().num_elements() == 0;
+    if inputs.iter().any(is_unfit) || rehearsal::is_on() {
         return kernel.plain(inputs);
     }
     if !inputs.iter().any(Tensor::is_autodiff) {

@@ -3,7 +3,8 @@ use ndarray::Array2;
 use rayon::prelude::*;
 
 use super::{Kernel, apply, for_each_row, row, simd};
-use crate::host::Matrix;
+use crate::device;
+use crate::host::{self, Matrix};
 use crate::linalg::parallelism;
 
 /// `ln Σ exp(x)` of each row: `[n, d]` to `[n, 1]`. Subtracting it from `x` gives the log-softmax.
@@ -11,9 +12,17 @@ pub fn log_sum_exp(x: Tensor<2>) -> Tensor<2> {
     apply(&LogSumExp, [x])
 }
 
-/// `ln Σ exp(x - strength fall)` of each row at each of `strengths`: `[n, d]` to `[n, strengths]`. It has no gradient.
-pub fn swept_log_sum_exp(x: &Tensor<2>, fall: &Tensor<2>, strengths: &[f64]) -> Array2<f32> {
+/// `ln Σ exp(x - strength fall)` of each row at one or more `strengths`: `[n, d]` to `[n, strengths]`, with no gradient.
+pub fn swept_log_sum_exp(x: &Tensor<2>, fall: &Tensor<2>, strengths: &[f64]) -> Tensor<2> {
     assert_eq!(x.dims(), fall.dims(), "a fall for each value");
+    let device = x.device().without_autodiff();
+    if !device::is_cpu(&device) {
+        let [x, fall] = [x, fall].map(|tensor| tensor.clone().without_autodiff());
+        return Tensor::cat(
+            strengths.iter().map(|&strength| log_sum_exp(x.clone() - fall.clone() * strength)).collect(),
+            1,
+        );
+    }
     let (x, fall) = (Matrix::new(x), Matrix::new(fall));
     let (x, fall) = (x.view(), fall.view());
     let mut totals = vec![0.0; x.nrows() * strengths.len()];
@@ -26,7 +35,10 @@ pub fn swept_log_sum_exp(x: &Tensor<2>, fall: &Tensor<2>, strengths: &[f64]) -> 
             }
         },
     );
-    Array2::from_shape_vec((x.nrows(), strengths.len()), totals).expect("a total for each strength")
+    host::tensor(
+        Array2::from_shape_vec((x.nrows(), strengths.len()), totals).expect("a total for each strength"),
+        &device,
+    )
 }
 
 #[derive(Debug, Clone)]

@@ -55,6 +55,28 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
+    fn convolution_and_pooling_match_burn(
+        (images, groups, each, outputs) in (1..3_usize, 1..4_usize, 1..6_usize, 1..9_usize),
+        (height, width) in prop_oneof![(1..5_usize, 1..5_usize), (20..60_usize, 20..60_usize)],
+        side in prop::sample::select(vec![1, 3, 7]),
+        stride in 1..4_usize,
+        seed: u64,
+    ) {
+        let tensor = |rows, columns, seed| host::tensor(random(rows, columns, seed), &device::cpu());
+        let x = tensor(images * groups * each, height * width, seed).reshape([images, groups * each, height, width]);
+        let filters = tensor(groups * outputs, each * side * side, !seed).reshape([groups * outputs, each, side, side]);
+        let bias = tensor(1, groups * outputs, seed).reshape([groups * outputs]);
+        // With autodiff, both are burn's own.
+        let both = |what, run: &dyn Fn(Tensor<4>) -> Tensor<4>| {
+            let (ours, plain) = (run(x.clone()), run(x.clone().autodiff()));
+            assert_eq!(ours.dims(), plain.dims());
+            assert_close(&ours.flatten(1, 3), &plain.flatten(1, 3), what);
+        };
+        both("convolution", &|x| convolve(x, filters.clone(), bias.clone(), stride, groups));
+        both("pooling", &|x| max_pool(x, side, stride));
+    }
+
+    #[test]
     fn linear_matches_plain(rows in 1..80_usize, inputs in 1..70_usize, outputs in 1..120_usize, seed: u64) {
         let (x, weight) = (random(rows, inputs, seed), random(outputs, inputs, !seed));
         check(&linear::Linear, [x.clone(), weight.clone()], 2);
@@ -93,13 +115,14 @@ proptest! {
         (key_heads, group, head_dim) in (1..3_usize, 1..4_usize, 1..11_usize),
         causal: bool,
         window in prop::option::of(1..20_usize),
+        scratch in prop::sample::select(vec![4_000, 60_000, 1 << 30]),
         seed: u64,
     ) {
         let spans: Vec<_> = lengths.iter().map(|&(queries, cached)| Span { queries, keys: queries + cached }).collect();
         let (n, m) = (spans.iter().map(|span| span.queries).sum(), spans.iter().map(|span| span.keys).sum());
         let width = key_heads * head_dim;
         let inputs = [random(n, width * group, seed), random(m, width, !seed), random(m, width, seed ^ 1)];
-        check(&Attention::new(&spans, head_dim).causal(causal).window(window), inputs, 3);
+        check(&Attention::new(&spans, head_dim).causal(causal).window(window).scratch_bytes(scratch), inputs, 3);
     }
 }
 
@@ -113,6 +136,8 @@ fn keys_that_are_shared_and_scattered_give_what_packed_copies_do() {
     for window in [None, Some(70)] {
         let attention = Attention::new(&spans, 80).causal(true).window(window);
         let expected = attention.plain([queries.clone(), copy(&keys), copy(&values)]);
+        let scattered = attention.clone().key_rows(rows.clone()).plain([queries.clone(), keys.clone(), values.clone()]);
+        assert_close(&scattered, &expected, "plain value");
         for queries in [queries.clone(), queries.clone().autodiff()] {
             let found = attention.clone().key_rows(rows.clone()).apply(queries, keys.clone(), values.clone());
             assert_close(&found, &expected, "value");

@@ -16,6 +16,8 @@ pub struct LowRank {
     rows: std::sync::Arc<[usize]>,
     left: Tensor<2>,
     right: Tensor<2>,
+    /// The two in main memory, where the change is written.
+    on_host: [Tensor<2>; 2],
 }
 
 impl LowRank {
@@ -35,7 +37,7 @@ impl LowRank {
         assert!(left.dim() == (rows.len(), right.nrows()) && !left.is_empty(), "factors that multiply");
         assert!(rows.is_sorted_by(|a, b| a < b), "rising rows");
         let [left, right] = [left, right].map(|factor| host::tensor(factor, &device::cpu()));
-        Self { rows: rows.into(), left, right }
+        Self { rows: rows.into(), on_host: [left.clone(), right.clone()], left, right }
     }
 
     pub(super) fn fits(&self, [outputs, inputs]: [usize; 2]) -> bool {
@@ -44,7 +46,12 @@ impl LowRank {
 
     pub(super) fn on(self, device: &Device) -> Self {
         let device = device.clone().without_autodiff();
-        Self { left: self.left.to_device(&device), right: self.right.to_device(&device), ..self }
+        let [left, right] = self.on_host.clone().map(|factor| factor.to_device(&device));
+        Self { left, right, ..self }
+    }
+
+    fn factors(&self) -> [Matrix; 2] {
+        self.on_host.each_ref().map(|factor| Matrix::shared(factor).expect("it was made in main memory"))
     }
 
     /// The places in `left` of those of some rows that change.
@@ -55,11 +62,12 @@ impl LowRank {
     /// The change to a window on the matrix, if it has any.
     pub(super) fn narrow(&self, rows: Range<usize>) -> Option<Self> {
         let places = Some(self.places(&rows)).filter(|places| !places.is_empty())?;
-        let left = self.left.clone().narrow(0, places.start, places.len());
+        let narrow = |left: &Tensor<2>| left.clone().narrow(0, places.start, places.len());
         Some(Self {
-            rows: self.rows[places].iter().map(|row| row - rows.start).collect(),
-            left,
+            left: narrow(&self.left),
             right: self.right.clone(),
+            on_host: [narrow(&self.on_host[0]), self.on_host[1].clone()],
+            rows: self.rows[places].iter().map(|row| row - rows.start).collect(),
         })
     }
 
@@ -89,7 +97,7 @@ impl LowRank {
     /// Adds its part to the rows of the matrix from `first` on.
     pub fn add_to_block(&self, first: usize, mut block: ArrayViewMut2<f32>) {
         let places = self.places(&(first..first + block.nrows()));
-        let (left, right) = (Matrix::new(&self.left), Matrix::new(&self.right));
+        let [left, right] = self.factors();
         let change = linalg::matmul(left.view().slice(s![places.clone(), ..]), right.view());
         for (&row, change) in self.rows[places].iter().zip(change.rows()) {
             block.row_mut(row - first).scaled_add(1.0, &change);
@@ -98,7 +106,7 @@ impl LowRank {
 
     /// The same for the columns from `first` on, which are the rows of `block`.
     pub(super) fn add_to_transposed_block(&self, first: usize, mut block: ArrayViewMut2<f32>) {
-        let (left, right) = (Matrix::new(&self.left), Matrix::new(&self.right));
+        let [left, right] = self.factors();
         let change = linalg::matmul(right.view().slice(s![.., first..first + block.nrows()]).t(), left.view().t());
         for (mut column, change) in block.rows_mut().into_iter().zip(change.rows()) {
             self.rows.iter().zip(change).for_each(|(&row, change)| column[row] += change);

@@ -1,7 +1,7 @@
 //! One matrix of a model, held as it is stored.
 //!
 //! On the CPU a matrix of bf16 or f16 stays in 16 bits, and the product widens it in its registers. That is exact, so the
-//! result is that of f32. A matrix may also stay in its file, and be read whenever it is needed. An edit of low rank
+//! result is that of f32. On a GPU it is held in the type of its products. A matrix may also stay in its file, and be read whenever it is needed. An edit of low rank
 //! stays a pair of factors until it is written.
 //!
 //! ```
@@ -18,6 +18,7 @@ mod low_rank;
 mod module;
 mod source;
 mod sums;
+mod uploaded;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -31,8 +32,10 @@ use crate::host::{self, Matrix, select_rows};
 use crate::kernels::{Packed, linear, stored_linear};
 use crate::{Error, Float, device};
 use source::Source;
+use uploaded::Uploaded;
 
 pub use low_rank::LowRank;
+pub(crate) use uploaded::joined;
 
 /// The rows in one of [`Weight::row_blocks`]. With 512 positions their products are 4 MB, which stay in the cache.
 pub const TILE_ROWS: usize = 2048;
@@ -71,6 +74,7 @@ enum Values {
     /// In the source's file, or nowhere if there is no source yet.
     Unread,
     Stored(Packed),
+    Uploaded(Uploaded),
     Tensor(Param<Tensor<2>>),
 }
 
@@ -169,12 +173,13 @@ impl Weight {
 
     /// The bytes that its values take in memory.
     pub fn bytes(&self) -> u64 {
-        let source = self.source.as_ref().filter(|source| self.is_packed_on(&source.device));
+        let source = self.source.as_ref().filter(|source| self.is_held_on(&source.device));
         (self.shape[0] * self.shape[1] * source.map_or(Float::F32, |source| source.held()).bytes()) as u64
     }
 
-    fn is_packed_on(&self, device: &Device) -> bool {
-        !matches!(self.values, Values::Tensor(_)) && device::is_cpu(device) && !device.is_autodiff()
+    /// Whether it is held as its source says on that device, and not as a parameter in f32.
+    fn is_held_on(&self, device: &Device) -> bool {
+        !matches!(self.values, Values::Tensor(_)) && !device.is_autodiff()
     }
 
     fn source(&self) -> &Source {
@@ -196,12 +201,12 @@ impl Weight {
             Values::Tensor(param) => {
                 Values::Tensor(Param::initialized(self.id, param.val().narrow(0, rows.start, rows.len())))
             }
-            Values::Unread if self.is_packed_on(&self.source().device) => {
-                Values::Stored(self.source().packed(rows.clone())?)
+            Values::Uploaded(parts) => Values::Uploaded(parts.narrow(rows.clone())),
+            Values::Unread if self.device().is_autodiff() => {
+                Values::Tensor(self.param(host::tensor(self.source().packed(rows.clone())?.widened(), &self.device())))
             }
-            Values::Unread => {
-                Values::Tensor(self.param(self.source().upload(self.source().packed(rows.clone())?.widened())?))
-            }
+            Values::Unread if device::is_cpu(&self.device()) => Values::Stored(self.source().packed(rows.clone())?),
+            Values::Unread => Values::Uploaded(self.source().uploaded(rows.clone())?),
         };
         let changes = self.changes.iter().flat_map(|change| change.narrow(rows.clone())).collect();
         Ok(Self { shape: [rows.len(), self.shape[1]], values, changes, source: self.source.clone(), ..*self })
@@ -214,8 +219,8 @@ impl Weight {
     }
 
     /// Its values in f32 a few thousand rows at a time, each block with the index of its first.
-    pub fn row_blocks(&self) -> impl Iterator<Item = Result<(usize, Matrix), Error>> {
-        self.tiles().map(|tile| tile.and_then(|(first, tile)| Ok((first, Matrix::new(&tile.tensor()?)))))
+    pub(crate) fn row_blocks(&self) -> impl Iterator<Item = Result<(usize, Tensor<2>), Error>> {
+        self.tiles().map(|tile| tile.and_then(|(first, tile)| Ok((first, tile.tensor()?.without_autodiff()))))
     }
 
     /// `x selfᵀ + bias`, for `x` `[n, inputs]`. Gradients pass through it to `x`.
@@ -225,6 +230,7 @@ impl Weight {
     pub fn product(&self, x: Tensor<2>, bias: Option<Tensor<1>>) -> Tensor<2> {
         let product = match &self.values {
             Values::Stored(packed) => stored_linear(x.clone(), packed, self.operands(), bias),
+            Values::Uploaded(parts) => parts.product(x.clone(), bias),
             Values::Tensor(param) => linear(x.clone(), param.val(), bias),
             Values::Unread => panic!("a weight is loaded before it multiplies"),
         };
@@ -238,6 +244,7 @@ impl Weight {
     pub fn rows(&self, rows: &[usize]) -> Result<Tensor<2>, Error> {
         let values = match &self.values {
             Values::Stored(packed) => host::tensor(packed.select(rows), &self.device()),
+            Values::Uploaded(parts) => parts.select(rows),
             Values::Tensor(param) => select_rows(param.val(), rows.iter().copied()),
             Values::Unread => host::tensor(self.source().select(rows)?, &self.device()),
         };
@@ -246,17 +253,31 @@ impl Weight {
 
     /// The whole matrix in f32, with its changes.
     pub fn tensor(&self) -> Result<Tensor<2>, Error> {
+        let changed = |values| {
+            let rows = Vec::from_iter(0..self.shape[0]);
+            self.changes.iter().fold(values, |values, change| change.add_to_rows(values, &rows))
+        };
         match &self.values {
-            Values::Stored(packed) => Ok(self.changed(packed.widened())),
+            Values::Stored(packed) => Ok(host::tensor(self.changed(packed.widened()), &self.device())),
+            Values::Uploaded(parts) => Ok(changed(parts.widened())),
             Values::Tensor(param) if self.changes.is_empty() => Ok(param.val()),
-            Values::Tensor(param) => Ok(self.changed(Matrix::new(&param.val()).view().to_owned())),
+            Values::Tensor(param) => Ok(changed(param.val()).detach()),
             Values::Unread => self.loaded()?.tensor(),
         }
     }
 
-    fn changed(&self, mut values: Array2<f32>) -> Tensor<2> {
+    /// The same in main memory. What a GPU holds unchanged is read from the file, and not from there.
+    pub fn values(&self) -> Result<Matrix, Error> {
+        match &self.values {
+            Values::Stored(packed) => Ok(self.changed(packed.widened()).into()),
+            Values::Tensor(_) => host::download(&self.tensor()?),
+            _ => Ok(self.changed(self.source().packed(0..self.shape[0])?.widened()).into()),
+        }
+    }
+
+    fn changed(&self, mut values: Array2<f32>) -> Array2<f32> {
         self.changes.iter().for_each(|change| change.add_to_block(0, values.view_mut()));
-        host::tensor(values, &self.device())
+        values
     }
 
     /// This matrix plus a change, which stays a pair of factors.

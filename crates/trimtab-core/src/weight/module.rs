@@ -5,8 +5,8 @@ use burn::module::{Content, Devices, Module, ModuleDisplay, ModuleDisplayDefault
 use burn::tensor::{Device, Tensor};
 
 use super::{Role, Values, Weight};
-use crate::Error;
-use crate::host::Matrix;
+use crate::host::{self, Matrix};
+use crate::{Error, device};
 
 impl Weight {
     pub(super) fn param(&self, tensor: Tensor<2>) -> Param<Tensor<2>> {
@@ -50,7 +50,7 @@ impl Weight {
     pub fn trained(&self) -> Result<Self, Error> {
         let source = self.source.as_ref().filter(|source| source.held() != source.stored);
         let param = match source.filter(|_| !matches!(self.values, Values::Tensor(_))) {
-            Some(source) => self.param(self.changed(source.exact()?)),
+            Some(source) => self.param(host::tensor(self.changed(source.exact()?), &self.device())),
             None => self.loaded()?.as_param(),
         };
         Ok(Self { role: Role::Trainable, ..self.clone() }.with_param(param.set_require_grad(true).train()))
@@ -77,7 +77,7 @@ impl Module for Weight {
     }
 
     fn fork(self, device: &Device) -> Self {
-        if self.is_packed_on(device) && self.device() == *device {
+        if self.is_held_on(device) && self.device() == *device {
             self
         } else {
             self.with_tensor(|param| param.fork(device))
@@ -85,7 +85,7 @@ impl Module for Weight {
     }
 
     fn to_device(self, device: &Device) -> Self {
-        if self.is_packed_on(device) && self.device() == *device {
+        if self.is_held_on(device) && self.device() == *device {
             return self;
         }
         self.with_tensor(|param| param.to_device(device))
@@ -137,14 +137,16 @@ impl Module for Weight {
     }
 }
 
-/// Whether two tensors are the same view of one buffer in main memory, without autodiff.
+/// Whether `b` is still `a`, without autodiff: the same view of one buffer in main memory, or equal values on a GPU.
 fn is_same_tensor(a: &Tensor<2>, b: &Tensor<2>) -> bool {
+    if b.is_autodiff() || (a.dims(), a.device(), a.dtype()) != (b.dims(), b.device(), b.dtype()) {
+        return false;
+    }
+    if !device::is_cpu(&a.device()) {
+        return Matrix::new(&a.clone().not_equal(b.clone()).float().sum().unsqueeze()).view()[[0, 0]] == 0.0;
+    }
     let (ours, theirs) = (Matrix::new(a), Matrix::new(b));
-    let (ours, theirs) = (ours.view(), theirs.view());
-    !b.is_autodiff()
-        && ours.as_ptr() == theirs.as_ptr()
-        && ours.dim() == theirs.dim()
-        && ours.strides() == theirs.strides()
+    ours.view().as_ptr() == theirs.view().as_ptr() && ours.view().strides() == theirs.view().strides()
 }
 
 impl ModuleDisplayDefault for Weight {

@@ -6,10 +6,11 @@ use burn::tensor::{Device, Tensor, TensorData};
 use ndarray::Array2;
 use rayon::prelude::*;
 
+use super::uploaded::Uploaded;
 use super::{Layout, TILE_ROWS};
 use crate::checkpoint::Checkpoint;
 use crate::kernels::{Packed, STRIP, Unfilled};
-use crate::{Error, Float, linalg};
+use crate::{Error, Float, device, linalg};
 
 /// Where a weight is stored, and how it is to be held.
 #[derive(Debug)]
@@ -25,9 +26,10 @@ pub(super) struct Source {
 }
 
 impl Source {
-    /// The type that it has in memory. Operands of 16 bits are rounded once, as they are read.
+    /// The type that it has in memory. Operands of 16 bits are rounded once, as they are read. Only the CPU
+    /// widens within a product.
     pub(super) fn held(&self) -> Float {
-        if self.operands == Float::F32 { self.stored } else { self.operands }
+        if self.operands == Float::F32 && device::is_cpu(&self.device) { self.stored } else { self.operands }
     }
 
     /// Checks stored values from the place `first` on, and gives them in the type that is held.
@@ -101,8 +103,30 @@ impl Source {
         Ok(if self.layout == Layout::InOut { linalg::transpose(values.view()) } else { values })
     }
 
-    pub(super) fn upload(&self, values: Array2<f32>) -> Result<Tensor<2>, Error> {
-        let shape = [values.nrows(), values.ncols()];
-        self.checkpoint.upload(&self.name, TensorData::new(values.into_raw_vec_and_offset().0, shape), &self.device)
+    /// Some rows on a GPU, of which the first must begin a strip. It does not wait for the device.
+    pub(super) fn uploaded(&self, rows: Range<usize>) -> Result<Uploaded, Error> {
+        /// A part passes through main memory whole, and is widened whole for some sums.
+        const LARGEST_PART: u64 = 256 << 20;
+        let (inputs, held) = (self.shape[1], self.held());
+        let fitting = device::largest_buffer(&self.device).min(LARGEST_PART) as usize / (inputs * size_of::<f32>());
+        let height = (fitting / STRIP).max(1) * STRIP;
+        let part = |first: usize| {
+            let rows = first..rows.end.min(first + height);
+            let (mut bytes, mut buffer) = (Vec::with_capacity(rows.len() * inputs * held.bytes()), Vec::new());
+            if self.layout == Layout::InOut {
+                bytes.resize(rows.len() * inputs * held.bytes(), 0);
+                held.narrow(self.packed(rows.clone())?.widened().as_slice().expect("a new array"), &mut bytes);
+            } else {
+                self.checkpoint.each_chunk(
+                    &self.name,
+                    rows.start * inputs..rows.end * inputs,
+                    STRIP * inputs,
+                    |first, read| self.checked(first, read, &mut buffer).map(|values| bytes.extend_from_slice(values)),
+                )?;
+            }
+            let data = TensorData::from_bytes_vec(bytes, [rows.len(), inputs], held.tensor_type());
+            Ok(Tensor::from_data(data, (&self.device, held.tensor_type())))
+        };
+        rows.clone().step_by(height).map(part).collect::<Result<_, _>>().map(Uploaded)
     }
 }

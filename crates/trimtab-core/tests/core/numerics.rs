@@ -60,7 +60,8 @@ fn a_head_with_factors_is_swept_and_read_as_its_whole_matrix_in_f64() {
     let (states, falls) = (on_cpu(hidden), gates.dot(&fall.t()).mapv(f64::from));
     let totals = head.sweep(&states, (&on_cpu(fall).into(), &on_cpu(gates)), &[0.0, 1.5]).unwrap();
     assert_close(totals.column(1).to_owned(), (&logits - 1.5 * falls).exp().sum_axis(Axis(1)).ln(), 1e-6);
-    assert_close(head.map_logits(&states, |_, row| row.to_vec()).unwrap().concat(), logits.clone(), 1e-6);
+    let read = head.map_logits(&states, |_, row| tokens.map(|token| row[token].into()), |_, _| unreachable!("no GPU"));
+    assert_close(read.unwrap().concat(), logits.select(Axis(1), &tokens), 1e-6);
     assert_close(head.target_logits(&states, &[2048; 9]).unwrap(), logits.column(2048).to_owned(), 1e-6);
     assert_close(head.mean_row().unwrap(), whole.mean_axis(Axis(0)).unwrap(), 1e-5);
 }

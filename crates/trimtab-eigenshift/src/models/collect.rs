@@ -1,7 +1,7 @@
 //! One forward pass over the calibration data.
 
 use ndarray::{ArrayView2, Axis, s};
-use trimtab_core::host::Matrix;
+use trimtab_core::host::download;
 use trimtab_core::progress::{Progress, renamed};
 use trimtab_models::{CausalLm, Encoding, Fork, Job, Sequence};
 
@@ -116,7 +116,7 @@ impl Reader<'_> {
     ) -> Result<(), Error> {
         let read =
             self.contexts.model.each_ending_state(forks, &mut renamed("Reading words", self.progress), |states| {
-                let hidden = Matrix::new(&states.hidden);
+                let hidden = download(&states.hidden)?;
                 states.items.into_iter().try_for_each(|word| {
                     take(
                         hidden.view().select(Axis(0), &states.rows[word.places.clone()]).view(),
@@ -147,7 +147,7 @@ impl Reader<'_> {
         let mut count = 0;
         let read = body.run(encoded.flatten(), Job::new(stage, texts.texts.len()), self.progress, |states| {
             count += states.rows.len();
-            take(Matrix::new(&states.in_order()).view(), &states.targets)
+            take(download(&states.in_order())?.view(), &states.targets)
         });
         located(read, &texts.origin).and(failure.map_or(Ok(()), Err))?;
         if count == 0 {

@@ -1,10 +1,11 @@
+use std::cell::RefCell;
 use std::time::Instant;
 
 use burn::tensor::Tensor;
-use ndarray::{Array2, ArrayView2, ArrayViewMut1, s};
+use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 use trimtab_core::data::TextFile;
-use trimtab_core::host::Matrix;
+use trimtab_core::host::download_all;
 use trimtab_core::progress::{Progress, Step};
 use trimtab_core::report::Header;
 use trimtab_core::{device, memory::Budget};
@@ -59,14 +60,28 @@ pub fn experts(model: &TextModel, data: &TextFile, progress: &mut dyn Progress) 
         [maxima, Array2::zeros((labels.len(), body.width()))]
     };
     let mut gathered: Vec<_> = std::iter::repeat_with(empty).take(body.layers()).collect();
+    let summaries = RefCell::new(Vec::new());
     let mut hooks = Hooks::new();
-    for (layer, [neurons, vectors]) in gathered.iter_mut().enumerate() {
-        hooks = hooks.read(Site::MlpActivations(layer), summarize(neurons, &parts, raise_maxima));
-        hooks = hooks.read(Site::Residual(layer + 1), summarize(vectors, &parts, add_to_mean));
+    for layer in 0..body.layers() {
+        hooks = hooks.read(Site::MlpActivations(layer), summarize(&summaries, layer, Summary::Maxima));
+        hooks = hooks.read(Site::Residual(layer + 1), summarize(&summaries, layer, Summary::Sums));
     }
     let sequences = parts.iter().enumerate().map(|(index, part)| Sequence::new(index, &part.ids[..]));
-    body.run(sequences, Job::new("Reading texts", parts.len()).hooks(&mut hooks), progress, |_| Ok::<_, Error>(()))?;
-    drop(hooks);
+    body.run(sequences, Job::new("Reading texts", parts.len()).hooks(&mut hooks), progress, |_| {
+        let summaries = summaries.take();
+        for (found, rows) in summaries.iter().zip(download_all(summaries.iter().map(|found| &found.rows))?) {
+            let [maxima, means] = &mut gathered[found.layer];
+            for (part, row) in found.parts.iter().map(|&index| &parts[index]).zip(rows.view().rows()) {
+                match found.kind {
+                    Summary::Maxima => {
+                        maxima.row_mut(part.text).zip_mut_with(&row, |top, &value| *top = top.max(value))
+                    }
+                    Summary::Sums => means.row_mut(part.text).scaled_add(part.weight, &row),
+                }
+            }
+        }
+        Ok::<_, Error>(())
+    })?;
 
     let mut layers = Vec::new();
     for (layer, [neurons, vectors]) in gathered.into_iter().enumerate() {
@@ -87,32 +102,36 @@ struct Part {
     weight: f32,
 }
 
-/// A hook that takes each part, as it comes, into the row of its text.
-fn summarize<'a>(
-    rows: &'a mut Array2<f32>,
-    parts: &'a [Part],
-    take: fn(ArrayViewMut1<f32>, ArrayView2<f32>, &Part),
-) -> impl FnMut(&Tensor<2>, &Batch) {
-    move |activations, batch| {
-        let activations = Matrix::new(activations);
-        for (range, part) in batch.ranges().zip(batch.indices().iter().map(|&index| &parts[index])) {
-            take(rows.row_mut(part.text), activations.view().slice(s![range, ..]), part);
-        }
-    }
+/// What is kept of a part's tokens.
+#[derive(Clone, Copy)]
+enum Summary {
+    Maxima,
+    /// Over its [`averaged_tokens`].
+    Sums,
 }
 
-fn raise_maxima(mut maxima: ArrayViewMut1<f32>, tokens: ArrayView2<f32>, _: &Part) {
-    for token in tokens.rows() {
-        maxima.zip_mut_with(&token, |top, &value| *top = top.max(value));
+/// One row for each of some parts, still on the device.
+struct Summarized {
+    layer: usize,
+    kind: Summary,
+    parts: Vec<usize>,
+    rows: Tensor<2>,
+}
+
+/// A hook that summarises each part.
+fn summarize(summaries: &RefCell<Vec<Summarized>>, layer: usize, kind: Summary) -> impl FnMut(&Tensor<2>, &Batch) {
+    move |activations, batch| {
+        let last = |end: usize, count: usize| activations.clone().narrow(0, end - count, count);
+        let rows = batch.ranges().map(|tokens| match kind {
+            Summary::Maxima => last(tokens.end, tokens.len()).max_dim(0),
+            Summary::Sums => last(tokens.end, averaged_tokens(tokens.len())).sum_dim(0),
+        });
+        let rows = Tensor::cat(rows.collect(), 0);
+        summaries.borrow_mut().push(Summarized { layer, kind, parts: batch.indices().into(), rows });
     }
 }
 
 /// The first position has a huge norm, which would make the clusters sort texts by length. It counts only when alone.
 fn averaged_tokens(tokens: usize) -> usize {
     tokens.saturating_sub(1).max(1)
-}
-
-fn add_to_mean(mut mean: ArrayViewMut1<f32>, tokens: ArrayView2<f32>, part: &Part) {
-    let first = tokens.nrows() - averaged_tokens(tokens.nrows());
-    mean.scaled_add(part.weight, &tokens.slice(s![first.., ..]).sum_axis(ndarray::Axis(0)));
 }

@@ -8,7 +8,7 @@ use burn::tensor::Tensor;
 use rayon::prelude::*;
 use trimtab_core::device;
 use trimtab_core::host::select_rows;
-use trimtab_core::kernels::{self, Activation, Rotation, Span};
+use trimtab_core::kernels::{self, Activation, Attention, Rotation, Span};
 
 use super::Room;
 use crate::hooks::Exit;
@@ -28,6 +28,8 @@ pub(crate) struct Lane {
     pub(crate) cache: Option<KvCache>,
     /// The rising rows that are wanted, if not all are. The others are dropped before the last MLP.
     pub(crate) kept: Option<Vec<usize>>,
+    /// On a GPU, the attentions of its latest blocks, whose masks the next may use.
+    pub(crate) attentions: Vec<Attention>,
 }
 
 /// A start from copies of another lane's stream.
@@ -39,7 +41,7 @@ pub(crate) struct Branch {
 
 impl Lane {
     pub(crate) fn new(batch: Batch) -> Self {
-        Self { batch, start: None, branch: None, trunk_until: None, cache: None, kept: None }
+        Self { batch, start: None, branch: None, trunk_until: None, cache: None, kept: None, attentions: Vec::new() }
     }
 
     fn first_block(&self) -> usize {
@@ -64,6 +66,8 @@ struct Course<'a, 'h> {
     hooks: Option<&'a mut Hooks<'h>>,
     stop: Site,
     mlp_tokens: usize,
+    /// `None` on the CPU.
+    scratch_bytes: Option<u64>,
 }
 
 /// One lane in one block.
@@ -88,7 +92,8 @@ impl Transformer {
         let (last, step) = self.order(stop)?;
         let first = lanes.iter().map(Lane::first_block).min().unwrap_or(0);
         let layers = first..self.layers().min(last + usize::from(step > 1));
-        let mut course = Course { body: self, hooks, stop, mlp_tokens: room.batch_tokens };
+        let mut course =
+            Course { body: self, hooks, stop, mlp_tokens: room.batch_tokens, scratch_bytes: self.budget().scratch() };
         let mut states: Vec<_> = lanes.iter().map(|_| State::Waiting).collect();
         course.start_lanes(lanes, &mut states, first)?;
         self.each_block(layers.clone(), room.reads_ahead, |layer, block| {
@@ -211,7 +216,7 @@ impl Flow for Plain<'_, '_, '_> {
     fn project_each(&self, linears: &[&Linear], x: Tensor<2>) -> Vec<Tensor<2>> {
         // Side by side, small products keep all threads busy to their common end.
         let is_large = x.dims()[1] * linears[0].weight.dims()[0] >= SHARED_WEIGHTS;
-        if is_large && linears.len() > 1 && x.device() == device::cpu() && !x.is_autodiff() {
+        if is_large && linears.len() > 1 && device::is_cpu(&x.device()) && !x.is_autodiff() {
             return linears.par_iter().map(|linear| linear.forward(x.clone())).collect();
         }
         linears.iter().map(|linear| linear.forward(x.clone())).collect()
@@ -245,7 +250,11 @@ impl Flow for Plain<'_, '_, '_> {
         let span = |(index, &queries)| Span { queries, keys: key_count(index).unwrap_or(queries) };
         let spans: Vec<_> = batch.lengths().iter().enumerate().map(span).collect();
         let kernel = attention.kernel(&spans, self.course.body.causal);
-        rows.into_iter().fold(kernel, |kernel, rows| kernel.key_rows(rows)).apply(queries, keys, values)
+        let mut kernel = rows.into_iter().fold(kernel, |kernel, rows| kernel.key_rows(rows));
+        if let Some(bytes) = self.course.scratch_bytes {
+            kernel = kernel.scratch_bytes(bytes as usize).sharing_layout(&mut self.lane.attentions);
+        }
+        kernel.apply(queries, keys, values)
     }
 
     fn visit(&mut self, site: fn(usize) -> Site, x: Tensor<2>) -> Result<Tensor<2>, Exit> {

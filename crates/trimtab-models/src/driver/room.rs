@@ -39,9 +39,10 @@ impl Transformer {
         self.blocks.iter().map(|block| block.unread_bytes()).max().unwrap_or(0)
     }
 
-    /// Many threads share the memory's bandwidth, so they need more tokens for each weight that they read.
+    /// Many threads share the memory's bandwidth, so they need more tokens for each weight that they read. A GPU needs
+    /// thousands to be busy.
     fn scale(&self) -> usize {
-        if device::is_cpu(&self.device()) { rayon::current_num_threads().div_ceil(8).min(8) } else { 2 }
+        if device::is_cpu(&self.device()) { rayon::current_num_threads().div_ceil(8).min(8) } else { 16 }
     }
 
     /// The blocks that are held at once, and what is spare beside them, of `wanted` bytes.
@@ -58,7 +59,9 @@ impl Transformer {
 
     /// The sizes for a job whose sequences can be cut into any batches.
     pub(crate) fn room(&self) -> Room {
-        let (widths, mut batch_tokens) = (self.widths(), 480 * self.scale());
+        let (widths, buffer) = (self.widths(), device::largest_buffer(&self.device()));
+        let widest = widths.neurons.max(widths.queries + 2 * widths.keys);
+        let mut batch_tokens = (480 * self.scale() as u64).min(buffer / (4 * widest) as u64).max(1) as usize;
         let working = |tokens| widths.block_bytes(tokens, tokens).max(widths.head_bytes());
         // A streamed model reads its file once a pass, so it takes all the room that there is.
         let most = if self.is_streamed() {
@@ -71,7 +74,7 @@ impl Transformer {
             batch_tokens /= 2;
         }
         // The activations, their copy in the result, and as much again for the caller.
-        let pass_bytes = most.min(spare.saturating_sub(working(batch_tokens)) / 4);
+        let pass_bytes = most.min(buffer).min(spare.saturating_sub(working(batch_tokens)) / 4);
         Room { batch_tokens, pass_bytes, reads_ahead: blocks > 1 }
     }
 
@@ -100,13 +103,18 @@ impl Transformer {
             let wanted = 2 * RESIDENT_CACHE_BYTES.max(half_the_model);
             (48 * self.scale(), self.spare(wanted, 0).1 / 2)
         };
-        DecodingRoom { sequences, cache_rows: (cache_bytes / widths.cache_bytes()) as usize }
+        // A pool may double in size when it grows.
+        let in_one_buffer = device::largest_buffer(&self.device()) / (2 * 4 * widths.keys) as u64;
+        DecodingRoom { sequences, cache_rows: (cache_bytes / widths.cache_bytes()).min(in_one_buffer) as usize }
     }
 
     /// The bytes of whole rows of logits that its head may hold at once.
     pub(crate) fn logit_bytes(&self) -> usize {
         /// Two heads are compared, and one that is streamed joins its tiles.
         const COPIES: u64 = 4;
+        if let Some(bytes) = self.budget().scratch() {
+            return bytes as usize;
+        }
         let wanted = COPIES * Head::LOGIT_BYTES as u64;
         ((if self.budget().is_limited() { self.budget().room_for(2 * wanted) / 2 } else { wanted }) / COPIES) as usize
     }

@@ -2,12 +2,12 @@
 
 use burn::tensor::Tensor;
 use rand::{Rng, RngExt};
-use trimtab_core::head::log_normalizer;
 use trimtab_core::host::select_rows;
 use trimtab_core::progress::{Progress, Step};
 use trimtab_core::streams::stream;
 
-use super::{Draw, Finished, GenerateConfig, Generation, Prefill, Stop, config};
+use super::choice::Choice;
+use super::{Draw, Finished, GenerateConfig, Generation, Prefill, Stop};
 use crate::driver::DecodingRoom;
 use crate::{Batch, CausalLm, Error, Hooks, Job, KvCache, Pass, Sequence};
 
@@ -213,29 +213,24 @@ impl<'a> Decoding<'a> {
 
     /// Each sequence's next token, and the natural log of its probability.
     fn choose(&self, active: &mut [Active], hidden: &Tensor<2>) -> Result<Vec<(u32, f64)>, Error> {
-        let (model, config) = (self.model, self.config);
-        let lots: Vec<f64> = active.iter_mut().map(|one| one.rng.random()).collect();
-        let bans: Vec<_> =
-            active.iter().map(|one| model.bans().after(self.requests[one.index].prompt, &one.new)).collect();
-        let checkpoint = model.checkpoint();
-        let choose = |row: usize, logits: &[f32]| {
-            let total = log_normalizer(logits);
-            if !total.is_finite() {
-                return Err(Error::non_finite(checkpoint));
-            }
-            let token = match &bans[row][..] {
-                [] if config.is_plain_sampling() => config::sample(logits, total, lots[row]),
-                [] => config.choose(logits, lots[row]),
-                banned => {
-                    let cause = "the generation settings ban every token";
-                    let allowed =
-                        without(logits, banned).ok_or_else(|| trimtab_core::Error::file(checkpoint.path(), cause))?;
-                    config.choose(&allowed, lots[row])
-                }
-            };
-            Ok((token, f64::from(logits[token as usize]) - f64::from(total)))
-        };
-        model.head().map_logits(hidden, choose)?.into_iter().collect()
+        let (model, vocabulary) = (self.model, self.model.body().vocabulary());
+        let bans = |one: &Active| model.bans().after(self.requests[one.index].prompt, &one.new, vocabulary);
+        let bans: Vec<_> = active.iter().map(bans).collect();
+        if bans.iter().any(|banned| banned.len() == vocabulary) {
+            let cause = "the generation settings ban every token";
+            return Err(trimtab_core::Error::file(model.checkpoint().path(), cause).into());
+        }
+        let choice =
+            Choice { config: self.config, lots: active.iter_mut().map(|one| one.rng.random()).collect(), bans };
+        let chosen = model.head().map_logits(
+            hidden,
+            |row, logits| choice.of_row(row, logits),
+            |rows, logits| choice.of_block(rows, logits),
+        )?;
+        if !chosen.iter().flatten().all(|figure| figure.is_finite()) {
+            return Err(Error::non_finite(model.checkpoint()));
+        }
+        Ok(chosen.into_iter().map(|[token, log_probability]| (token as u32, log_probability)).collect())
     }
 
     fn text(&self, one: &Active) -> Result<String, Error> {
@@ -243,13 +238,4 @@ impl<'a> Decoding<'a> {
             .tokenizer()
             .decode_after(if self.is_joined { self.requests[one.index].prompt } else { &[] }, &one.new)
     }
-}
-
-/// The logits with some tokens ruled out, if any is left.
-fn without(logits: &[f32], banned: &[u32]) -> Option<Vec<f32>> {
-    let mut allowed = logits.to_vec();
-    for &token in banned {
-        allowed.get_mut(token as usize).into_iter().for_each(|logit| *logit = f32::NEG_INFINITY);
-    }
-    allowed.iter().any(|logit| logit.is_finite()).then_some(allowed)
 }

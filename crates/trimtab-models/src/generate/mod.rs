@@ -1,5 +1,6 @@
 //! Decoding with a cache.
 
+mod choice;
 mod config;
 mod decoding;
 

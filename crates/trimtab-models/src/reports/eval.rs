@@ -48,7 +48,10 @@ pub fn eval(
         "against": against.map(Checkpoint::name),
         "against_commit": against.and_then(Checkpoint::commit),
     });
-    let provenance = model.clone().with_precision(options.operands()?).provenance(&tasks.inputs(), &settings);
+    let provenance = model
+        .clone()
+        .with_precision(options.operands(&crate::Outline::of(model)?)?)
+        .provenance(&tasks.inputs(), &settings);
     let header = Header::new("trimtab.eval/1", 0, started, provenance);
     let header = header.with_warnings(against.into_iter().flat_map(Checkpoint::warnings));
     Ok(EvalReport { header, passed: tasks.allows(&results), tasks: results })

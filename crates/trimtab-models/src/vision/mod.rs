@@ -10,10 +10,9 @@ mod resize;
 use std::path::Path;
 
 use burn::tensor::activation::relu;
-use burn::tensor::module::max_pool2d;
-use burn::tensor::ops::MaxPoolOptions;
 use burn::tensor::{Device, Tensor};
 use trimtab_core::checkpoint::{Checkpoint, Patch, files};
+use trimtab_core::kernels::max_pool;
 use trimtab_core::ndarray::{ArrayViewMut1, ArrayViewMut2};
 use trimtab_core::progress::{Progress, Silent};
 
@@ -89,8 +88,7 @@ impl ResNet {
 
     /// The last stage's output `[n, channels, h, w]`, after its ReLU, for normalised images `[n, 3, height, width]`.
     pub fn features(&self, images: Tensor<4>) -> Tensor<4> {
-        let pooling = MaxPoolOptions::new([3; 2]).with_stride([2; 2]).with_padding([1; 2]);
-        let stem = relu(max_pool2d(self.layers.stem.forward(images), pooling));
+        let stem = relu(max_pool(self.layers.stem.forward(images), 3, 2));
         self.layers.blocks.iter().fold(stem, |x, block| block.forward(x))
     }
 

@@ -10,9 +10,10 @@ fn an_absent_device_is_an_error() {
 #[test]
 fn wgpu_gives_the_cpus_logits_and_greedy_tokens() {
     use trimtab_core::progress::Silent;
-    use trimtab_models::{Batch, GenerateConfig, Hooks, Pass, TextModel};
+    use trimtab_models::{Batch, GenerateConfig, Hooks, LoadOptions, Pass, Precision, TextModel};
 
-    let (gpu, prompts) = (device::wgpu().unwrap(), [crate::long(), vec![10, 47, 9]]);
+    let gpu = LoadOptions::from(&device::wgpu().unwrap()).precision(Precision::F32);
+    let prompts = [crate::long(), vec![10, 47, 9]];
     for name in crate::all_names() {
         let cpu = crate::load(&trimtab_fixtures::folder(name)).unwrap();
         let models = [TextModel::from_checkpoint(cpu.checkpoint(), &gpu, &mut Silent).unwrap(), cpu];

@@ -11,7 +11,9 @@ use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::host::Matrix;
 use trimtab_core::output::Destination;
 use trimtab_core::progress::{Progress, Silent, Step};
-use trimtab_models::{Baseline, CausalLm, Job as Passes, LoadOptions, Outline, Placement, Sequence, Tokenizer};
+use trimtab_models::{
+    Baseline, CausalLm, Job as Passes, LoadOptions, Outline, Placement, Precision, Sequence, Tokenizer,
+};
 
 use super::Job;
 use super::path::{Path, gauss_legendre};
@@ -69,7 +71,7 @@ fn final_states(
 
 /// The verifier checks every class of the head exactly, so it takes the whole matrix.
 fn head_values(model: &CausalLm) -> Result<Matrix, Error> {
-    Ok(Matrix::new(&model.head().weight().tensor()?))
+    Ok(model.head().weight().values()?)
 }
 
 /// `options` for [`ig`]: the model is resident, with the memory set aside for gradients and for its copy in f32.
@@ -78,7 +80,8 @@ fn head_values(model: &CausalLm) -> Result<Matrix, Error> {
 /// # Errors
 /// The certificate is for products in f32, so no other precision will do.
 pub fn load_options(options: LoadOptions, model: &Outline) -> Result<LoadOptions, Error> {
-    require_f32(options.operands()?)?;
+    let options = if options.precision == Precision::Auto { options.precision(Precision::F32) } else { options };
+    require_f32(options.operands(model)?)?;
     let heads = 2 * 4 * (model.vocabulary * model.width) as u64;
     let reserve = options.reserve + model.gradient_bytes() + model.widening_bytes() + heads;
     Ok(options.placement(Placement::Resident).reserve(reserve))
@@ -87,11 +90,7 @@ pub fn load_options(options: LoadOptions, model: &Outline) -> Result<LoadOptions
 fn require_f32(operands: Float) -> Result<(), Error> {
     match operands {
         Float::F32 => Ok(()),
-        _ => Err(Error::setting(
-            "precision",
-            "auto or f32, which the certificate is for",
-            json!(operands).as_str().unwrap_or_default(),
-        )),
+        _ => Err(Error::setting("precision", "auto or f32, which the certificate is for", operands)),
     }
 }
 

@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use trimtab_core::checkpoint::{Checkpoint, Dtype};
-use trimtab_core::head::kl_divergence;
 use trimtab_core::intervals::{Rate, mean_with_error};
 use trimtab_core::output::Destination;
 use trimtab_core::progress::Progress;
@@ -130,8 +129,7 @@ pub fn ablate(
     let ablated = ask(&model, "Measuring the result", progress)?;
     let written = (&model.head(), &last_hidden(&model, answer, Hooks::new(), progress)?);
     let (kl, kl_se) = mean_with_error(&drifts((&source_head, &unedited), written)?);
-    let (hook_kl, _) =
-        mean_with_error(&source_head.zip_logits(&hooked, written, |p, q| kl_divergence(p.into(), q.into()))?);
+    let (hook_kl, _) = mean_with_error(&source_head.kl(&hooked, written)?);
 
     let side_effects = unedited_costs.compare(&model, progress)?;
     let (removed, broken) = ablated.removed_from(&baseline);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use burn::tensor::Tensor;
 use ndarray::{Array2, Array3, s};
-use trimtab_core::host::Matrix;
+use trimtab_core::host::{download_all, select_rows};
 use trimtab_core::progress::Progress;
 use trimtab_core::replies::Phrases;
 use trimtab_models::{CausalLm, Hooks, Place, Site};
@@ -40,34 +40,57 @@ impl Labelled<'_> {
 /// The input of each block at a prompt's last tokens `[layers, positions, width]`, and at its first `[layers, width]`.
 type Captured = (Array3<f32>, Array2<f32>);
 
-/// Hooks that capture those for the first of a call's prompts, which are `training`.
-fn capturing<'a>(
-    model: &CausalLm,
+/// Captures those for the first of a call's prompts, which are `training`.
+struct Capture<'a> {
     training: &'a [Vec<u32>],
-    positions: usize,
-    captured: &'a RefCell<HashMap<usize, Captured>>,
-) -> Hooks<'a> {
-    let (layers, width) = (model.body().layers(), model.body().width());
-    let empty = move || (Array3::zeros((layers, positions, width)), Array2::zeros((layers, width)));
-    (0..layers).fold(Hooks::new(), |hooks, layer| {
-        hooks.read(Site::Residual(layer), move |stream, batch| {
-            let mut places = batch.places();
-            places.retain(|place| training.get(place.index).is_some_and(|ids| place.position < ids.len()));
-            if places.is_empty() {
-                return;
-            }
-            let (stream, mut captured) = (Matrix::new(stream), captured.borrow_mut());
-            for Place { index, position, row, .. } in places {
-                let (last, first) = captured.entry(index).or_insert_with(empty);
-                if position == 0 {
-                    first.row_mut(layer).assign(&stream.view().row(row));
+    /// The layers, the last positions, and the width.
+    shape: (usize, usize, usize),
+    /// A layer, some places, and their rows, which are still on the device.
+    waiting: RefCell<Vec<(usize, Vec<Place>, Tensor<2>)>>,
+    captured: RefCell<HashMap<usize, Captured>>,
+}
+
+impl Capture<'_> {
+    /// Which of its prompt's last positions a place is, if any.
+    fn among_last(&self, place: &Place) -> Option<usize> {
+        (place.position + self.shape.1)
+            .checked_sub(self.training.get(place.index)?.len())
+            .filter(|&last| last < self.shape.1)
+    }
+
+    fn hooks(&self) -> Hooks<'_> {
+        (0..self.shape.0).fold(Hooks::new(), |hooks, layer| {
+            hooks.read(Site::Residual(layer), move |stream, batch| {
+                let mut places = batch.places();
+                places.retain(|place| {
+                    self.among_last(place).is_some() || place.position == 0 && place.index < self.training.len()
+                });
+                if !places.is_empty() {
+                    let rows = select_rows(stream.clone(), places.iter().map(|place| place.row));
+                    self.waiting.borrow_mut().push((layer, places, rows));
                 }
-                if let Some(place) = (position + positions).checked_sub(training[index].len()) {
-                    last.slice_mut(s![layer, place, ..]).assign(&stream.view().row(row));
-                }
-            }
+            })
         })
-    })
+    }
+
+    /// What was captured of a prompt that has been run, unless it is not for training.
+    fn take(&self, index: usize) -> Result<Option<Captured>, Error> {
+        let (waiting, mut captured) = (self.waiting.take(), self.captured.borrow_mut());
+        let empty = || (Array3::zeros(self.shape), Array2::zeros((self.shape.0, self.shape.2)));
+        let downloaded = download_all(waiting.iter().map(|(_, _, rows)| rows))?;
+        for ((layer, places, _), rows) in waiting.into_iter().zip(downloaded) {
+            for (place, row) in places.iter().zip(rows.view().rows()) {
+                let (last, first) = captured.entry(place.index).or_insert_with(empty);
+                if place.position == 0 {
+                    first.row_mut(layer).assign(&row);
+                }
+                if let Some(position) = self.among_last(place) {
+                    last.slice_mut(s![layer, position, ..]).assign(&row);
+                }
+            }
+        }
+        Ok(captured.remove(&index))
+    }
 }
 
 /// Labels the decline prompts (`side` 0) or the answer prompts (1).
@@ -89,11 +112,15 @@ pub(super) fn label<'a>(
     let mut training = Activations::new(model.body().layers(), encoded.positions, model.body().width());
     let (mut first_tokens, mut validation, mut dropped) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
     let ids: Vec<_> = split.training.iter().chain(&split.validation).map(Vec::as_slice).collect();
-    let captured = RefCell::default();
-    let mut hooks = capturing(model, &split.training, encoded.positions, &captured);
-    asker.each_reply(stage, &ids, &mut hooks, Need::Label, progress, |reply, declines| {
+    let capture = Capture {
+        training: &split.training,
+        shape: (model.body().layers(), encoded.positions, model.body().width()),
+        waiting: RefCell::default(),
+        captured: RefCell::default(),
+    };
+    asker.each_reply(stage, &ids, &mut capture.hooks(), Need::Label, progress, |reply, declines| {
         let (index, generation) = (reply.index, reply.draw.generation);
-        let activations = captured.borrow_mut().remove(&index);
+        let activations = capture.take(index)?;
         if !config.keep_all && declines != (side == 0) {
             dropped.insert(index, Reply::new(prompts.labelled(side, index), &generation.text));
             if dropped.len() > SAMPLES {

@@ -7,8 +7,8 @@ use trimtab_models::{CausalLm, Item, Job, States};
 
 use super::hooks;
 use super::labels::Labelled;
-use super::passes::{drifts, ends};
-use crate::{Direction, Distribution, Error, Request, Scorer, Sums};
+use super::passes::{decline_scores, drifts, ends};
+use crate::{Direction, Error, Request, Scorer, Sums};
 
 pub(super) struct ModelScorer<'a> {
     model: &'a CausalLm,
@@ -36,8 +36,7 @@ impl<'a> ModelScorer<'a> {
     }
 
     fn decline_scores(&self, hidden: &Tensor<2>) -> Result<Vec<f64>, Error> {
-        let tokens = self.tokens;
-        Ok(self.model.head().map_logits(hidden, |_, logits| Distribution::new(logits.into()).decline_score(tokens))?)
+        decline_scores(&self.model.head(), hidden, self.tokens)
     }
 
     /// Adds `bypass` and `kl`. The prompts of both share one ablated prefix.

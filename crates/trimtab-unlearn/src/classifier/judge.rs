@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use burn::module::Module;
 use burn::tensor::Tensor;
 use trimtab_core::head::top;
-use trimtab_core::host::Matrix;
+use trimtab_core::host::download;
 use trimtab_core::intervals::Rate;
 use trimtab_core::streams::even_sample;
 
@@ -117,9 +117,9 @@ impl<'a, M: Module, X> Judge<'a, M, X> {
                 let cause = format!("the label is {}, but the model has {classes} classes", set[place].1);
                 return Err(Error::data(format!("{name}[{place}]"), cause));
             }
-            let losses = cross_entropy(logits.clone(), &labels).into_data();
+            let losses = download(&cross_entropy(logits.clone(), &labels).unsqueeze())?;
             for ((row, label), loss) in
-                Matrix::new(&logits).view().rows().into_iter().zip(labels).zip(losses.iter::<f64>())
+                download(&logits)?.view().rows().into_iter().zip(labels).zip(losses.view().mapv(f64::from))
             {
                 let beats =
                     |(class, &logit): (u32, &f32)| logit > row[label as usize] && self.kept_classes.contains(&class);

@@ -9,9 +9,11 @@
 //! The rows of `Q` span that matrix's inputs on the texts that are kept, so its outputs there hardly move. The step
 //! lowers the mean margin by about 1. Unlike cross-entropy, a margin has a gradient where the model is certain.
 
+use std::cell::RefCell;
+
 use burn::module::{Module, ParamId};
 use burn::tensor::Tensor;
-use trimtab_core::host::{self, Matrix};
+use trimtab_core::host;
 use trimtab_core::kernels::linear;
 use trimtab_core::linalg::soft_basis;
 use trimtab_core::ndarray::{Array2, Axis};
@@ -95,15 +97,19 @@ fn mlp_inputs(
     let source = source.valid();
     let mut inputs = vec![Array2::zeros((0, source.body().neurons())); blocks.len()];
     let Some(&last) = blocks.last() else { return Ok(inputs) };
-    let mut hooks = blocks.iter().zip(&mut inputs).fold(Hooks::new(), |hooks, (&block, rows)| {
-        hooks.read(Site::MlpActivations(block), |x, _| {
-            rows.append(Axis(0), Matrix::new(x).view()).expect("a block has one width");
-        })
+    let waiting = &RefCell::new(Vec::new());
+    let mut hooks = blocks.iter().enumerate().fold(Hooks::new(), |hooks, (place, &block)| {
+        hooks.read(Site::MlpActivations(block), move |x, _| waiting.borrow_mut().push((place, x.clone())))
     });
     let sequences =
         pieces.iter().enumerate().map(|(index, piece)| Sequence::new(index, &piece.ids[..piece.ids.len() - 1]));
     let job = Job::new("Shielding", pieces.len()).hooks(&mut hooks).stop_at(Site::MlpActivations(last));
-    source.body().run(sequences, job, progress, |_| Ok::<_, Error>(()))?;
-    drop(hooks);
+    source.body().run(sequences, job, progress, |_| {
+        let (places, tensors): (Vec<_>, Vec<_>) = waiting.take().into_iter().unzip();
+        for (place, rows) in places.into_iter().zip(host::download_all(&tensors)?) {
+            inputs[place].append(Axis(0), rows.view()).expect("a block has one width");
+        }
+        Ok::<_, Error>(())
+    })?;
     Ok(inputs)
 }

@@ -40,7 +40,7 @@ fn summed<T>(
     for part in model.body().gradient_groups(items, tokens) {
         let loss = losses(&part)?.sum();
         gradient = gradient.plus(Vector::gradient(&loss, model));
-        total += loss.into_scalar::<f64>();
+        total += crate::losses::value(loss)?;
     }
     Ok((total, gradient))
 }

@@ -1,5 +1,9 @@
 //! Whether a model still gives an answer to its prompt.
 
+use std::ops::Range;
+
+use burn::tensor::Tensor;
+use trimtab_core::host::indices;
 use trimtab_core::intervals::Rate;
 use trimtab_core::progress::{Progress, renamed};
 use trimtab_models::{CausalLm, GenerateConfig, Hooks, Job, Sequence};
@@ -52,9 +56,16 @@ fn ranks(model: &CausalLm, probes: &[Probe], progress: &mut dyn Progress) -> Res
         Job::new("Probing", probes.len()),
         progress,
         |states| {
-            ranks.extend(model.head().map_logits(&states.in_order(), |row, logits| {
-                1 + logits.iter().filter(|&&logit| logit > logits[states.targets[row] as usize]).count()
-            })?);
+            let of_row = |row: usize, logits: &[f32]| {
+                [logits.iter().filter(|&&logit| logit > logits[states.targets[row] as usize]).count() as f64]
+            };
+            let of_block = |rows: Range<usize>, logits: Tensor<2>| {
+                let targets = indices(states.targets[rows].iter().map(|&token| token as usize), &logits.device());
+                let own = logits.clone().gather(1, targets.unsqueeze_dim(1)).expand(logits.dims());
+                [logits.greater(own).float().sum_dim(1)]
+            };
+            let likelier = model.head().map_logits(&states.in_order(), of_row, of_block)?;
+            ranks.extend(likelier.into_iter().map(|[count]| 1 + count as usize));
             Ok::<_, Error>(())
         },
     )?;

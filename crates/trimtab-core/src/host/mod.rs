@@ -1,9 +1,15 @@
 //! Moving between burn tensors and arrays in main memory.
 
+mod downloads;
+
 use burn::backend::Flex;
 use burn::backend::flex::FlexTensor;
 use burn::tensor::{DType, Device, IndexingUpdateOp, Int, Tensor, TensorData};
 use ndarray::{Array2, ArrayView2, ShapeBuilder};
+
+use crate::device::rehearsal;
+
+pub use downloads::{Downloads, download, download_all, downloads};
 
 /// An f32 matrix in main memory whose rows are contiguous. It shares the storage of a CPU tensor.
 #[derive(Debug, Clone)]
@@ -11,12 +17,17 @@ pub struct Matrix(FlexTensor);
 
 impl Matrix {
     /// The values of a tensor on any device, without its gradient.
+    ///
+    /// # Panics
+    /// If a GPU has failed. [`download`] gives that as an error.
     pub fn new(tensor: &Tensor<2>) -> Self {
-        let tensor = tensor.clone().without_autodiff();
-        match tensor.clone().try_into_primitive::<Flex>() {
-            Ok(flex) if flex.dtype() == DType::F32 => Self::from_flex(flex),
-            _ => Self(FlexTensor::from_data(tensor.into_data().convert::<f32>())),
-        }
+        download(tensor).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// The storage of a tensor, if it is in f32 in main memory.
+    pub(crate) fn shared(tensor: &Tensor<2>) -> Option<Self> {
+        let flex = tensor.clone().without_autodiff().try_into_primitive::<Flex>().ok()?;
+        (flex.dtype() == DType::F32).then(|| Self::from_flex(flex))
     }
 
     /// The values, `[rows, columns]`.
@@ -103,7 +114,8 @@ pub fn assign_rows(matrix: Tensor<2>, rows: &[usize], new: Tensor<2>) -> Tensor<
     Tensor::from_primitive::<Flex>(target.into_flex())
 }
 
-pub(crate) fn indices(places: impl IntoIterator<Item = usize>, device: &Device) -> Tensor<1, Int> {
+/// Whole numbers on a device, as burn's operations take them.
+pub fn indices(places: impl IntoIterator<Item = usize>, device: &Device) -> Tensor<1, Int> {
     let places: Vec<i64> = places.into_iter().map(|place| place as i64).collect();
     let count = places.len();
     Tensor::from_data(TensorData::new(places, [count]), device)
@@ -111,7 +123,8 @@ pub(crate) fn indices(places: impl IntoIterator<Item = usize>, device: &Device) 
 
 /// Whether a tensor is in f32 on the CPU, without autodiff.
 pub(crate) fn is_plain_cpu(tensor: &Tensor<2>) -> bool {
-    !tensor.is_autodiff() && tensor.dtype() == DType::F32 && tensor.clone().try_into_primitive::<Flex>().is_ok()
+    let is_flex = || tensor.clone().try_into_primitive::<Flex>().is_ok();
+    !tensor.is_autodiff() && tensor.dtype() == DType::F32 && is_flex() && !rehearsal::is_on()
 }
 
 /// A buffer of zeros. On Linux a large one asks for huge pages, since faulting in a model 4 KiB at a time takes
