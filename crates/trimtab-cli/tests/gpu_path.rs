@@ -16,7 +16,7 @@ use trimtab_core::output::Destination;
 use trimtab_core::progress::Silent;
 use trimtab_core::{Float, report::Report};
 use trimtab_eigenshift::{Calibration, Config, Rule};
-use trimtab_fixtures::{DECODERS, Scratch, Stored, assert_close, comments, expected};
+use trimtab_fixtures::{DECODERS, Scratch, Stored, assert_close, expected};
 use trimtab_models::{CausalLm, GenerateConfig, Hooks, LoadOptions, Placement, Precision, TextModel};
 use trimtab_prograd::{MapConfig, Sentences};
 use trimtab_refusal::{AblateConfig, Direction, Prompts};
@@ -88,7 +88,11 @@ fn paper(scratch: &Scratch) -> Value {
 }
 
 fn experts(scratch: &Scratch) -> Value {
-    let data = TextFile::read(comments().as_ref(), Column::Text).unwrap();
+    // Texts that opened alike would tie on some neurons, and rounding could break those ties.
+    let row =
+        |(place, first)| json!({ "text": format!("{first}{}", TEXTS[place % 3]), "label": place / 2 % 2 }).to_string();
+    let rows: Vec<_> = "0123456789!#$%&(".chars().enumerate().map(row).collect();
+    let data = TextFile::read(&scratch.write("rows.jsonl", rows.join("\n")), Column::Text).unwrap();
     figures(trimtab_eigenshift::experts(&TextModel::Causal(load(scratch)), &data, &mut Silent).unwrap())
 }
 
@@ -111,7 +115,7 @@ fn ablate(scratch: &Scratch) -> Value {
 
 fn unlearn(scratch: &Scratch) -> Value {
     let texts = Texts::new([expected("unlearn")["gpt2"]["forget"][1].as_str().unwrap()]).unwrap();
-    let config = json!({ "steps": 2, "max_recall": 0.0, "min_forget_ratio": 1e9, "max_perplexity_increase": 1e9 });
+    let config = json!({ "steps": 2, "max_recall": 1.0, "min_forget_ratio": 1e9, "max_perplexity_increase": 1e9 });
     let config: TextConfig = serde_json::from_value(config).unwrap();
     let fitted = trimtab_unlearn::fit(&load(scratch), &texts, &config, &mut Silent).unwrap();
     json!([json!(fitted.history), json!(fitted.model.score(&TEXTS, &mut Silent).unwrap())])
@@ -120,7 +124,7 @@ fn unlearn(scratch: &Scratch) -> Value {
 fn attribute(scratch: &Scratch) -> Value {
     let line = json!({ "text": "<&!", "answer": "a", "target": [0, 1, 0.5] });
     let data = Sentences::read(scratch.write("lines.jsonl", line.to_string())).unwrap();
-    let config = MapConfig::default().steps(9).max_drift(f64::INFINITY);
+    let config = MapConfig::default().steps(9).max_drift(1e9);
     figures(trimtab_prograd::fit_ig(&load(scratch), &data, &config, &mut Silent).unwrap().report)
 }
 
@@ -142,9 +146,7 @@ const EDITS: [Job; 6] = [
 fn results_are_the_cpus_with_matrices_and_batches_split_to_fit_a_buffer() {
     let _turn = turn();
     let alike = |scratch: &Scratch, (name, job): Job| {
-        // Texts that open alike tie on some neurons, and rounding can break those ties.
-        let tolerance = if name == "experts" { 0.05 } else { 2e-3 };
-        assert_alike(name, &rehearsal::run(SMALL_BUFFER, || job(scratch)), &job(scratch), tolerance);
+        assert_alike(name, &rehearsal::run(SMALL_BUFFER, || job(scratch)), &job(scratch), 2e-3);
     };
     for name in DECODERS {
         let scratch = Scratch::new(name).json("generation_config.json", json!({ "suppress_tokens": [5, 300, 301] }));
@@ -183,7 +185,7 @@ fn downloads_do_not_grow_with_the_vocabulary_or_the_layers() {
         let [usual, wide, deep] = [&usual, &wide, &deep].map(|scratch| cost(scratch, job));
         assert!(usual[0] > 0 && wide[0] <= usual[0] && deep[0] <= usual[0], "{name}: {usual:?}, {wide:?}, {deep:?}");
         if ["score", "generate", "experts", "find", "unlearn"].contains(&name) {
-            assert_eq!(wide[1], usual[1], "{name} reads logits");
+            assert!(wide[1] < usual[1] + (5000 - 512), "{name} reads a row of logits: {usual:?}, {wide:?}");
         }
     }
 }

@@ -164,7 +164,7 @@ fn a_failed_allocation_is_exit_2_and_writes_nothing() {
     let scratch = with_a_large_table();
     scratch.write("forget.txt", expected("unlearn")["gpt2"]["forget"][1].as_str().unwrap());
     let before = listing(scratch.path(""));
-    let run = "unlearn run --model model --forget forget.txt --out out --max-recall 0 --device wgpu --quiet";
+    let run = "unlearn run --model model --forget forget.txt --out out --max-recall 1 --device wgpu --quiet";
     let [_, message] = finish(&mut trimtab(&scratch, run), 2);
     assert!(message.starts_with("error: the device failed") && message.lines().count() == 1, "{message}");
     assert_eq!(listing(scratch.path("")), before);
