@@ -1,5 +1,6 @@
 """Edits that compose, lower precisions and streaming, against transformers."""
 
+import contextlib
 import json
 import subprocess
 from pathlib import Path
@@ -51,17 +52,22 @@ def typical_gap(values: torch.Tensor, exact: torch.Tensor) -> float:
     return float(((values - exact).norm() / exact.norm()).item())
 
 
+def with_rounded_operands(model: Any, tokenizer: Any, dtype: torch.dtype) -> torch.Tensor:
+    """The weights are stored in bf16, so only the inputs of the products are left to round."""
+    with contextlib.ExitStack() as hooks:
+        for layer in (layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)):
+            hooks.enter_context(layer.register_forward_pre_hook(lambda _, inputs: inputs[0].to(dtype).float()))
+        return log_likelihoods(model, tokenizer)
+
+
 def check_precisions(texts: Path) -> None:
-    """Rounding only the operands must be no worse than running all of transformers in that type."""
+    """Rounding is chaotic, so only the size of its effect can agree with that of the same rounding in PyTorch."""
     model, tokenizer = eigenshift.load(SMOLLM)
     exact = log_likelihoods(model, tokenizer)
     for precision, dtype in [("f32", None), ("f16", torch.float16), ("bf16", torch.bfloat16)]:
         items = trimtab("score", "--model", SMOLLM, "--texts", texts, "--precision", precision)["items"]
         error = typical_gap(torch.tensor([item["log_likelihood"] for item in items]), exact)
-        limit = 1e-5
-        if dtype:
-            theirs = log_likelihoods(eigenshift.load(SMOLLM)[0].to(dtype), tokenizer)
-            limit = typical_gap(theirs, exact)
+        limit = 2 * typical_gap(with_rounded_operands(model, tokenizer, dtype), exact) if dtype else 1e-5
         check(f"score --precision {precision}: relative gap to f32", error, limit)
 
 

@@ -88,9 +88,12 @@ pub fn largest_buffer(device: &Device) -> u64 {
 
 fn describe(device: &Device) -> Adapter {
     let usage = |float: Float| Dispatch::dtype_usage(device.as_dispatch(), float.tensor_type());
-    let is_offered = |float| usage(float).contains(DTypeUsage::Storage) && usage(float).len() > 1;
-    let halves = [Float::F16, Float::Bf16].into_iter().filter(|&float| is_offered(float) && multiplies(device, float));
-    let types: Vec<_> = [Float::F32].into_iter().chain(halves).collect();
+    let works = |&float: &Float| match usage(float) {
+        usage if !usage.contains(DTypeUsage::Storage) => false,
+        usage if usage.contains(DTypeUsage::Arithmetic) => true,
+        usage => usage.contains(DTypeUsage::Accelerated) && multiplies(device, float),
+    };
+    let types: Vec<_> = [Float::F32].into_iter().chain([Float::F16, Float::Bf16].into_iter().filter(works)).collect();
     let adapter = Adapter {
         name: format!("{device:?}"),
         is_software: false,
@@ -104,7 +107,7 @@ fn describe(device: &Device) -> Adapter {
     adapter
 }
 
-/// Whether a product in a type comes out right. Vulkan offers bf16 for some operations only, and which varies.
+/// Whether a product in a type comes out right. Vulkan offers bf16 on tensor cores only, and not every kernel keeps to those.
 fn multiplies(device: &Device, float: Float) -> bool {
     const SIDE: usize = 64;
     let halves = |rows| (Tensor::<2>::ones([rows, SIDE], device) * 0.5).cast(float.tensor_type());
@@ -114,4 +117,14 @@ fn multiplies(device: &Device, float: Float) -> bool {
     };
     // Decoding multiplies single rows, which takes other kernels.
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| is_right(1) && is_right(SIDE))).unwrap_or(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cpu_passes_the_trial_of_each_type() {
+        assert!([Float::F32, Float::F16, Float::Bf16].into_iter().all(|float| multiplies(&cpu(), float)));
+    }
 }

@@ -1,12 +1,15 @@
 //! Finding and starting wgpu's adapters.
 
+use std::ffi::CStr;
 use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
 
 use burn::backend::{CubeDevice, DispatchDevice, WgpuDeviceKind};
 use burn::cubecl::config::cache::CacheConfig;
 use burn::cubecl::config::streaming::StreamPolicy;
 use burn::cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
-use burn::tensor::{Device, DeviceKind, DeviceType};
+use burn::tensor::wgpu::{WgpuBackend, WgpuSetup};
+use burn::tensor::{Device, DeviceKind, DeviceType, ThroughputKey, ThroughputMode, ThroughputValue};
 
 use super::Adapter;
 
@@ -61,9 +64,51 @@ pub(super) fn open(index: usize) -> Result<Device, String> {
         0 => "no adapter was found".into(),
         count => format!("there is no adapter {index}; the last is {}", count - 1),
     })?;
+    opened.get_or_init(|| start(device).inspect(skip_tuning_in_software)).clone()
+}
+
+fn start(device: &Device) -> Result<Device, String> {
     // An adapter of no known kind cannot be named to burn, and starts when it is first used.
-    let start = || kind(device).map_or(Ok(device.clone()), |kind| Device::wgpu_options().device_kind(kind).init());
-    opened.get_or_init(|| start().map_err(|error| error.to_string())).clone()
+    let Some(kind) = kind(device) else { return Ok(device.clone()) };
+    let options = || Device::wgpu_options().device_kind(kind.clone());
+    let (started, setup) = options().init_with_setup().map_err(|error| error.to_string())?;
+    if !is_miscompiled_for(&started, &setup) {
+        return Ok(started);
+    }
+    // Mesa's software driver also answers through OpenGL, which takes burn's other compiler.
+    let through_gl = (kind == DeviceKind::Cpu).then(|| options().graphics_api(WgpuBackend::Gl).init().ok());
+    through_gl.flatten().ok_or_else(|| {
+        format!("the Vulkan driver of `{}` lacks {SHARED_LAYOUT:?}; update it", setup.adapter.get_info().name)
+    })
+}
+
+/// For a driver without this extension, burn 0.22 gives shared memory the wrong type in SPIR-V. Mesa 22 crashes on that.
+const SHARED_LAYOUT: &CStr = c"VK_KHR_workgroup_memory_explicit_layout";
+
+#[cfg(not(target_vendor = "apple"))]
+fn is_miscompiled_for(device: &Device, setup: &WgpuSetup) -> bool {
+    use burn::tensor::wgpu::wgpu::hal::api::Vulkan;
+
+    let DispatchDevice::Cube(cube) = device.as_dispatch() else { return false };
+    // SAFETY: the adapter is only read, and the handle ends with this function.
+    #[allow(unsafe_code)]
+    let vulkan = unsafe { setup.adapter.as_hal::<Vulkan>() };
+    cube.client().name().contains("spirv")
+        && vulkan.is_some_and(|adapter| !adapter.physical_device_capabilities().supports_extension(SHARED_LAYOUT))
+}
+
+#[cfg(target_vendor = "apple")]
+fn is_miscompiled_for(_: &Device, _: &WgpuSetup) -> bool {
+    false
+}
+
+/// A software driver takes seconds to compile each kernel that tuning would try. The tuner stops at the first one that is
+/// near the device's limits, so if a launch is said to take an hour, it takes the first that works.
+fn skip_tuning_in_software(device: &Device) {
+    if let (DispatchDevice::Cube(cube), Some(DeviceKind::Cpu)) = (device.as_dispatch(), kind(device)) {
+        let slow = ThroughputValue { ops_count: 1, duration: Duration::from_secs(3600) };
+        _ = cube.client().measure_throughput(ThroughputKey { mode: ThroughputMode::Launch }, || Ok(slow));
+    }
 }
 
 /// Adds what the driver says.

@@ -132,7 +132,7 @@ impl From<Stats> for Stored {
 
 /// A stored list of `length` numbers, each from `low` to `high`.
 fn checked(key: &str, values: Vec<f64>, length: usize, [low, high]: [f64; 2]) -> Result<Array1<f64>, String> {
-    match values.iter().find(|value| !(low..=high).contains(value)) {
+    match values.iter().find(|&value| !(low..=high).contains(value)) {
         Some(value) => Err(format!("`{key}` holds {value:e}, which no table gives")),
         None if values.len() != length => Err(format!("`{key}` has {} values, not {length}", values.len())),
         None => Ok(values.into()),
