@@ -47,6 +47,8 @@ impl DeviceName {
 pub fn catching_failures(work: impl FnOnce() -> Result<Goal>) -> Result<Goal> {
     /// Parts of the paths of the sources that such a panic comes from.
     const SOURCES: [&str; 5] = ["cubecl-", "cubek-", "wgpu-", "burn-fusion-", "burn-backend-"];
+    /// A read blames its caller, and so is known by its message.
+    const FAILED_READ: &str = "Error while reading data";
     static LATEST: Mutex<Option<Error>> = Mutex::new(None);
     let latest = || LATEST.lock().unwrap_or_else(PoisonError::into_inner);
     let usual = panic::take_hook();
@@ -55,7 +57,9 @@ pub fn catching_failures(work: impl FnOnce() -> Result<Goal>) -> Result<Goal> {
         let is_in = |name| panic.location().is_some_and(|place| place.file().contains(name));
         match message.strip_prefix(&Error::device_failed("").to_string()) {
             Some(cause) => *latest() = Some(Error::device_failed(cause)),
-            None if SOURCES.into_iter().any(is_in) => *latest() = Some(Error::device_failed(message)),
+            None if SOURCES.into_iter().any(is_in) || message.starts_with(FAILED_READ) => {
+                *latest() = Some(Error::device_failed(message))
+            }
             None => {
                 *latest() = None;
                 usual(panic);
@@ -123,5 +127,37 @@ impl Args {
         };
         run.console.print(&text, run.json).context("cannot write to stdout")?;
         Ok(Goal::Met)
+    }
+}
+
+#[cfg(all(test, feature = "wgpu"))]
+mod tests {
+    use trimtab_core::burn::tensor::Tensor;
+    use trimtab_core::checkpoint::Patch;
+    use trimtab_core::host::{Matrix, download};
+    use trimtab_core::output::Destination;
+    use trimtab_core::progress::Silent;
+    use trimtab_fixtures::{Scratch, listing};
+
+    use super::*;
+
+    #[test]
+    fn a_failed_allocation_is_an_error_however_it_is_found_and_leaves_nothing() {
+        let reads: [fn(Tensor<2>) -> Result<usize>; 3] = [
+            |x| Ok(download(&x)?.view().len()),
+            |x| Ok(Matrix::new(&x).view().len()),
+            |x| Ok(x.into_data().num_elements()),
+        ];
+        for read in reads {
+            let scratch = Scratch::new("gpt2");
+            let result = catching_failures(|| {
+                let source = trimtab_models::open(&scratch.model(), &mut Silent)?;
+                let _staged = Patch::new(&source).stage(&Destination::new(scratch.path("out")), &mut Silent)?;
+                let terabyte = Tensor::<2>::empty([1 << 19; 2], &device::wgpu()?);
+                read(terabyte.narrow(0, 0, 1) + 1.0).map(|_| Goal::Met)
+            });
+            assert!(matches!(result.unwrap_err().downcast(), Ok(Error::DeviceFailed { .. })));
+            assert_eq!(listing(scratch.path("")), ["model"]);
+        }
     }
 }

@@ -23,6 +23,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use devices::DeviceName;
 use run::{Common, Goal, Run};
 use wording::FlagNames;
 
@@ -112,7 +113,9 @@ fn main() -> ExitCode {
     let matches = command.get_matches_mut();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let flag_names = FlagNames::new(&command, &matches);
-    match devices::catching_failures(|| execute(cli, flag_names.clone())) {
+    let uses_gpu = cli.common.device != DeviceName::Cpu || matches!(cli.command, Command::Devices(_));
+    let work = || execute(cli, flag_names.clone());
+    match if uses_gpu { devices::catching_failures(work) } else { work() } {
         Ok(Goal::Met) => ExitCode::SUCCESS,
         Ok(Goal::Missed) => ExitCode::from(GOAL_MISSED),
         Err(error) => {

@@ -67,7 +67,7 @@ pub struct Common {
     seed: u64,
     /// Where to compute: cpu, wgpu for the best GPU, or wgpu:N as `trimtab devices` lists them
     #[arg(long, global = true, default_value = "cpu")]
-    device: DeviceName,
+    pub device: DeviceName,
     /// The type of the operands in a transformer's products; sums and statistics stay in f32 or f64
     #[arg(long, global = true, value_enum, default_value_t = PrecisionName::Auto)]
     precision: PrecisionName,
