@@ -22,7 +22,7 @@ use trimtab_prograd::{MapConfig, Sentences};
 use trimtab_refusal::{AblateConfig, Direction, Prompts};
 use trimtab_unlearn::{TextConfig, Texts};
 
-use alike::assert_alike;
+use alike::{assert_alike, untied_rows};
 
 /// Less than a fixture's embeddings, or the logits of a text.
 const SMALL_BUFFER: u64 = 24_000;
@@ -88,11 +88,7 @@ fn paper(scratch: &Scratch) -> Value {
 }
 
 fn experts(scratch: &Scratch) -> Value {
-    // Texts that opened alike would tie on some neurons, and rounding could break those ties.
-    let row =
-        |(place, first)| json!({ "text": format!("{first}{}", TEXTS[place % 3]), "label": place / 2 % 2 }).to_string();
-    let rows: Vec<_> = "0123456789!#$%&(".chars().enumerate().map(row).collect();
-    let data = TextFile::read(&scratch.write("rows.jsonl", rows.join("\n")), Column::Text).unwrap();
+    let data = TextFile::read(&scratch.write("rows.jsonl", untied_rows()), Column::Text).unwrap();
     figures(trimtab_eigenshift::experts(&TextModel::Causal(load(scratch)), &data, &mut Silent).unwrap())
 }
 

@@ -1,6 +1,16 @@
 //! Comparing two reports up to rounding.
 
-use serde_json::Value;
+use serde_json::{Value, json};
+
+/// Labelled texts for `eigenshift experts`. Texts that opened alike would tie on some neurons, and rounding could break
+/// those ties.
+pub fn untied_rows() -> String {
+    let row = |(place, first)| {
+        let rest = ["The river rises in the hills.", "Shut up you", "It is wide."][place % 3];
+        json!({ "text": format!("{first}{rest}"), "label": place / 2 % 2 }).to_string() + "\n"
+    };
+    "0123456789!#$%&(".chars().enumerate().map(row).collect()
+}
 
 /// The largest magnitude among the numbers of a list.
 fn scale(list: &[Value]) -> f64 {

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 use trimtab_core::{Float, device};
-use trimtab_fixtures::{DECODERS, RESNETS, Scratch, Stored, comments, example, expected, folder, image, listing};
+use trimtab_fixtures::{DECODERS, RESNETS, Scratch, Stored, example, expected, folder, image, listing};
 
-use crate::alike::assert_alike;
+use crate::alike::{assert_alike, untied_rows};
 use crate::{EDIT, assert_refused, finish, quiet_report, report, trimtab};
 
 fn assert_same_report(scratch: &Scratch, args: &str, paths: &[&str], tolerance: f64) {
@@ -70,10 +70,16 @@ fn eigenshift_score_and_diff() {
     assert_same_report(&scratch, &format!("{EDIT} --force"), &[], 2e-3);
     assert_same_report(&scratch, &format!("{EDIT} --force --rule paper --alpha 0.5"), &[], 2e-3);
     assert_same_report(&scratch, "eigenshift inspect --model model --top 3", &[], 1e-3);
-    // Texts that open alike tie on some neurons, and rounding can break those ties.
-    assert_same_report(&scratch, "eigenshift experts --model model --data", &[&comments()], 0.05);
     assert_same_report(&scratch, "score --model out --texts texts.txt", &[], 1e-3);
     assert_same_report(&scratch, "diff --model out --against model --texts texts.txt", &[], 1e-3);
+}
+
+/// Not on the GPT-2 fixture, some of whose neurons are all but 0 on every text, so that rounding ranks them.
+#[test]
+fn eigenshift_experts() {
+    let scratch = Scratch::new("llama");
+    scratch.write("rows.jsonl", untied_rows());
+    assert_same_report(&scratch, "eigenshift experts --model model --data rows.jsonl", &[], 1e-3);
 }
 
 #[test]
