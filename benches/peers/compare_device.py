@@ -28,7 +28,8 @@ def jobs(shape: str, device: str, threads: int) -> Iterator[Job]:
     ]:
         args = [name.split()[0], shape, str(threads), f"{inputs}.json"]
         peer: Command = [sys.executable, PEERS / "runtime.py", *args, "bf16"]
-        yield Job(f"{name}, {shape}", [BIN / "probe", *args, device], peer, 1.25, agree_on=agree_on)
+        probe: Command = [BIN / "probe", *args, *([] if device == "cpu" else [device])]
+        yield Job(f"{name}, {shape}", probe, peer, 1.25, agree_on=agree_on)
     flags = ["--model", shape, "--out", "out", "--threads", str(threads)]
     ours: Command = [BIN / "trimtab", "--json", "--quiet", "--device", device]
     timed: Command = [sys.executable, PEERS / "timed.py", "bf16"]
@@ -55,7 +56,7 @@ def race(job: Job, threads: int, repeats: int, folder: Path) -> str:
 
 def main(folder: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", required=True, help="wgpu or wgpu:N")
+    parser.add_argument("--device", required=True, help="as the command takes it")
     parser.add_argument("--peer-device", default="cuda", help="the same GPU, as PyTorch names it")
     parser.add_argument("--shapes", nargs="+", default=["1B", "8B"], help="`tiny` tries this script without a GPU")
     parser.add_argument("--repeats", type=int, default=2)
