@@ -1,11 +1,12 @@
 """Time and peak memory of each job beside its Python peer, on one thread and on all. Needs Linux or macOS.
 
 The sides alternate, and each keeps its fastest run and its largest peak. The peer runs in f32, where both must give the
-same result, and in bf16 where its job allows; the faster counts. Targets are judged on one thread, at our defaults.
+same result, and in bf16 where its job and the CPU allow; the faster counts. Targets are judged on one thread, at our defaults.
 This process imports nothing large, because a child's peak memory starts from its parent's.
 """
 
 import argparse
+import functools
 import json
 import math
 import os
@@ -229,15 +230,24 @@ def agree(ours: Any, theirs: Any, tolerance: float) -> bool:
     return ours == theirs if isinstance(theirs, int) else math.isclose(ours, theirs, rel_tol=tolerance)
 
 
+@functools.cache
+def has_bf16_products() -> bool:
+    """Without them PyTorch takes over ten times as long in bf16, except to decode, which is bound by reading."""
+    question = "import torch; print(torch.ops.mkldnn._is_mkldnn_bf16_supported())"
+    return subprocess.check_output([sys.executable, "-c", question], text=True).strip() == "True"
+
+
 def commands(job: Job) -> dict[str, Command]:
     """Each way in which the two sides run."""
     if job.agree_on is None:
         return {"ours": job.ours, "peer": job.peer}
+    tries_bf16 = job.lower is not None and (job.name.startswith("decode") or has_bf16_products())
     if job.agree_on == "result":
-        return {"ours": job.ours, "peer": job.peer, "ours bf16": [*job.ours, "bf16"], "peer bf16": [*job.peer, "bf16"]}
+        lower = {"ours bf16": [*job.ours, "bf16"], "peer bf16": [*job.peer, "bf16"]}
+        return {"ours": job.ours, "peer": job.peer} | (lower if tries_bf16 else {})
     timed: Command = [sys.executable, PEERS / "timed.py"]
     ways: dict[str, Command] = {"ours": job.ours, "peer": [*timed, "f32", *job.peer[1:]]}
-    if job.lower:
+    if job.lower and tries_bf16:
         ways |= {"ours bf16": [*job.ours, "--precision", "bf16"], "peer bf16": [*timed, job.lower, *job.peer[1:]]}
     return ways
 
