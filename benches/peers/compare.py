@@ -1,8 +1,8 @@
 """Time and peak memory of each job beside its Python peer, on one thread and on all. Needs Linux or macOS.
 
 The sides alternate, and each keeps its fastest run and its largest peak. The peer runs in f32, where both must give the
-same result, and in bf16 where its job and the CPU allow; the faster counts. Targets are judged on one thread, at our defaults.
-This process imports nothing large, because a child's peak memory starts from its parent's.
+same result, and in bf16 where its job and the CPU allow; the faster counts. Targets are judged on one thread, at our
+defaults. This process imports nothing large, because a child's peak memory starts from its parent's.
 """
 
 import argparse
