@@ -37,7 +37,7 @@ use uploaded::Uploaded;
 pub use low_rank::LowRank;
 pub(crate) use uploaded::joined;
 
-/// The rows in one of [`Weight::row_blocks`]. With 512 positions their products are 4 MB, which stay in the cache.
+/// The rows that a reduction takes at a time. With 512 positions their products are 4 MB, which stay in the cache.
 pub const TILE_ROWS: usize = 2048;
 
 /// How a checkpoint stores a matrix. In memory it is always `[outputs, inputs]`.
