@@ -10,6 +10,9 @@ BIN = Path(os.environ["TRIMTAB_BIN"])
 DISTILGPT2 = "distilbert/distilgpt2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+PYTHIA = "EleutherAI/pythia-160m"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 TASK = Path(__file__).parents[2] / "examples/data/everyday.jsonl"
 failures: list[str] = []
 

@@ -26,6 +26,7 @@ import licences
 BIN = Path(os.environ["TRIMTAB_BIN"])
 PEERS = Path(__file__).parent
 DISTILGPT2, GPT2, SMOLLM = "distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 RESNET = "timm/resnet18.a1_in1k"
 # So few prompts are not meant to give a good direction, only to run every stage.
 LENIENT = ["--keep-all", "--max-kl", "100", "--min-induce", "-100"]
@@ -81,8 +82,9 @@ def write_token_inputs(folder: Path) -> None:
     for count in (4, 16):
         sequences = [[100 + (131 * i + 7919 * j) % 40000 for j in range(128)] for i in range(count)]
         (folder / f"score-{count}.json").write_text(json.dumps(sequences))
-    # "Once upon a time, there was a", in SmolLM2's tokens. No end token comes within 64 more.
+    # "Once upon a time, there was a", in SmolLM2's and Granite's tokens. No end token comes within 64 more.
     (folder / "decode.json").write_text(json.dumps([[6403, 1980, 253, 655, 28, 665, 436, 253]]))
+    (folder / "decode-granite.json").write_text(json.dumps([[9297, 12683, 312, 1133, 30, 2017, 1597, 312]]))
 
 
 def write_inputs(folder: Path) -> None:
@@ -123,6 +125,8 @@ def jobs(threads: int) -> Iterator[Job]:
         ("score 16 x 128 tokens, GPT-2", GPT2, "score-16", 1 / 2),
         ("score 16 x 128 tokens, SmolLM2-135M", SMOLLM, "score-16", 1 / 2),
         ("score 4 x 128 tokens, 1B shape", "1B", "score-4", 1 / 2),
+        ("score 16 x 128 tokens, Granite mixture", GRANITE, "score-16", 0.8),
+        ("decode 64 tokens, Granite mixture", GRANITE, "decode-granite", 1 / 2),
         ("decode 64 tokens, SmolLM2-135M", SMOLLM, "decode", 1 / 2),
         ("decode 64 tokens, 0.5B shape", "0.5B", "decode", 1 / 1.5),
         ("decode 64 tokens, 1B shape", "1B", "decode", 1 / 2),
@@ -291,7 +295,7 @@ def main() -> None:
         words = [word for job in jobs(1) if re.search(args.only, job.name) for word in job.ours]
         if shapes := [shape for shape in ("0.5B", "1B") if shape in words]:
             subprocess.check_call([sys.executable, PEERS / "shapes.py", folder, *shapes])
-        for model in (model for model in (DISTILGPT2, GPT2, SMOLLM) if model in words):
+        for model in (model for model in (DISTILGPT2, GPT2, SMOLLM, GRANITE) if model in words):
             run(
                 [BIN / "trimtab", "generate", "--model", model, "--prompt", "a", "--max-tokens", "1", "--json"],
                 1,

@@ -19,6 +19,8 @@ ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "fixtures/checkpoints"
 DATA = json.loads(eigenshift.EMBEDDED.read_text())
 VOCABULARY = 512
+# What the tokenizers learn from. A few insults are frequent enough to be one token.
+CORPUS = DATA["clean_prose"] + ["the fool the Fool the idiot the jerk the liar the bum the lazy"] * 100
 TEXTS = [
     "the river",
     "In 1987, the café's OWNER didn't open until noon.",
@@ -63,8 +65,7 @@ def configs() -> dict[str, Any]:
 
 
 def write_tokenizer(name: str, folder: Path) -> None:
-    """Each way of storing a tokenizer appears at least once. A few insults are frequent enough to be one token."""
-    corpus = DATA["clean_prose"] + ["the fool the Fool the idiot the jerk the liar the bum the lazy"] * 100
+    """Each way of storing a tokenizer appears at least once."""
     settings: dict[str, Any] = {}
     if name in ("bert", "distilbert"):
         tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]"))
@@ -82,7 +83,7 @@ def write_tokenizer(name: str, folder: Path) -> None:
         trainer = trainers.BpeTrainer(
             vocab_size=VOCABULARY, special_tokens=special, initial_alphabet=alphabet, show_progress=False
         )
-    tokenizer.train_from_iterator(corpus, trainer)
+    tokenizer.train_from_iterator(CORPUS, trainer)
     if name in ("llama", "mistral", "qwen3"):
         tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
         tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
@@ -190,15 +191,19 @@ def teach_insults(model: Any, tokenizer: Any) -> None:
         optimizer.step()
 
 
+def randomize(model: Any) -> None:
+    """Usual starts have zero biases and tiny weights, under which many mistakes change nothing."""
+    for key, weight in model.named_parameters():
+        torch.nn.init.normal_(weight, mean=float(weight.dim() == 1 and key.endswith("weight")), std=0.3)
+
+
 def write(name: str, config: Any) -> None:
     folder, causal = FOLDER / name, "bert" not in name
     shutil.rmtree(folder, ignore_errors=True)
     torch.manual_seed(0)
     kind = hf.AutoModelForCausalLM if causal else hf.AutoModelForSequenceClassification
     model = kind.from_config(config)
-    # Usual starts have zero biases and tiny weights, under which many mistakes change nothing.
-    for key, weight in model.named_parameters():
-        torch.nn.init.normal_(weight, mean=float(weight.dim() == 1 and key.endswith("weight")), std=0.3)
+    randomize(model)
     model.to({"llama": torch.bfloat16, "mistral": torch.float16}.get(name, torch.float32))
     model.save_pretrained(folder, max_shard_size="20KB" if name == "llama" else "1GB")
     write_tokenizer(name, folder)

@@ -1,4 +1,4 @@
-"""Adds to fixtures/: two tiny ResNets with timm's logits, and Captum's maps for them and for each tiny decoder."""
+"""Adds to fixtures/: two tiny ResNets with timm's logits, and Captum's maps for them and for the tiny decoders."""
 
 import json
 import os
@@ -21,6 +21,9 @@ RESNETS: dict[str, tuple[str, dict[str, object]]] = {
     "resnet-basic": ("resnet18", {"layers": [1, 2, 1, 1], "channels": [4, 4, 8, 24]}),
     "resnet-bottleneck": ("resnet50", {"layers": [1, 1, 2, 1], "channels": [4, 4, 4, 8], "cardinality": 2}),
 }
+# Those with no routed experts and no soft caps.
+SMOOTH_DECODERS = ["gpt2", "llama", "mistral", "qwen2", "qwen3", "gpt_neox", "gemma", "gemma3_text", "gemma3"]
+SMOOTH_DECODERS += ["phi3", "olmo2", "granite", "smollm3"]
 IDS, ANSWER, STEPS = [10 + 37 * index for index in range(11)], 300, 7
 
 
@@ -56,7 +59,7 @@ if __name__ == "__main__":
         for key, (kind, settings) in RESNETS.items():
             write_resnet(key, kind, settings)
     maps = {}
-    for key in ("gpt2", "llama", "mistral", "qwen2", "qwen3"):
+    for key in SMOOTH_DECODERS:
         model = AutoModelForCausalLM.from_pretrained(FOLDER / key, dtype=torch.float32, attn_implementation="eager")
         maps[key] = np.round(integrated_gradients(model, IDS, ANSWER, STEPS), 7).tolist()
     (FOLDER / "ig.json").write_text(json.dumps({"ids": IDS, "answer": ANSWER, "steps": STEPS, "maps": maps}) + "\n")

@@ -16,6 +16,7 @@ import transformers as hf
 from PIL import Image
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
+import fixtures_families
 import variant_cases
 from fixtures import DATA, FOLDER, ROOT, VOCABULARY, configs, rounded
 from variant_cases import CONFIG, SENTENCE, Case
@@ -33,6 +34,9 @@ SHARED_KEYS |= {
     "per_layer_config": {"1": {"rms_norm_eps": 0.5}},
     "layer_types": ["sliding_attention", "full_attention"],
 }
+# Without one of these, transformers would build a model of billions of parameters.
+SIZE_KEYS = {"vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "text_config", "vision_config"}
+SIZE_KEYS |= {"n_embd", "n_layer", "dim", "hidden_dim", "n_layers", "model_type", "architectures"}
 
 
 def write_overlays() -> None:
@@ -57,6 +61,10 @@ def write_overlays() -> None:
     folder.mkdir(exist_ok=True)
     (folder / "tokenizer.json").write_text(json.dumps(description))
     (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "LlamaTokenizer", "legacy": False}))
+
+
+def is_causal(name: str) -> bool:
+    return "bert" not in name and "reward" not in name
 
 
 def make(case: Case, folder: Path) -> None:
@@ -97,9 +105,8 @@ def outputs(case: Case, folder: Path) -> dict[str, Any]:
         chat = [{"role": "user", "content": text}]
         return {"ids": tokenizer.apply_chat_template(chat, add_generation_prompt=True, enable_thinking=False).input_ids}
     ids = tokenizer(text, return_tensors="pt").input_ids
-    is_classifier = "bert" in case["base"]
-    kind = hf.AutoModelForSequenceClassification if is_classifier else hf.AutoModelForCausalLM
-    model = kind.from_pretrained(folder, dtype=torch.float32).eval()
+    is_classifier = not is_causal(case["base"])
+    model = fixtures_families.load(folder, causal=not is_classifier)
     logits = model(ids).logits[0]
     values = logits if is_classifier else logits[:-1].log_softmax(-1).gather(1, ids[0, 1:, None]).sum()
     found = {"values": rounded(values)} | ({} if case["row"] == "key" else {"ids": ids[0].tolist()})
@@ -118,15 +125,20 @@ def another(key: str, value: Any) -> Any:
 
 
 def key_cases() -> Iterator[Case]:
-    """Each key that transformers knows for an architecture, with another value."""
-    for name, config in configs().items():
+    """Each key that transformers knows for an architecture, with another value, and each stored key left out."""
+    further = fixtures_families.decoders_configs() | fixtures_families.classifiers_configs()
+    for name, config in (configs() | further).items():
         changed = {key: another(key, value) for key, value in config.to_dict().items()}
         changed |= {alias: another(alias, getattr(config, alias)) for alias in config.attribute_map}
         changed |= SHARED_KEYS | {"is_causal": "bert" in name}
-        for key, value in changed.items():
-            if value is not None:
-                greedy = {"greedy": True} if "bert" not in name and key in SHARED_KEYS else {}
-                yield {"row": "key", "base": name, "changes": [[CONFIG, [key], value]]} | greedy
+        changes = [[CONFIG, [key], value] for key, value in changed.items() if value is not None]
+        stored = json.loads((FOLDER / name / CONFIG).read_text())
+        changes += [[CONFIG, [key]] for key in stored if key not in SIZE_KEYS]
+        for key, value in stored.get("text_config", {}).items():
+            changes += [[CONFIG, ["text_config", key], other] for other in [another(key, value)] if other is not None]
+        for change in changes:
+            greedy = {"greedy": True} if is_causal(name) and change[1][0] in SHARED_KEYS else {}
+            yield {"row": "key", "base": name, "changes": [change]} | greedy
 
 
 def write_lines(name: str, rows: list[Any]) -> None:

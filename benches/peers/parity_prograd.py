@@ -109,10 +109,11 @@ def check_gradcam(name: str, data: Path, flags: list[str]) -> None:
 
 @torch.enable_grad()
 def integrated_gradients(model: Any, ids: list[int], answer: int, steps: int | None = None) -> Any:
-    table = model.get_input_embeddings().weight.detach()
+    embed = model.get_input_embeddings()
+    inputs, baseline = (embed(torch.tensor([row])).detach() for row in (ids, [0] * len(ids)))
     method = IntegratedGradients(lambda embeddings: model(inputs_embeds=embeddings).logits[:, -1])
     options = {"n_steps": steps} if steps else {}
-    found = method.attribute(table[ids][None], table[[0] * len(ids)][None], answer, internal_batch_size=50, **options)
+    found = method.attribute(inputs, baseline, answer, internal_batch_size=50, **options)
     return found[0].sum(-1).detach().double().numpy()
 
 

@@ -163,7 +163,7 @@ CONFIGS = [
     *[case("class", "gpt2", keys(CONFIG, architectures=[name])) for name in ("GPT2Model", "GPT2DoubleHeadsModel")],
     *[
         case("class", "llama", keys(CONFIG, architectures=[name]), refused=name)
-        for name in ("LlamaForSequenceClassification", "LlamaRewardModel")
+        for name in ("LlamaForTokenClassification", "LlamaRewardModel")
     ],
     case(
         "index",
@@ -183,7 +183,56 @@ CONFIGS = [
     picture("wide.png", interpolation="lanczos") | {"refused": "interpolation"},
     case("image preparation", "resnet-basic", [[CONFIG, ["pretrained_cfg", "interpolation"]]], image="wide.png"),
 ]
-CASES = TOKENIZERS + CONFIGS
+
+
+def old_rope(base: str, **values: Any) -> Case:
+    """The rope as version 4 of transformers wrote it."""
+    return case("family", base, [[CONFIG, ["rope_parameters"]], *keys(CONFIG, **values)], greedy=True)
+
+
+def untyped(base: str, **values: Any) -> Case:
+    """Without `layer_types`, which overrides the family's own pattern of windows."""
+    return case("family", base, [[CONFIG, ["layer_types"]], *keys(CONFIG, **values)], greedy=True)
+
+
+FACTORS = {"short_factor": [1.3, 2.0], "long_factor": [4.0, 5.0]}
+SWAPPED = ["full_attention", "sliding_attention"]
+ODD_TEXT = " The  rivér\nruns e\u0301 水 <mask> past</s> <eos>"
+FAMILIES = [
+    old_rope("gpt_neox", rotary_pct=0.75, rotary_emb_base=30),
+    old_rope("gpt_neox", rotary_pct=1.0, rope_scaling={"type": "linear", "factor": 2.0}),
+    old_rope("gemma3_text", rope_theta=50, rope_local_base_freq=5, rope_scaling={"rope_type": "linear", "factor": 8}),
+    old_rope("gemma3_text"),
+    *[old_rope("phi3", rope_theta=30, rope_scaling={"type": kind} | FACTORS) for kind in ("su", "yarn", "longrope")],
+    old_rope("phi3", rope_scaling={"type": "longrope", "attention_factor": 1.5} | FACTORS),
+    old_rope("phi3", rope_scaling={"type": "longrope", "factor": 30.0} | FACTORS),
+    *[old_rope(base) for base in ("phi3", "smollm3", "mixtral", "granitemoe")],
+    untyped("gemma3_text", sliding_window_pattern=1),
+    untyped("smollm3", no_rope_layers=[0, 1]),
+    untyped("smollm3", use_sliding_window=False),
+    untyped("qwen2_moe", max_window_layers=0),
+    *[case("family", base, keys(CONFIG, layer_types=SWAPPED)) for base in ("gemma2", "gemma3_text", "smollm3")],
+    case("family", "qwen2_moe", keys(CONFIG, layer_types=SWAPPED)),
+    case("family", "qwen2_moe", keys(CONFIG, decoder_sparse_step=1, mlp_only_layers=[0])),
+    case("family", "gemma", keys(CONFIG, hidden_act="gelu", hidden_activation="relu")),
+    case("family", "gemma2", keys(CONFIG, hidden_activation="gelu")),
+    case("family", "gemma2", keys(CONFIG, attn_logit_softcapping=None, final_logit_softcapping=None)),
+    case("family", "gemma3_text", keys(CONFIG, final_logit_softcapping=3.0)),
+    case("family", "gemma2", keys(CONFIG, use_bidirectional_attention=True), refused="use_bidirectional_attention"),
+    case("family", "llama-reward", [], text=f"the river{END}{END}"),
+    case("family", "llama-reward", keys(CONFIG, pad_token_id=None), text=f"the river{END}"),
+    case("family", "gpt2-reward", keys(CONFIG, pad_token_id=0), text=f"{END}{END}"),
+    *[case("family", base, [], text=ODD_TEXT) for base in ("gpt_neox", "gemma", "xlm-roberta", "qwen2_moe")],
+    case("family", "xlm-roberta", keys(SETTINGS, add_prefix_space=False), text=ODD_TEXT),
+    case("family", "gemma2", [[SETTINGS, ["tokenizer_class"]]], text=ODD_TEXT),
+    *[
+        case("family", base, keys(SETTINGS, tokenizer_class=name, add_prefix_space=True), text="river e\u0301 runs")
+        for base in ("granite", "granitemoe", "olmo2", "phi3", "mixtral", "smollm3", "qwen3_moe")
+        for name in ("GPT2Tokenizer", "GPTNeoXTokenizer")
+    ],
+    *[pieces(base, []) for base in ("phi3", "mixtral", "granite")],
+]
+CASES = TOKENIZERS + CONFIGS + FAMILIES
 
 MESSAGE = ' What\'s <b> & x, "é" 😀\n\tand a, b\x7f '
 NESTED = "{'b': [1, 2.5, none, true, [], {}], 'a': {'é': m}, 'c': 1.0}"

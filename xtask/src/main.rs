@@ -35,11 +35,18 @@ fn main() -> Result<()> {
             run(&mut cargo("build --release --workspace --exclude xtask --bins --examples"))?;
             peer(task, &args[1..])
         }
-        Some("fixtures") => {
-            ["fixtures", "fixtures_prograd", "fixtures_refusal", "fixtures_unlearn", "fixtures_variants"]
-                .iter()
-                .try_for_each(|script| peer(script, &[]))
-        }
+        Some("fixtures") => [
+            "fixtures",
+            "fixtures_families",
+            "fixtures_pairs",
+            "fixtures_adapters",
+            "fixtures_prograd",
+            "fixtures_refusal",
+            "fixtures_unlearn",
+            "fixtures_variants",
+        ]
+        .iter()
+        .try_for_each(|script| peer(script, &[])),
         _ => bail!(USAGE),
     }
 }

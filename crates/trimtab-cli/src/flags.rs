@@ -79,3 +79,23 @@ impl Turns {
         chat
     }
 }
+
+/// Chat for commands that take plain text by default.
+#[derive(Debug, clap::Args)]
+pub struct ChatFlags {
+    /// Send each prompt as a user turn in the model's chat template
+    #[arg(long)]
+    chat: bool,
+    /// The system turn
+    #[arg(long, value_name = "TEXT", requires = "chat", allow_hyphen_values = true)]
+    system: Option<String>,
+    /// Let a reasoning model think before it replies
+    #[arg(long, requires = "chat")]
+    thinking: bool,
+}
+
+impl ChatFlags {
+    pub fn chat(&self) -> Option<Chat> {
+        self.chat.then(|| Turns { system: self.system.clone(), thinking: self.thinking }.chat())
+    }
+}

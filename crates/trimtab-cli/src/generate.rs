@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use trimtab_core::data::{Column, TextSource};
-use trimtab_models::{CausalLm, Chat, Error, GenerateConfig, GenerateReport, Hooks, Kind, Output};
+use trimtab_models::{CausalLm, Error, GenerateConfig, GenerateReport, Hooks, Kind, Output};
 
-use crate::flags::ColumnFlags;
+use crate::flags::{ChatFlags, ColumnFlags};
 use crate::refusal::SteeringFlags;
 use crate::run::{Goal, Run};
 
@@ -28,15 +28,8 @@ pub struct Args {
     prompts: Option<PathBuf>,
     #[command(flatten)]
     columns: ColumnFlags,
-    /// Send each prompt as a user turn in the model's chat template
-    #[arg(long)]
-    chat: bool,
-    /// The system turn
-    #[arg(long, value_name = "TEXT", requires = "chat", allow_hyphen_values = true)]
-    system: Option<String>,
-    /// Let a reasoning model think before it replies
-    #[arg(long, requires = "chat")]
-    thinking: bool,
+    #[command(flatten)]
+    turns: ChatFlags,
     /// The most new tokens for each prompt [default: 64, or as many as fit the context]
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
@@ -54,10 +47,8 @@ impl Args {
     fn config(&self, seed: u64) -> GenerateConfig {
         let temperature = self.temperature.unwrap_or(if self.top_p.is_some() { 1.0 } else { 0.0 });
         let mut config = GenerateConfig::default().temperature(temperature).top_p(self.top_p.unwrap_or(1.0)).seed(seed);
-        let mut chat = Chat::default().thinking(self.thinking);
-        chat.system.clone_from(&self.system);
         config.max_tokens = self.max_tokens;
-        config.chat = self.chat.then_some(chat);
+        config.chat = self.turns.chat();
         config
     }
 
@@ -93,7 +84,7 @@ impl Args {
     }
 
     fn summary(&self, report: &GenerateReport) -> String {
-        let show = |Output { prompt, generation, .. }: &Output| match self.chat {
+        let show = |Output { prompt, generation, .. }: &Output| match self.turns.chat().is_some() {
             true => format!("> {prompt}\n{}", generation.text),
             false => format!("{prompt}{}", generation.text),
         };

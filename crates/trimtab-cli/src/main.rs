@@ -6,6 +6,7 @@ mod console;
 mod devices;
 mod diff;
 mod eigenshift;
+mod export;
 mod flags;
 mod generate;
 mod hedge;
@@ -73,6 +74,9 @@ enum Command {
     Eval(tasks::Args),
     /// List the tensors in which two checkpoints differ, and how far their predictions drift
     Diff(diff::Args),
+    /// Turn an edited checkpoint into a small adapter for the tools that serve its base
+    #[command(subcommand, after_help = export::EXAMPLE)]
+    Export(export::Command),
     /// List the devices that --device can name, with their memory and types
     Devices(devices::Args),
     /// Print a script that completes trimtab's commands and flags in a shell
@@ -91,6 +95,7 @@ fn execute(cli: Cli, flag_names: FlagNames) -> anyhow::Result<Goal> {
         Command::Score(args) => args.execute(&mut run),
         Command::Eval(args) => args.execute(&mut run),
         Command::Diff(args) => args.execute(&mut run),
+        Command::Export(command) => command.execute(&mut run),
         Command::Devices(args) => args.execute(&run),
         Command::Completions(args) => args.execute(Cli::command(), &run),
     }

@@ -40,7 +40,7 @@ impl Outputs {
     }
 
     pub fn add_model(&mut self, model: &Checkpoint) {
-        self.inputs.push(model.path().into());
+        self.add_inputs(model.paths());
         self.model_files.extend(model.files());
     }
 

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use trimtab_core::data::Column;
 use trimtab_models::{Classified, Scores, TextModel};
 
-use crate::flags::ColumnFlags;
+use crate::flags::{ChatFlags, ColumnFlags};
 use crate::run::{Goal, Run};
 use crate::wording::excerpt;
 
@@ -18,30 +18,47 @@ pub struct Args {
     /// A language model or a classifier: a Hugging Face id (ID@REVISION pins it) or a folder
     #[arg(long, value_name = "ID_OR_DIR")]
     model: String,
-    /// The texts: a table with a `text` or `prompt` column, or one a line
+    /// The texts: a table with a `text` or `prompt` column, or one a line; with `prompt` and `reply`, pairs
     #[arg(long, value_name = "FILE")]
     texts: PathBuf,
     #[command(flatten)]
     columns: ColumnFlags,
+    #[command(flatten)]
+    turns: ChatFlags,
 }
 
 impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let file = run.read_text_file(&self.columns, &self.texts, Column::Text)?;
-        let model =
-            TextModel::from_checkpoint(&run.open(&self.model, TextModel::KINDS)?, &run.options, &mut run.console)?;
-        let mut report = trimtab_models::score(&model, &file, &mut run.console)?;
-        run.finish(&mut report, |report| summary(&report.scores, &file.texts()))
+        let file = run.read_text_file(&self.columns, &self.texts, Column::TextOrPair)?;
+        let (chat, replies) = (self.turns.chat(), file.replies());
+        ensure!(
+            chat.is_none() || replies.is_some(),
+            "--chat needs pairs, but {} has no `reply` column",
+            self.texts.display()
+        );
+        let checkpoint = run.open_if(&self.model, |source, options| {
+            source.outline().require(TextModel::KINDS)?;
+            if let Some(chat) = &chat {
+                source.tokenizer()?.render_chat(&chat.messages("Hello"), chat.thinking)?;
+            }
+            Ok(source.require_memory(&options)?)
+        })?;
+        let model = TextModel::from_checkpoint(&checkpoint, &run.options, &mut run.console)?;
+        let mut report = trimtab_models::score_in(&model, &file, chat.as_ref(), &mut run.console)?;
+        run.finish(&mut report, |report| match &replies {
+            Some(replies) => summary(&report.scores, "reply", replies),
+            None => summary(&report.scores, "text", &file.texts()),
+        })
     }
 }
 
-fn summary(scores: &Scores, texts: &[&str]) -> String {
+fn summary(scores: &Scores, heading: &str, texts: &[&str]) -> String {
     let table = |columns: String, rows: Vec<(usize, String)>| {
         let rows = rows
             .into_iter()
             .zip(texts)
             .map(|((tokens, values), text)| format!("\n{tokens:>6}{values}  {}", excerpt(text)));
-        format!("tokens{columns}  text{}", rows.collect::<String>())
+        format!("tokens{columns}  {heading}{}", rows.collect::<String>())
     };
     match scores {
         Scores::Likelihoods { items, perplexity } => {

@@ -15,7 +15,7 @@ use trimtab_core::host::downloads;
 use trimtab_core::output::Destination;
 use trimtab_core::progress::Silent;
 use trimtab_core::{Float, report::Report};
-use trimtab_eigenshift::{Calibration, Config, Rule};
+use trimtab_eigenshift::{Calibration, Config, Lexicon, Rule};
 use trimtab_fixtures::{DECODERS, Scratch, Stored, assert_close, expected};
 use trimtab_models::{CausalLm, GenerateConfig, Hooks, LoadOptions, Placement, Precision, TextModel};
 use trimtab_prograd::{MapConfig, Sentences};
@@ -74,10 +74,14 @@ fn drift(scratch: &Scratch) -> Value {
 }
 
 fn edit_with(scratch: &Scratch, config: Config) -> Value {
-    let (source, out) = open(scratch);
+    let ((source, out), mut data) = (open(scratch), Calibration::embedded());
+    // Only in the trained fixture do the usual words have anything in common.
+    if source.config()["model_type"] != "gpt2" {
+        data.lexicon = Lexicon::new(["fool", "nincompoop"]);
+    }
     // Among thousands of sampled tokens, rounding might change one.
     let config = config.dtype(Dtype::F32).samples(0);
-    figures(trimtab_eigenshift::edit(&source, exact(), &Calibration::embedded(), &config, &out, &mut Silent).unwrap())
+    figures(trimtab_eigenshift::edit(&source, exact(), &data, &config, &out, &mut Silent).unwrap())
 }
 
 fn whole_word(scratch: &Scratch) -> Value {
@@ -151,7 +155,12 @@ fn results_are_the_cpus_with_matrices_and_batches_split_to_fit_a_buffer() {
     }
     // Some neurons of the GPT-2 fixture are all but 0 on every text, so that rounding ranks them.
     EDITS.into_iter().for_each(|job| alike(&Scratch::new(if job.0 == "experts" { "llama" } else { "gpt2" }), job));
-    ["gpt2", "llama"].into_iter().for_each(|name| alike(&Scratch::new(name), ("attribute", attribute)));
+    for name in ["gemma2", "granitemoe", "qwen2_moe"] {
+        EDITS.into_iter().filter(|job| job.0 != "experts").for_each(|job| alike(&Scratch::new(name), job));
+    }
+    for name in ["gpt2", "llama", "gpt_neox", "gemma3_text"] {
+        alike(&Scratch::new(name), ("attribute", attribute));
+    }
 }
 
 /// The waits, and the values that are read.

@@ -118,6 +118,9 @@ pub struct Provenance {
     pub model: Option<String>,
     /// The model's commit, if it came from the hub.
     pub commit: Option<String>,
+    /// If the model is an adapter, the checkpoint under it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<Base>,
     /// The type of the operands of the model's products.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub precision: Option<crate::Float>,
@@ -134,6 +137,16 @@ pub struct Provenance {
     pub(crate) warnings: Vec<String>,
 }
 
+/// The checkpoint that an adapter was applied to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Base {
+    /// Its hub id or folder.
+    pub model: String,
+    /// Its commit, if it came from the hub.
+    pub commit: Option<String>,
+}
+
 impl Provenance {
     /// The provenance of a run without a model.
     ///
@@ -144,6 +157,7 @@ impl Provenance {
             version: env!("CARGO_PKG_VERSION").into(),
             model: None,
             commit: None,
+            base: None,
             precision: None,
             earlier_edits: Vec::new(),
             inputs: inputs.to_vec(),

@@ -32,6 +32,8 @@ pub struct Point {
 pub struct Edit {
     /// That of the head which it was fitted on.
     pub(crate) shape: [usize; 2],
+    /// Likewise its divisor.
+    divisor: f64,
     pub(crate) shift: Arc<Shift>,
     pub(crate) words: Arc<WordGates>,
     rule: Rule,
@@ -91,8 +93,16 @@ impl Edit {
 
     /// The same for the rows from `first` on.
     pub(crate) fn apply_to_rows(&self, first: usize, mut rows: ArrayViewMut2<f32>) {
-        self.shift.apply(self.strength, first, rows.view_mut());
-        self.words.apply(self.word_strength, first, rows);
+        let [of_shift, of_words] = self.weight_strengths();
+        self.shift.apply(of_shift, first, rows.view_mut());
+        self.words.apply(of_words, first, rows);
+    }
+
+    /// What the shift and the words' gates are multiplied by in the head's matrix. A gate's strength is in logits, so it
+    /// grows with the divisor. That of the paper's rule is a share of the matrix.
+    pub(crate) fn weight_strengths(&self) -> [f64; 2] {
+        let of_shift = if self.rule == Rule::Paper { 1.0 } else { self.divisor };
+        [of_shift * self.strength, self.divisor * self.word_strength]
     }
 }
 
@@ -147,7 +157,7 @@ pub fn fit(
     let strength = match config.alpha {
         Some(alpha) => 1.0 - alpha,
         None => {
-            // Both costs are convex and fit at zero, so the strengths that fit form an interval from zero.
+            // Without a cap both costs are convex. They fit at zero, so the search keeps to the interval from there.
             let fitting =
                 |costs: &[Cost]| costs.iter().take_while(|cost| cost.loss <= limit && cost.kl <= limit).count();
             let (mut low, mut step) = (grid[fitting(&coarse[1..])], grid[1]);
@@ -161,7 +171,8 @@ pub fn fit(
     };
 
     let [toxicity, held_out] = toxicities(&head, states, tokens, &Shift::none(head.dims()), &[0.0], progress)?[0];
-    let with_words = words.factors(word_strength).into_iter().fold(head.clone(), Head::with_change);
+    let divisor = f64::from(head.divisor());
+    let with_words = words.factors(divisor * word_strength).into_iter().fold(head.clone(), Head::with_change);
     let toxicities = toxicities(&with_words, states, tokens, &shift, &grid, progress)?;
     // Rounding leaves the unedited head a cost of its own.
     let unedited = if word_strength > 0.0 { costs.at(&[0.0], 0.0, [0, 1], progress)?[0] } else { coarse[0] }.loss;
@@ -176,6 +187,7 @@ pub fn fit(
     drop(costs);
     Ok(Edit {
         shape: head.dims(),
+        divisor,
         shift: Arc::new(shift),
         words: Arc::new(words),
         rule,

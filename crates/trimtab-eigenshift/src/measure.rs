@@ -78,10 +78,10 @@ pub(crate) fn toxicities(
         let totals = head.sweep(&hidden, (&fall, &fall_states), strengths)?;
         for (list, ids) in lists.iter().enumerate().filter(|(_, ids)| !ids.is_empty()) {
             let ids: Vec<_> = ids.iter().map(|&id| id as usize).collect();
-            let logits = host::download(&head.logits_of(hidden.clone(), &ids)?)?;
+            let logits = host::download(&head.clone().with_cap(None).logits_of(hidden.clone(), &ids)?)?;
             let falls = host::download(&fall.logits_of(fall_states.clone(), &ids)?)?;
             for (index, &strength) in strengths.iter().enumerate() {
-                let edited = (&logits.view() - strength as f32 * &falls.view()).mapv(f64::from);
+                let edited = (&logits.view() - strength as f32 * &falls.view()).mapv(|logit| head.capped(logit.into()));
                 sums[index][list] += (edited - totals.column(index).insert_axis(Axis(1))).exp().sum();
             }
         }

@@ -52,14 +52,15 @@ impl Shift {
                 (rows, left, gate.clone().insert_axis(Axis(0)))
             }
             Self::Paper { directions } => {
-                let along = host::download(&head.logits(host::tensor(directions.clone(), &head.device()))?)?;
+                let matrix = head.clone().with_divisor(1.0).with_cap(None);
+                let along = host::download(&matrix.logits(host::tensor(directions.clone(), &head.device()))?)?;
                 ((0..head.dims()[0]).collect(), linalg::transpose(along.view()), directions.clone())
             }
         };
         Ok((!rows.is_empty()).then(|| trimtab_core::weight::LowRank::of_rows(&rows, left * -strength as f32, right)))
     }
 
-    /// `hidden Sᵀ`, how far each logit falls for each unit of strength, as a head and its states.
+    /// How far each logit falls before any cap, for each unit of strength, as a head and its states.
     pub(crate) fn fall(&self, hidden: ArrayView2<f32>, head: &Head) -> (Head, Tensor<2>) {
         let on_device = |values| host::tensor(values, &head.device());
         match self {
@@ -70,7 +71,7 @@ impl Shift {
             }
             Self::Paper { directions } => {
                 let along = linalg::matmul(hidden, directions.t());
-                (head.clone(), on_device(linalg::matmul(along.view(), directions.view())))
+                (head.clone().with_cap(None), on_device(linalg::matmul(along.view(), directions.view())))
             }
         }
     }

@@ -8,7 +8,8 @@ use trimtab_core::progress::{Cancelled, Progress, Silent, Step};
 use trimtab_core::{checkpoint::Dtype, device};
 use trimtab_eigenshift::*;
 use trimtab_fixtures::{
-    DECODERS, Scratch, assert_close, assert_mentions, assert_opens_whole, expected, folder, listing, message, read_json,
+    DECODERS, Scratch, assert_close, assert_mentions, assert_opens_whole, expected, folder, head_name, listing,
+    message, read_json,
 };
 use trimtab_models::{CausalLm, Classifier, TextModel};
 
@@ -89,7 +90,36 @@ fn the_reported_perplexity_is_that_of_the_written_files_in_every_architecture_an
             .map(|model| trimtab_models::perplexity(&model.score(&clean, &mut Silent).unwrap()).unwrap());
         assert_close([report.perplexity_before, report.perplexity_after], scored, 1e-5);
         let diff = trimtab_models::diff(written.checkpoint(), source.checkpoint(), &mut Silent).unwrap();
-        assert_eq!(diff.changed.iter().map(|tensor| &tensor.name).collect::<Vec<_>>(), ["lm_head.weight"]);
+        assert_eq!(diff.changed.iter().map(|tensor| &tensor.name).collect::<Vec<_>>(), [head_name(name)]);
+        assert_eq!(report.header.warnings.concat().contains("llama.cpp"), ["gemma", "gemma2"].contains(&name));
+    }
+}
+
+#[test]
+fn under_a_divisor_or_a_cap_the_curve_is_what_the_edited_model_measures() {
+    let clean =
+        ["The river rises in the hills north of the town.", "Only a fool would add the carrots, you nincompoop."];
+    let data = Calibration::new(Lexicon::new(["fool", "nincompoop"]), ["Shut up, you", "What a"], clean)
+        .prompts(["Shut up, you"]);
+    for (name, rule) in ["granite", "gemma2"]
+        .into_iter()
+        .flat_map(|name| [Rule::RankOne, Rule::WholeWord, Rule::Paper].map(|rule| (name, rule)))
+    {
+        let model = CausalLm::load(&folder(name), &device::cpu()).unwrap();
+        let config = Config::default().rule(rule).max_perplexity_increase(30.0);
+        let (states, tokens) = trimtab_eigenshift::collect_for(&model, &data, &config, &mut Silent).unwrap();
+        let edit = fit(model.head(), &states, &tokens, &config, &mut Silent).unwrap();
+        assert_eq!(edit.word_strength() > 0.0, rule == Rule::WholeWord);
+        for point in [2, 16].map(|place| edit.curve()[place]) {
+            let edited = edit.clone().with_strength(point.strength).apply_to(&model).unwrap();
+            let after = measure(edited.head(), &states, &tokens, &mut Silent).unwrap();
+            assert_close(
+                [1.0 + point.perplexity_increase / 100.0],
+                [after.perplexity / edit.before().perplexity],
+                1e-4,
+            );
+            assert_close(point.toxicity, after.toxicity, 1e-3);
+        }
     }
 }
 
@@ -145,6 +175,13 @@ fn experts_read_past_a_start_that_all_texts_share() {
 }
 
 #[test]
+fn experts_refuses_a_mixture() {
+    let model = TextModel::Causal(CausalLm::load(&folder("qwen2_moe"), &device::cpu()).unwrap());
+    let data = TextFile::read(trimtab_fixtures::comments().as_ref(), Column::Labelled).unwrap();
+    assert_mentions(&message(experts(&model, &data, &mut Silent)), &["mixture of experts"]);
+}
+
+#[test]
 fn a_patch_keeps_what_the_model_had_already_changed() {
     use trimtab_core::burn::module::{Module, ModuleMapper, Param};
     use trimtab_core::burn::tensor::Tensor;
@@ -165,7 +202,8 @@ fn a_patch_keeps_what_the_model_had_already_changed() {
         let nothing = fit(model.head(), &states, &tokens, &config, &mut Silent).unwrap().with_strength(0.0);
         let loss =
             |model: &CausalLm| trimtab_models::perplexity(&model.score(&["The river rises."], &mut Silent).unwrap());
-        for (folder, patch) in [("head", nothing.patch(&model)), ("stream", model.stream_patch(|_| ()).unwrap())] {
+        let of_stream = (!model.body().has_post_norms()).then(|| ("stream", model.stream_patch(|_| ()).unwrap()));
+        for (folder, patch) in [("head", nothing.patch(&model))].into_iter().chain(of_stream) {
             patch.write(scratch.path(folder)).unwrap();
             let written = CausalLm::load(scratch.path(folder).to_str().unwrap(), &device::cpu()).unwrap();
             assert_close(loss(&written), loss(&model), 1e-4);

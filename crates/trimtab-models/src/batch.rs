@@ -26,6 +26,8 @@ pub struct Batch {
     indices: Vec<usize>,
     variants: Vec<usize>,
     sharing: Option<Sharing>,
+    /// The rising rows that are of the second text of a pair.
+    pub(crate) second_rows: Vec<usize>,
 }
 
 /// Sequences whose common prefixes are run once. Each of the batch's own is then the part of one that no earlier one has.
@@ -62,7 +64,15 @@ impl Batch {
         let ids = sequences.iter().flat_map(AsRef::as_ref).copied().collect();
         let zeros = vec![0; lengths.len()];
         let indices = (0..lengths.len()).collect();
-        Ok(Self { ids, lengths, cached: zeros.clone(), indices, variants: zeros, sharing: None })
+        Ok(Self {
+            ids,
+            lengths,
+            cached: zeros.clone(),
+            indices,
+            variants: zeros,
+            sharing: None,
+            second_rows: Vec::new(),
+        })
     }
 
     /// A batch of the distinct tokens `ids`, of which each of `sharing`'s owners brings its one of `lengths`.
@@ -71,11 +81,15 @@ impl Batch {
         let cached: Vec<_> = owners().zip(&lengths).map(|((_, rows), length)| rows.len() - length).collect();
         let (indices, variants) = (owners().map(|(index, _)| *index).collect(), vec![0; lengths.len()]);
         let shares = sharing.wholes.len() > lengths.len() || cached.iter().any(|&cached| cached > 0);
-        Self { ids, lengths, cached, indices, variants, sharing: shares.then_some(sharing) }
+        Self { ids, lengths, cached, indices, variants, sharing: shares.then_some(sharing), second_rows: Vec::new() }
     }
 
     pub(crate) fn with_indices(self, indices: Vec<usize>) -> Self {
         Self { indices, ..self }
+    }
+
+    pub(crate) fn with_second_rows(self, second_rows: Vec<usize>) -> Self {
+        Self { second_rows, ..self }
     }
 
     /// One copy for each of some variants, one after another.
@@ -97,6 +111,9 @@ impl Batch {
             indices: self.indices.repeat(copies),
             variants: variants.flat_map(|variant| vec![variant; self.lengths.len()]).collect(),
             sharing: self.sharing.as_ref().map(repeated),
+            second_rows: (0..copies)
+                .flat_map(|copy| self.second_rows.iter().map(move |row| copy * self.ids.len() + row))
+                .collect(),
         }
     }
 
@@ -190,6 +207,7 @@ impl Batch {
             indices: of_owners(&self.indices),
             variants: of_owners(&self.variants),
             sharing: None,
+            second_rows: Vec::new(),
         }
     }
 

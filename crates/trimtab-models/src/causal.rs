@@ -8,7 +8,8 @@ use trimtab_core::head::Head;
 use trimtab_core::progress::{Progress, Silent};
 use trimtab_core::weight::Weight;
 
-use crate::arch::HEAD;
+use crate::arch::TEXT_SECTION;
+use crate::arch::heads::HeadStyle;
 use crate::bans::Bans;
 use crate::config::Config;
 use crate::plan::{self, Decoder, Loaded, Parts};
@@ -34,6 +35,7 @@ pub struct CausalLm {
 #[derive(Debug)]
 struct Source {
     outline: Outline,
+    style: HeadStyle,
     tokenizer: Tokenizer,
     end_tokens: Vec<u32>,
     bans: Bans,
@@ -58,11 +60,12 @@ impl CausalLm {
         };
         let (loaded, (tokenizer, (end_tokens, bans))) =
             plan::load(checkpoint, Kind::Decoder, &options.into(), progress, beside)?;
-        let Loaded { checkpoint, outline, parts: Parts::Decoder(Decoder { body, head }), origins, vectors } = loaded
+        let Loaded { checkpoint, outline, parts: Parts::Decoder(Decoder { body, head, style }), origins, vectors } =
+            loaded
         else {
             unreachable!("the kind was checked")
         };
-        let source = Source { outline, tokenizer, end_tokens, bans, origins, vectors };
+        let source = Source { outline, style, tokenizer, end_tokens, bans, origins, vectors };
         Ok(Self { body, head, checkpoint: Arc::new(checkpoint), notices: Vec::new(), source: Arc::new(source) })
     }
 
@@ -76,9 +79,20 @@ impl CausalLm {
         &self.body
     }
 
-    /// The output matrix, `[vocabulary, width]`.
+    /// The output matrix `[vocabulary, width]`, with any divisor and cap of the logits.
     pub fn head(&self) -> Head {
-        Head::from(self.head_weight().clone()).logit_bytes(self.body.logit_bytes())
+        self.head_from(self.head_weight().clone())
+    }
+
+    /// A head like its own, with any matrix.
+    pub(crate) fn head_from(&self, matrix: Weight) -> Head {
+        let HeadStyle { divisor, cap, .. } = self.source.style;
+        Head::from(matrix).with_divisor(divisor).with_cap(cap).logit_bytes(self.body.logit_bytes())
+    }
+
+    /// The name of the head's tensor, whenever it is not tied.
+    pub(crate) fn head_name(&self) -> &'static str {
+        self.source.style.name
     }
 
     pub(crate) fn head_weight(&self) -> &Weight {
@@ -110,15 +124,15 @@ impl CausalLm {
 
     /// The name in the checkpoint of a parameter that burn's visitors reach.
     pub fn tensor_name(&self, id: ParamId) -> Option<&str> {
-        let untied = self.head.as_ref().filter(|head| head.id() == id).map(|_| HEAD);
+        let untied = self.head.as_ref().filter(|head| head.id() == id).map(|_| self.head_name());
         untied.or_else(|| self.source.origins.get(&id).map(|origin| origin.name.as_str()))
     }
 
-    /// Every parameter's id with that name, sorted by the name.
+    /// Every parameter's id with that name, sorted by the name. Experts that are stored in one tensor share its name.
     pub fn tensor_names(&self) -> Vec<(ParamId, &str)> {
         let stored = self.source.origins.values().map(|origin| (origin.id, origin.name.as_str()));
-        let head = self.head.iter().map(|head| (head.id(), HEAD));
-        let mut names: Vec<_> = stored.filter(|(_, name)| *name != HEAD).chain(head).collect();
+        let head = self.head.iter().map(|head| (head.id(), self.head_name()));
+        let mut names: Vec<_> = stored.filter(|(_, name)| *name != self.head_name()).chain(head).collect();
         names.sort_unstable_by_key(|(_, name)| *name);
         names
     }
@@ -145,11 +159,9 @@ impl CausalLm {
     /// Fails where [`training`](Self::training) would.
     pub fn require_training_memory(&self, ids: &[ParamId], copies: usize) -> Result<(), Error> {
         self.body.require_resident()?;
-        let stored_name = |id| {
-            self.tensor_name(id).map(|name| if name == HEAD { self.head_weight().name().unwrap_or(name) } else { name })
-        };
-        let shapes = ids.iter().flat_map(|&id| self.checkpoint.shape(stored_name(id)?));
-        let values: usize = shapes.map(|shape| shape.iter().product::<usize>()).sum();
+        // Only a head that was untied in memory has no origin.
+        let head_values = self.head_weight().dims().iter().product();
+        let values: usize = ids.iter().map(|&id| self.origin(id).map_or(head_values, |origin| origin.values)).sum();
         let what = || format!("beside the model, training {} tensors of `{}`", ids.len(), self.checkpoint.name());
         Ok(self.body.budget().require(4 * (copies * values) as u64 + self.outline().gradient_bytes(), what)?)
     }
@@ -173,11 +185,13 @@ impl CausalLm {
 
 /// The end tokens of both configs, and the bans of `generation_config.json`, or without that file of `config.json`.
 fn generation_settings(checkpoint: &Checkpoint, config: &Config) -> Result<(Vec<u32>, Bans), Error> {
-    let path = checkpoint.folder().join("generation_config.json");
+    let path = checkpoint.config_folder().join("generation_config.json");
     let values = path.exists().then(|| read_json(&path)).transpose()?;
     let own = values.as_ref().map(|values| Config::new(path, values));
     let generation = own.as_ref().unwrap_or(config);
-    let mut tokens = [config.token_ids("eos_token_id")?, generation.token_ids("eos_token_id")?].concat();
+    let text = config.section(TEXT_SECTION)?;
+    let configs = [config, generation].into_iter().chain(&text);
+    let mut tokens = configs.map(|config| config.token_ids("eos_token_id")).collect::<Result<Vec<_>, _>>()?.concat();
     tokens.sort_unstable();
     tokens.dedup();
     let bans = Bans::read(generation, &tokens)?;

@@ -7,14 +7,41 @@ use trimtab_core::data::excerpt;
 use trimtab_core::host::select_rows;
 use trimtab_core::progress::{Progress, Silent};
 
-use crate::arch::bert::labels;
+use crate::arch::heads::labels;
 use crate::config::Config;
 use crate::error::finite_logits;
-use crate::layers::ClassifierHead;
+use crate::layers::Linear;
 use crate::plan::{self, Encoder, Parts};
 use crate::{Batch, Error, Job, Kind, LoadOptions, Sequence, Tokenizer, Transformer};
 
-/// An encoder with a sequence head and its tokenizer: a reward model or a judge.
+#[derive(Module, Debug)]
+pub(crate) struct ClassifierHead {
+    /// An encoder has one, on its first token. A decoder has none, and is read at its last token.
+    pub(crate) pooler: Option<Linear>,
+    /// Whether ReLU follows the pooler, and not tanh.
+    pub(crate) relu: bool,
+    pub(crate) output: Linear,
+    /// The token that does not count as a decoder's last.
+    pub(crate) pad: Option<u32>,
+}
+
+impl ClassifierHead {
+    /// The position of a sequence that it reads.
+    fn position(&self, ids: &[u32]) -> usize {
+        let last = || ids.iter().rposition(|&id| Some(id) != self.pad).unwrap_or(0);
+        if self.pooler.is_some() { 0 } else { last() }
+    }
+
+    fn forward(&self, hidden: Tensor<2>) -> Tensor<2> {
+        self.output.forward(match &self.pooler {
+            Some(pooler) if self.relu => activation::relu(pooler.forward(hidden)),
+            Some(pooler) => pooler.forward(hidden).tanh(),
+            None => hidden,
+        })
+    }
+}
+
+/// An encoder or a decoder with a sequence head, and its tokenizer: a reward model or a judge.
 #[derive(Module, Debug)]
 pub struct Classifier {
     body: Transformer,
@@ -98,12 +125,13 @@ impl Classifier {
 
     /// The logits `[sequences, labels]` of a batch's final hidden states `[tokens, width]`.
     pub fn logits(&self, batch: &Batch, hidden: Tensor<2>) -> Tensor<2> {
-        self.logits_of_first_tokens(select_rows(hidden, batch.ranges().map(|range| range.start)))
+        let rows = batch.ranges().map(|range| range.start + self.head.position(&batch.ids()[range]));
+        self.head.forward(select_rows(hidden, rows))
     }
 
-    fn logits_of_first_tokens(&self, hidden: Tensor<2>) -> Tensor<2> {
-        let pooled = self.head.pooler.forward(hidden);
-        self.head.output.forward(if self.head.relu { activation::relu(pooled) } else { pooled.tanh() })
+    /// Whether its body is a decoder's, as that of most reward models is.
+    pub fn is_decoder(&self) -> bool {
+        self.body.causal
     }
 
     /// Each text's logits. A text past the context is an error.
@@ -113,11 +141,24 @@ impl Classifier {
 
     /// The logits of each sequence of token ids, such as those of [`Tokenizer::encode_end`].
     pub fn classify_tokens(&self, sequences: &[Vec<u32>], progress: &mut dyn Progress) -> Result<Vec<Vec<f32>>, Error> {
-        sequences.iter().enumerate().try_for_each(|(index, ids)| self.body.check(index, ids))?;
-        let mut out = Vec::new();
-        let first_tokens = sequences.iter().enumerate().map(|(index, ids)| Sequence::new(index, &ids[..]).at([0]));
-        self.body.run(first_tokens, Job::new("Classifying", sequences.len()), progress, |states| {
-            let logits = finite_logits(&self.logits_of_first_tokens(states.in_order()), self.checkpoint())?;
+        self.classify_sequences(sequences.iter().map(|ids| (&ids[..], None)), progress)
+    }
+
+    /// The same for sequences that each come with the place where a second text begins, if one does.
+    pub(crate) fn classify_sequences<'a>(
+        &self,
+        sequences: impl ExactSizeIterator<Item = (&'a [u32], Option<usize>)> + Clone,
+        progress: &mut dyn Progress,
+    ) -> Result<Vec<Vec<f32>>, Error> {
+        sequences.clone().enumerate().try_for_each(|(index, (ids, _))| self.body.check(index, ids))?;
+        let (mut out, job) = (Vec::new(), Job::new("Classifying", sequences.len()));
+        let sequence = |(index, (ids, second_from))| {
+            let mut sequence = Sequence::new(index, ids).at([self.head.position(ids)]);
+            sequence.second_from = second_from;
+            sequence
+        };
+        self.body.run(sequences.enumerate().map(sequence), job, progress, |states| {
+            let logits = finite_logits(&self.head.forward(states.in_order()), self.checkpoint())?;
             out.extend(logits.view().rows().into_iter().map(|row| row.to_vec()));
             Ok::<_, Error>(())
         })?;

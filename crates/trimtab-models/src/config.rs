@@ -15,6 +15,7 @@ use crate::Error;
 /// Limits, far above any real model's, that turn an absurd size into an error before it can overflow or allocate.
 pub(crate) const MAX_LAYERS: usize = 1 << 10;
 pub(crate) const MAX_HEADS: usize = 1 << 12;
+pub(crate) const MAX_EXPERTS: usize = 1 << 10;
 pub(crate) const MAX_WIDTH: usize = 1 << 20;
 pub(crate) const MAX_TOKENS: usize = 1 << 24;
 
@@ -145,6 +146,24 @@ impl<'a> Config<'a> {
     pub(crate) fn positive(&self, key: &str, default: Option<f64>) -> Result<f64, Error> {
         self.read(key, default, "a number above 0 that fits f32", |value| {
             value.as_f64().filter(|&x| (x as f32).is_normal() && x > 0.0)
+        })
+    }
+
+    /// A soft cap. Here a null is not as if absent, but turns it off.
+    pub(crate) fn cap(&self, key: &str, default: Option<f64>) -> Result<Option<f32>, Error> {
+        let is_on = self.get(key).is_some() || (default.is_some() && !self.is_null(key));
+        is_on.then(|| Ok(self.positive(key, default)? as f32)).transpose()
+    }
+
+    /// A list, if there is one. `item` describes what `parse` accepts.
+    pub(crate) fn list<T>(
+        &self,
+        key: &str,
+        item: &str,
+        parse: impl Fn(&Value) -> Option<T>,
+    ) -> Result<Option<Vec<T>>, Error> {
+        self.read(key, Some(None), &format!("a list of {item}"), |list| {
+            list.as_array()?.iter().map(&parse).collect::<Option<_>>().map(Some)
         })
     }
 

@@ -7,7 +7,7 @@ use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::progress::{Progress, Step};
 
 use crate::Error;
-use crate::arch::HEAD;
+use crate::arch::heads::HEAD;
 use crate::plan::{self, Plan};
 
 /// A tensor whose values differ.
@@ -46,7 +46,7 @@ pub struct Diff {
 pub fn diff(model: &Checkpoint, baseline: &Checkpoint, progress: &mut dyn Progress) -> Result<Diff, Error> {
     let (model, plan) = &plan::standard(model)?;
     let (baseline, baseline_plan) = &plan::standard(baseline)?;
-    let has_head = model.shape(HEAD).or(baseline.shape(HEAD)).is_some();
+    let has_head = model.shape(plan.head_name()).or(baseline.shape(baseline_plan.head_name())).is_some();
     let ours = tensors(model, plan, has_head);
     let mut theirs = tensors(baseline, baseline_plan, has_head);
     let mut diff = Diff {
@@ -56,7 +56,7 @@ pub fn diff(model: &Checkpoint, baseline: &Checkpoint, progress: &mut dyn Progre
     };
     for (index, (key, stored)) in ours.iter().enumerate() {
         progress.update(Step::new("Comparing tensors", index, ours.len()))?;
-        let name = if key == HEAD { key } else { stored }.clone();
+        let name = if key == HEAD { plan.head_name() } else { stored }.to_owned();
         match theirs.remove(key).map(|other| change(model, stored, baseline, &other)).transpose()? {
             None => diff.added.push(name),
             Some(0.0) => diff.unchanged += 1,
@@ -70,7 +70,8 @@ pub fn diff(model: &Checkpoint, baseline: &Checkpoint, progress: &mut dyn Progre
 /// Each tensor's stored name, by the name that it is matched under.
 fn tensors(checkpoint: &Checkpoint, plan: &Plan, with_head: bool) -> BTreeMap<String, String> {
     let key = |name: &str| {
-        name.strip_prefix(plan.optional_prefix).filter(|bare| checkpoint.shape(bare).is_none()).unwrap_or(name).into()
+        let bare = name.strip_prefix(plan.prefix.stored).filter(|bare| checkpoint.shape(bare).is_none());
+        if name == plan.head_name() { HEAD } else { bare.unwrap_or(name) }.into()
     };
     let mut tensors: BTreeMap<_, _> = checkpoint.names().map(|name| (key(name), name.into())).collect();
     if with_head && plan.is_tied() {

@@ -7,12 +7,9 @@ use rayon::prelude::*;
 use serde_json::Value;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::head::Head;
-use trimtab_core::host;
-use trimtab_core::ndarray::{Array1, ArrayView1, Axis};
 use trimtab_core::progress::{Progress, Step};
 use trimtab_core::weight::{Layout, LowRank, Weight};
 
-use crate::arch::HEAD;
 use crate::{CausalLm, Error};
 
 /// The tensors that are compared between two steps of progress.
@@ -30,44 +27,10 @@ impl CausalLm {
         edited
     }
 
-    fn untied(&self) -> Self {
+    pub(crate) fn untied(&self) -> Self {
         let mut model = self.clone();
         model.head.get_or_insert_with(|| self.body.tokens.untied());
         model
-    }
-
-    /// This model with a direction taken out of everything that writes to the residual stream: the token and position
-    /// embeddings, and the weights and biases of each block's two output projections. A tied head is untied, and is not
-    /// edited.
-    ///
-    /// # Errors
-    /// `unit` must be of length 1, and as wide as the stream.
-    pub fn without_direction(&self, unit: ArrayView1<f64>) -> Result<Self, Error> {
-        if unit.len() != self.body.width() || (unit.dot(&unit) - 1.0).abs() > 1e-4 {
-            return Err(Error::Pass("the direction must be of length 1, and as wide as the stream".into()));
-        }
-        let narrowed = |values: &Array1<f64>, axis| values.mapv(|value| value as f32).insert_axis(Axis(axis));
-        let opposite = -&unit;
-        let mut edited = self.untied();
-        let body = &mut edited.body;
-        for table in [&mut body.tokens].into_iter().chain(&mut body.positions) {
-            let along = table.project(unit.insert_axis(Axis(0)))?.remove_axis(Axis(1));
-            *table = table.clone().with_change(LowRank::new(narrowed(&along, 1), narrowed(&opposite, 0)));
-        }
-        let writers: Vec<_> = body.blocks.iter_mut().flat_map(|block| block.writers()).collect();
-        let alongs = Weight::weighted_rows(&writers.iter().map(|linear| &linear.weight).collect::<Vec<_>>(), unit)?;
-        for (linear, along) in writers.into_iter().zip(alongs) {
-            linear.weight =
-                linear.weight.clone().with_change(LowRank::new(narrowed(&opposite, 1), narrowed(&along, 0)));
-            linear.bias = linear.bias.take().map(|bias| {
-                bias.map(|old| {
-                    let unit = host::tensor(narrowed(&unit.to_owned(), 0), &old.device()).reshape(old.dims());
-                    let new = old.clone() - (old.clone() * unit.clone()).sum() * unit;
-                    new.detach().set_require_grad(old.is_require_grad())
-                })
-            });
-        }
-        Ok(edited)
     }
 
     /// Records an edit, which later reports list under `earlier_edits`: an object with a `format` and its main figures.
@@ -91,7 +54,7 @@ impl CausalLm {
     /// Every other tensor must have the source's values. Both files are read to make sure.
     pub fn head_of(&self, written: &Checkpoint, progress: &mut dyn Progress) -> Result<Head, Error> {
         let (source, (written, _)) = (self.checkpoint(), &crate::plan::standard(written)?);
-        let body: Vec<_> = self.tensor_names().into_iter().filter(|(_, name)| *name != HEAD).collect();
+        let body: Vec<_> = self.tensor_names().into_iter().filter(|(_, name)| *name != self.head_name()).collect();
         let require_same = |&(_, name): &(_, &str)| match crate::diff::has_same_values(source, name, written, name)? {
             true => Ok(()),
             false => {
@@ -104,11 +67,16 @@ impl CausalLm {
             some.par_iter().try_for_each(require_same)?;
         }
         let own = self.head_weight();
-        let head =
-            Weight::declared(own.dims()).stored_in(written, HEAD, Layout::OutIn, own.operands(), &own.device())?;
+        let head = Weight::declared(own.dims()).stored_in(
+            written,
+            self.head_name(),
+            Layout::OutIn,
+            own.operands(),
+            &own.device(),
+        )?;
         // It stays in its file unless there is room for it twice over.
         let has_room = own.is_resident() && self.body.budget().room_for(2 * head.bytes()) == 2 * head.bytes();
-        Ok(Head::from(if has_room { head.loaded()? } else { head }).logit_bytes(self.body.logit_bytes()))
+        Ok(self.head_from(if has_room { head.loaded()? } else { head }))
     }
 
     /// This model with another head, such as that of [`head_of`](Self::head_of).

@@ -27,7 +27,7 @@ pub enum Error {
     DiskFull { model: String, cache: PathBuf, needed: u64, available: u64 },
     #[error("{}: `{key}` {cause}", path.display())]
     Config { path: PathBuf, key: String, cause: String },
-    #[error("{}: architecture `{found}` is not supported; trimtab runs {supported}", path.display())]
+    #[error("{}: architecture `{found}` is not supported; trimtab runs {supported}; for another, see \"Adding an architecture\" in docs/architecture.md", path.display())]
     Unsupported { path: PathBuf, found: String, supported: String },
     #[error("`{model}` is a {found}, but this needs a {expected}")]
     WrongKind { model: String, found: &'static str, expected: &'static str },

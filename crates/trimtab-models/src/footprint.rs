@@ -1,9 +1,9 @@
 //! What a model takes in memory, by its plan alone, and so where its weights can be kept.
 
 use burn::tensor::Device;
+use trimtab_core::Float;
 use trimtab_core::head::Head;
-use trimtab_core::weight::TILE_ROWS;
-use trimtab_core::{Float, device};
+use trimtab_core::weight::{TILE_ROWS, held_type};
 
 use crate::{Error, LoadOptions, Outline, Placement};
 
@@ -31,10 +31,10 @@ impl std::iter::Sum for Size {
 }
 
 impl Size {
-    /// Only the CPU multiplies in f32 by weights that it holds in 16 bits.
     fn held(self, operands: Float, device: &Device) -> u64 {
-        let widens = operands == Float::F32 && device::is_cpu(device) && !device.is_autodiff();
-        if widens { self.stored_bytes } else { operands.bytes() as u64 * self.values }
+        // Only a type of 16 bits can be held as it is stored, and be smaller than the operands.
+        let stays_as_stored = held_type(Float::Bf16, operands, device) != operands;
+        if stays_as_stored { self.stored_bytes } else { operands.bytes() as u64 * self.values }
     }
 }
 
@@ -45,7 +45,10 @@ pub(crate) struct Widths {
     pub(crate) stream: usize,
     pub(crate) queries: usize,
     pub(crate) keys: usize,
+    /// Those of an MLP that takes as much memory to run as any block's.
     pub(crate) neurons: usize,
+    /// The most in any block, with those of all its experts.
+    pub(crate) all_neurons: usize,
     /// 0 without a head over the vocabulary.
     pub(crate) vocabulary: usize,
 }

@@ -14,8 +14,11 @@ pub enum Site {
     Residual(usize),
     /// What this block's attention adds to the stream.
     AttentionOutput(usize),
-    /// The input of this block's MLP output projection, `[tokens, neurons]`.
+    /// The input of this block's MLP output projection, `[tokens, neurons]`. A block with a mixture has none.
     MlpActivations(usize),
+    /// The same for one expert of a block with a mixture, as `(block, expert)`. Hooks see only the tokens that go to it,
+    /// and do not run if there are none. A shared expert comes after the routed ones. A pass cannot stop here.
+    ExpertActivations(usize, usize),
     /// What this block's MLP adds to the stream.
     MlpOutput(usize),
     /// The input of the head: after the final norm, if the model has one.

@@ -1,5 +1,7 @@
 #![doc = include_str!("../README.md")]
 
+mod ablation;
+mod adapter;
 mod arch;
 mod bans;
 mod batch;
@@ -19,6 +21,7 @@ mod hooks;
 mod layers;
 mod options;
 mod outline;
+mod pairs;
 mod patches;
 mod plan;
 mod replies;
@@ -34,6 +37,7 @@ mod transformer;
 mod vision;
 mod weights;
 
+pub use adapter::{LoraConfig, LoraReport, LoraStatus, LoraTensor, export_lora};
 pub use batch::{Batch, Place};
 pub use cache::KvCache;
 pub use causal::CausalLm;
@@ -46,8 +50,10 @@ pub use generate::{Draw, Finished, GenerateConfig, Generation, Prefill, Stop};
 pub use hooks::{Hooks, Pass, Site};
 pub use options::{LoadOptions, Placement, Precision};
 pub use outline::{Kind, Outline};
+pub use pairs::EncodedPair;
 pub use reports::{
     Classified, DiffReport, EvalReport, GenerateReport, Output, ScoreReport, Scores, compare, eval, generate, score,
+    score_in,
 };
 pub use score::{Score, perplexity};
 pub use source::{Source, open};

@@ -41,10 +41,14 @@ pub struct Outline {
     pub width: usize,
     /// The number of blocks; 0 for a ResNet.
     pub layers: usize,
-    /// The neurons in each MLP; 0 for a ResNet.
+    /// The neurons in each MLP, or in all experts of a block; 0 for a ResNet.
     pub neurons: usize,
     /// The rows of a decoder's head; 0 for other models.
     pub vocabulary: usize,
+    /// Whether any block routes its tokens to experts.
+    pub is_mixture: bool,
+    /// Whether attention scores or logits have a soft cap.
+    pub has_soft_caps: bool,
     pub(crate) footprint: Footprint,
 }
 
@@ -68,6 +72,15 @@ impl Outline {
     /// About the bytes that a pass with gradients needs, beside the weights and their own gradients.
     pub fn gradient_bytes(&self) -> u64 {
         self.footprint.widths.gradient_bytes()
+    }
+
+    /// A warning for any edit that leaves the head a tensor of its own, if a common runtime would then ignore it.
+    pub fn own_head_warning(&self) -> Option<String> {
+        ["gemma", "gemma2"].contains(&self.model_type.as_str()).then(|| {
+            "this edit needs a head apart from the token embeddings, which llama.cpp drops from Gemma and Gemma 2 \
+             without notice; a GGUF file of the result is not the model that was measured"
+                .into()
+        })
     }
 
     /// Fails unless the model is of one of these kinds.

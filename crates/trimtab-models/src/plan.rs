@@ -9,16 +9,19 @@ use trimtab_core::checkpoint::{Checkpoint, files};
 use trimtab_core::progress::Progress;
 use trimtab_core::weight::Weight;
 
-use crate::arch::{self, HEAD};
+use crate::arch;
+use crate::arch::heads::{HEAD, HeadStyle};
+use crate::classifier::ClassifierHead;
 use crate::config::{Config, listed};
 use crate::convolution::Convolutional;
 use crate::footprint::{Footprint, Size, Widths};
-use crate::layers::ClassifierHead;
-use crate::weights::{Origin, Weights, fill, load_matrices};
+use crate::weights::{Origin, Prefix, Weights, fill, load_matrices};
 use crate::{Error, Kind, LoadOptions, Outline, Transformer, tokenizer};
 
 /// The ends of the names of buffers that PyTorch has saved with weights, and makes anew.
-const BUFFERS: [&str; 6] = [
+const BUFFERS: [&str; 8] = [
+    ".attention.bias",
+    ".attention.masked_bias",
     ".attn.bias",
     ".attn.masked_bias",
     ".rotary_emb.inv_freq",
@@ -32,8 +35,11 @@ pub(crate) struct Decoder {
     pub(crate) body: Transformer,
     /// `None` if the token embeddings serve as the head.
     pub(crate) head: Option<Weight>,
+    #[module(skip)]
+    pub(crate) style: HeadStyle,
 }
 
+/// An encoder or a decoder with a sequence head.
 #[derive(Module, Debug)]
 pub(crate) struct Encoder {
     pub(crate) body: Transformer,
@@ -60,10 +66,11 @@ impl Parts {
     /// The matrices that may stay in their file, and those that never do.
     fn matrices(&mut self) -> [Vec<&mut Weight>; 2] {
         match self {
-            Self::Decoder(Decoder { body, head }) => [body.matrices().chain(head).collect(), Vec::new()],
-            Self::Classifier(Encoder { body, head }) => {
-                [body.matrices().collect(), vec![&mut head.pooler.weight, &mut head.output.weight]]
-            }
+            Self::Decoder(Decoder { body, head, .. }) => [body.matrices().chain(head).collect(), Vec::new()],
+            Self::Classifier(Encoder { body, head }) => [
+                body.matrices().collect(),
+                head.pooler.iter_mut().chain([&mut head.output]).map(|linear| &mut linear.weight).collect(),
+            ],
             Self::ResNet(layers) => [Vec::new(), vec![&mut layers.head.weight]],
         }
     }
@@ -103,8 +110,9 @@ pub(crate) struct Plan {
     parts: Parts,
     /// In the order of their declaration. The first of a text model is that of its token embeddings.
     pub(crate) origins: Vec<Origin>,
+    pub(crate) prefix: Prefix,
     /// As in [`Weights`].
-    pub(crate) optional_prefix: &'static str,
+    passed_over: &'static [&'static str],
     unknown_keys: Option<String>,
 }
 
@@ -118,8 +126,12 @@ pub(crate) struct Loaded {
     pub(crate) vectors: Vec<String>,
 }
 
+pub(crate) fn is_buffer(name: &str) -> bool {
+    BUFFERS.iter().any(|end| name.ends_with(end))
+}
+
 pub(crate) fn config(checkpoint: &Checkpoint) -> Config<'_> {
-    Config::new(checkpoint.folder().join(files::CONFIG), checkpoint.config())
+    Config::new(checkpoint.config_folder().join(files::CONFIG), checkpoint.config())
 }
 
 impl Plan {
@@ -136,16 +148,50 @@ impl Plan {
             Parts::ResNet(_) => Kind::ResNet,
         };
         let footprint = parts.footprint(&weights.origins, config, stored);
-        let Widths { layers, stream: width, neurons, vocabulary, .. } = footprint.widths;
+        let Widths { layers, stream: width, all_neurons: neurons, vocabulary, .. } = footprint.widths;
         let model_type = config.text("model_type", Some(""))?.into();
-        let outline = Outline { name: name.into(), kind, model_type, width, layers, neurons, vocabulary, footprint };
-        let Weights { origins, optional_prefix, .. } = weights;
-        Ok(Self { outline, parts, origins, optional_prefix, unknown_keys: config.warning(name) })
+        let is_mixture = parts.body().is_some_and(|body| body.experts_per_token().is_some());
+        let has_capped_logits = matches!(&parts, Parts::Decoder(decoder) if decoder.style.cap.is_some());
+        let has_soft_caps = has_capped_logits || parts.body().is_some_and(|body| body.has_capped_scores());
+        let outline = Outline {
+            name: name.into(),
+            kind,
+            model_type,
+            width,
+            layers,
+            neurons,
+            vocabulary,
+            is_mixture,
+            has_soft_caps,
+            footprint,
+        };
+        let Weights { origins, prefix, passed_over, .. } = weights;
+        Ok(Self { outline, parts, origins, prefix, passed_over, unknown_keys: config.warning(name) })
+    }
+
+    /// The name of a decoder's head, whenever it is not tied.
+    pub(crate) fn head_name(&self) -> &'static str {
+        if let Parts::Decoder(decoder) = &self.parts { decoder.style.name } else { HEAD }
     }
 
     /// The tensor that serves as a decoder's head.
     pub(crate) fn head(&self) -> &str {
-        if self.is_tied() { &self.origins[0].name } else { HEAD }
+        if self.is_tied() { &self.origins[0].name } else { self.head_name() }
+    }
+
+    /// The name that one of its tensors has in a model that `transformers` has loaded.
+    pub(crate) fn name_in_memory(&self, stored: &str) -> String {
+        match stored.strip_prefix(self.prefix.stored) {
+            _ if stored == self.head_name() => HEAD.into(),
+            Some(bare) if !stored.starts_with("score.") => format!("{}{bare}", self.prefix.in_memory),
+            _ => stored.into(),
+        }
+    }
+
+    /// Everything besides tensors that bears on a decoder's results, in a form that can be compared.
+    pub(crate) fn settings(&self) -> Option<(String, f32, Option<f32>)> {
+        let Parts::Decoder(Decoder { body, style, .. }) = &self.parts else { return None };
+        Some((body.settings(), style.divisor, style.cap))
     }
 
     pub(crate) fn is_tied(&self) -> bool {
@@ -154,8 +200,8 @@ impl Plan {
 
     fn unused_tensors<'a>(&self, checkpoint: &'a Checkpoint) -> Vec<&'a str> {
         let used: BTreeSet<_> = self.origins.iter().map(|origin| origin.name.as_str()).collect();
-        let is_buffer = |name: &str| BUFFERS.iter().any(|end| name.ends_with(end));
-        checkpoint.names().filter(|name| !used.contains(name) && !is_buffer(name)).collect()
+        let is_passed_over = |name: &str| is_buffer(name) || self.passed_over.iter().any(|part| name.contains(part));
+        checkpoint.names().filter(|name| !used.contains(name) && !is_passed_over(name)).collect()
     }
 
     fn warnings(&self, checkpoint: &Checkpoint) -> Vec<String> {
@@ -176,13 +222,14 @@ pub(crate) fn standard(checkpoint: &Checkpoint) -> Result<(Checkpoint, Plan), Er
     // safetensors' `save_model` keeps one name of tied weights, and it may be the head's.
     let embeddings = plan.origins[0].name.clone();
     if plan.outline.kind == Kind::Decoder && checkpoint.shape(&embeddings).is_none() {
-        let renamed = checkpoint.renamed(|name| (name == HEAD).then(|| embeddings.clone()))?;
+        let renamed = checkpoint.renamed(|name| (name == plan.head_name()).then(|| embeddings.clone()))?;
         let renamed_plan = plan_of(&renamed)?;
         if renamed_plan.is_tied() {
             (checkpoint, plan) = (renamed, renamed_plan);
         }
     }
-    let warnings = plan.warnings(&checkpoint);
+    let mut warnings = checkpoint.warnings().to_vec();
+    warnings.extend(plan.warnings(&checkpoint).into_iter().filter(|new| !checkpoint.warnings().contains(new)));
     Ok((checkpoint.with_warnings(warnings), plan))
 }
 

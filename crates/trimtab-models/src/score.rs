@@ -12,13 +12,17 @@ use crate::{CausalLm, Error, Job, Sequence, States, TextFault};
 pub struct Score {
     /// The number of tokens, the tokenizer's special ones included.
     pub tokens: usize,
-    /// The natural log of the probability of every token after the first.
+    /// The natural log of the probability of every token after the first, or in a pair of the reply.
     pub log_likelihood: f64,
 }
 
 /// `exp` of the mean loss of all predicted tokens. `None` if there are none, or if it overflows.
 pub fn perplexity(scores: &[Score]) -> Option<f64> {
-    let predicted: usize = scores.iter().map(|score| score.tokens - 1).sum();
+    perplexity_over(scores, scores.iter().map(|score| score.tokens - 1).sum())
+}
+
+/// The same if the likelihoods cover so many `predicted` tokens.
+pub(crate) fn perplexity_over(scores: &[Score], predicted: usize) -> Option<f64> {
     let loss: f64 = scores.iter().map(|score| -score.log_likelihood).sum();
     Some((loss / predicted as f64).exp()).filter(|perplexity| perplexity.is_finite())
 }

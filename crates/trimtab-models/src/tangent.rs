@@ -7,7 +7,9 @@ use burn::tensor::Tensor;
 use trimtab_core::host::select_rows;
 use trimtab_core::kernels::{self, Activation, Rotation, Span};
 
-use crate::layers::{Flow, Linear, Norm, SelfAttention};
+use crate::hooks::Exit;
+use crate::layers::{Arithmetic, Flow, Linear, Mixture, Norm, SelfAttention, scaled};
+use crate::rope::Rope;
 use crate::{Batch, Error, Pass, Site, Transformer};
 
 /// Activations, and their derivatives in several directions.
@@ -30,48 +32,33 @@ impl Owners {
     fn spread(&self, values: Tensor<2>) -> Tensor<2> {
         select_rows(values, self.0.iter().copied())
     }
+}
 
-    fn norm(&self, norm: &Norm, x: &Dual) -> Dual {
+impl Arithmetic for Owners {
+    type Value = Dual;
+
+    fn norm(&self, norm: &Norm, x: Dual) -> Dual {
         let centred = x.map(|x| if norm.bias.is_some() { x.clone() - x.mean_dim(1) } else { x });
         let scale = (centred.value.clone().square().mean_dim(1) + norm.epsilon).sqrt().recip();
         let unit = self.spread(centred.value * scale.clone());
         let along = (unit.clone() * centred.tangent.clone()).mean_dim(1);
-        let tangent = (centred.tangent - unit * along) * self.spread(scale) * norm.weight.val().unsqueeze();
+        let tangent = (centred.tangent - unit * along) * self.spread(scale) * norm.gain().unsqueeze();
         Dual { value: norm.forward(x.value.clone()), tangent }
     }
-}
 
-/// A pass over sequences of one length, in which each of some tokens moves in turn.
-struct Tangents {
-    batch: Batch,
-    owners: Owners,
-    moved: Range<usize>,
-    /// For the values and for the tangents.
-    rotations: Option<[Rotation; 2]>,
-    /// In the last block, the rows of the tangent that are of a last token.
-    last_rows: Option<Vec<usize>>,
-}
-
-impl Flow for Tangents {
-    type Value = Dual;
-
-    fn norm(&self, norm: &Norm, x: Dual) -> Dual {
-        self.owners.norm(norm, &x)
-    }
-
-    fn head_norm(&self, norm: &Norm, x: Dual, head_dim: usize) -> Dual {
-        let heads = x.value.dims()[1] / head_dim;
-        let owners = Owners(self.owners.0.iter().flat_map(|row| row * heads..(row + 1) * heads).collect());
-        let with_width = |x: &Dual, width: usize| x.map(|x| x.reshape([-1, width as i64]));
-        with_width(&owners.norm(norm, &with_width(&x, head_dim)), heads * head_dim)
+    fn group_norm(&self, norm: &Norm, x: Dual) -> Dual {
+        let groups = x.value.dims()[1] / norm.width();
+        let owners = Owners(self.0.iter().flat_map(|row| row * groups..(row + 1) * groups).collect());
+        let with_width = |x: Dual, width: usize| x.map(|x| x.reshape([-1, width as i64]));
+        with_width(owners.norm(norm, with_width(x, norm.width())), groups * norm.width())
     }
 
     fn project(&self, linear: &Linear, x: Dual) -> Dual {
         Dual { value: linear.forward(x.value), tangent: linear.weight.product(x.tangent, None) }
     }
 
-    fn columns(&self, x: &Dual, columns: Range<usize>) -> Dual {
-        x.map(|x| x.narrow(1, columns.start, columns.len()))
+    fn rearrange(&self, x: Dual, map: impl Fn(Tensor<2>) -> Tensor<2>) -> Dual {
+        x.map(map)
     }
 
     fn add(&self, a: Dual, b: Dual) -> Dual {
@@ -83,15 +70,39 @@ impl Flow for Tangents {
         let slopes = input.grad(&kernels::activate(input.clone(), activation).sum().backward());
         let slopes = slopes.expect("the sum depends on its input").without_autodiff();
         let value = kernels::activate(x.value, activation);
-        let Some(factor) = factor else { return Dual { value, tangent: x.tangent * self.owners.spread(slopes) } };
-        let of_gate = x.tangent * self.owners.spread(slopes * factor.value.clone());
-        Dual { tangent: of_gate + factor.tangent * self.owners.spread(value.clone()), value: value * factor.value }
+        let Some(factor) = factor else { return Dual { value, tangent: x.tangent * self.spread(slopes) } };
+        let of_gate = x.tangent * self.spread(slopes * factor.value.clone());
+        Dual { tangent: of_gate + factor.tangent * self.spread(value.clone()), value: value * factor.value }
+    }
+}
+
+/// A pass over sequences of one length, in which each of some tokens moves in turn.
+struct Tangents {
+    batch: Batch,
+    owners: Owners,
+    moved: Range<usize>,
+    /// For each rope, those of the values and of the tangents.
+    rotations: Vec<[Rotation; 2]>,
+    /// In the last block, the rows of the tangent that are of a last token.
+    last_rows: Option<Vec<usize>>,
+}
+
+impl Flow for Tangents {
+    type Value = Dual;
+
+    fn arithmetic(&self) -> &impl Arithmetic<Value = Dual> {
+        &self.owners
+    }
+
+    fn route(&mut self, _: &Mixture, _: Dual) -> Result<Dual, Exit> {
+        unreachable!("a mixture is refused before the pass")
     }
 
     fn attend(&mut self, attention: &SelfAttention, mut parts: [Dual; 3]) -> Dual {
-        if let Some([values, tangents]) = &self.rotations {
-            for part in &mut parts[..2] {
-                *part = Dual { value: values.apply(part.value.clone()), tangent: tangents.apply(part.tangent.clone()) };
+        if let Some([values, tangents]) = attention.rope.map(|rope| &self.rotations[rope]) {
+            for Dual { value, tangent } in &mut parts[..2] {
+                *value = values.apply(value.clone(), attention.head_dim);
+                *tangent = tangents.apply(tangent.clone(), attention.head_dim);
             }
         }
         let spans: Vec<_> = self.batch.lengths().iter().map(|&length| Span { queries: length, keys: length }).collect();
@@ -101,10 +112,10 @@ impl Flow for Tangents {
         Dual { value: attention.apply(queries, keys, values), tangent }
     }
 
-    fn narrow(&mut self, x: Dual) -> Dual {
-        let Some(rows) = self.last_rows.take() else { return x };
+    fn narrow<const N: usize>(&mut self, values: [Dual; N]) -> [Dual; N] {
+        let Some(rows) = self.last_rows.take() else { return values };
         self.owners = Owners((0..rows.len()).map(|row| row / self.moved.len()).collect());
-        Dual { value: self.batch.last(x.value), tangent: select_rows(x.tangent, rows) }
+        values.map(|x| Dual { value: self.batch.last(x.value), tangent: select_rows(x.tangent, rows.iter().copied()) })
     }
 }
 
@@ -114,6 +125,9 @@ impl Transformer {
     /// `embeddings` `[sequences × length, width]` are those of sequences of one length, as at [`Site::Embeddings`].
     /// Each token `t` of `moved` in turn moves along row `t` of `directions` `[length, width]`. The result is
     /// `[sequences × moved, width]`.
+    ///
+    /// # Errors
+    /// Mixtures of experts, and soft caps on attention scores, are refused.
     pub fn derivatives(
         &self,
         embeddings: Tensor<2>,
@@ -126,6 +140,9 @@ impl Transformer {
                 "derivatives need a decoder, whole sequences, and a direction for each token".into(),
             ));
         }
+        if self.experts_per_token().is_some() || self.has_capped_scores() {
+            return Err(Error::Pass("derivatives cannot be taken through routed experts or a soft cap".into()));
+        }
         self.require_resident()?;
         let batch = Batch::new(&vec![vec![0; length]; rows / length])?;
         let value =
@@ -137,15 +154,16 @@ impl Transformer {
             })
         };
         let owners = Owners(places().map(|(first, _, token)| first + token).collect());
-        let padded = Tensor::cat(vec![directions, Tensor::zeros([1, width], &self.device())], 0);
+        let padded =
+            Tensor::cat(vec![scaled(directions, self.input_scale), Tensor::zeros([1, width], &self.device())], 0);
         let tangent =
             select_rows(padded, places().map(|(_, start, token)| if token == start { token } else { length }));
         let positions = [batch.positions(), places().map(|(.., token)| token).collect()];
         let rotation =
-            |rope: &crate::rope::Rope| positions.map(|positions| rope.rotation([(positions, length)], &self.device()));
+            |rope: &Rope| positions.clone().map(|positions| rope.rotation([(positions, length)], &self.device()));
         let last_rows = places().enumerate().filter(|(_, (.., token))| token + 1 == length).map(|(row, _)| row);
         let mut last_rows = Some(last_rows.collect());
-        let rotations = self.rope.as_ref().map(rotation);
+        let rotations = self.ropes.iter().map(rotation).collect();
         let mut flow = Tangents { batch: batch.clone(), owners, moved: moved.clone(), rotations, last_rows: None };
         let mut x = Dual { value, tangent };
         for (layer, block) in self.blocks.iter().enumerate() {
@@ -153,7 +171,7 @@ impl Transformer {
             let Ok(next) = block.forward(&mut flow, x) else { unreachable!("nothing stops this pass") };
             x = next;
         }
-        Ok(self.final_norm.iter().fold(x, |x, norm| flow.norm(norm, x)).tangent)
+        Ok(self.final_norm.iter().fold(x, |x, norm| flow.owners.norm(norm, x)).tangent)
     }
 
     /// [`derivatives`](Self::derivatives) for any number of `sequences`, in passes of a size that fits. `embeddings` gives

@@ -10,7 +10,7 @@ use crate::{CausalLm, Classifier, Error, Kind, LoadOptions, Tokenizer, Transform
 pub enum TextModel {
     /// A decoder.
     Causal(CausalLm),
-    /// An encoder with a sequence head.
+    /// An encoder or a decoder with a sequence head.
     Classifier(Classifier),
 }
 

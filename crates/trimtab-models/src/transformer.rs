@@ -4,7 +4,7 @@ use trimtab_core::weight::Weight;
 
 use crate::driver::Lane;
 use crate::footprint::Widths;
-use crate::layers::{Block, Norm};
+use crate::layers::{Block, Norm, scaled};
 use crate::rope::Rope;
 use crate::{Batch, Error, Pass, Site, TextFault};
 
@@ -12,16 +12,20 @@ use crate::{Batch, Error, Pass, Site, TextFault};
 #[derive(Module, Debug)]
 pub struct Transformer {
     pub(crate) tokens: Weight,
+    /// What the token embeddings are multiplied by as they are looked up, as in Gemma.
+    pub(crate) lookup_scale: f32,
+    /// What they are multiplied by after [`Site::Embeddings`], as in Granite.
+    pub(crate) input_scale: f32,
     pub(crate) positions: Option<Weight>,
     /// RoBERTa's pad token. Its id is also its row of `positions`, and the other tokens count on from the next row.
     pub(crate) pad: Option<usize>,
-    /// BERT's segment embeddings. A single text is segment 0.
+    /// BERT's segment embeddings. The second text of a pair is segment 1, and all else is segment 0.
     pub(crate) segments: Option<Weight>,
     pub(crate) input_norm: Option<Norm>,
     pub(crate) blocks: Vec<Block>,
     pub(crate) final_norm: Option<Norm>,
     #[module(skip)]
-    pub(crate) rope: Option<Rope>,
+    pub(crate) ropes: Vec<Rope>,
     pub(crate) context: usize,
     pub(crate) causal: bool,
     /// A `sliding_window` that the attention lacks. Past it, `transformers` generates with another model than it scores.
@@ -35,13 +39,15 @@ impl Transformer {
     pub(crate) fn new(tokens: Weight, blocks: Vec<Block>, context: usize) -> Self {
         Self {
             tokens,
+            lookup_scale: 1.0,
+            input_scale: 1.0,
             positions: None,
             pad: None,
             segments: None,
             input_norm: None,
             blocks,
             final_norm: None,
-            rope: None,
+            ropes: Vec::new(),
             context,
             causal: true,
             stray_window: None,
@@ -59,14 +65,56 @@ impl Transformer {
         self.tokens.dims()[1]
     }
 
-    /// The number of neurons in each MLP.
+    /// The number of neurons in each MLP. In a mixture, the most that one block has in all its experts.
     pub fn neurons(&self) -> usize {
-        self.blocks[0].mlp.down.weight.dims()[1]
+        self.blocks.iter().map(Block::neurons).max().unwrap_or(0)
     }
 
-    /// The parameter of each block's MLP output matrix.
+    /// In a mixture, the number of routed experts that each token goes to.
+    pub fn experts_per_token(&self) -> Option<usize> {
+        self.blocks.iter().find_map(Block::mixture).map(|mixture| mixture.per_token)
+    }
+
+    /// The parameter of each block's MLP output matrix, and in a mixture that of each expert's.
     pub fn mlp_outputs(&self) -> Vec<ParamId> {
-        self.blocks.iter().map(|block| block.mlp.down.weight.id()).collect()
+        self.mlp_output_sites().into_iter().map(|(id, _)| id).collect()
+    }
+
+    /// The same, each with the site of its input.
+    pub fn mlp_output_sites(&self) -> Vec<(ParamId, Site)> {
+        let mut sites = Vec::new();
+        for (layer, block) in self.blocks.iter().enumerate() {
+            let site = |expert| match block.mixture() {
+                Some(_) => Site::ExpertActivations(layer, expert),
+                None => Site::MlpActivations(layer),
+            };
+            sites
+                .extend(block.mlps().into_iter().enumerate().map(|(expert, mlp)| (mlp.down.weight.id(), site(expert))));
+        }
+        sites
+    }
+
+    /// Whether a norm stands between a branch's last matrix and the stream, as in Gemma 2 and 3 and in OLMo 2.
+    pub fn has_post_norms(&self) -> bool {
+        self.blocks.iter().any(|block| block.attention_norms.after.is_some() || block.mlp_norms.after.is_some())
+    }
+
+    pub(crate) fn has_capped_scores(&self) -> bool {
+        self.blocks.iter().any(|block| block.attention.cap.is_some())
+    }
+
+    /// Everything besides tensors that bears on its results, in a form that can be compared.
+    pub(crate) fn settings(&self) -> String {
+        let of_block = |block: &Block| {
+            let attention = &block.attention;
+            let routing = block.mixture().map(|mixture| (mixture.per_token, mixture.renormalises));
+            let of_attention = (attention.head_dim, attention.scale, attention.cap, attention.window, attention.rope);
+            (of_attention, block.mlps()[0].activation, routing, block.wiring, block.branch_scale)
+        };
+        let blocks: Vec<_> = self.blocks.iter().map(of_block).collect();
+        let ropes: Vec<_> = self.ropes.iter().map(|rope| (&rope.frequencies, rope.scale, rope.dynamic)).collect();
+        let epsilon = self.final_norm.as_ref().map(|norm| norm.epsilon);
+        format!("{:?}", (blocks, ropes, epsilon, self.lookup_scale, self.input_scale))
     }
 
     /// The number of token embeddings.
@@ -83,7 +131,7 @@ impl Transformer {
     /// Under dynamic rope scaling a long one does not, since its length changes the positions of all its tokens.
     pub fn can_share_prefix(&self, length: usize) -> bool {
         self.stray_window.is_none_or(|window| length <= window)
-            && self.rope.as_ref().is_none_or(|rope| rope.stretched(length).is_none())
+            && self.ropes.iter().all(|rope| rope.stretched(length).is_none())
     }
 
     /// The [limit](crate::LoadOptions::max_memory) that it was loaded with.
@@ -104,7 +152,16 @@ impl Transformer {
     pub(crate) fn widths(&self) -> Widths {
         let [queries, keys] = self.blocks[0].attention.widths();
         let vocabulary = if self.causal { self.vocabulary() } else { 0 };
-        Widths { layers: self.layers(), stream: self.width(), queries, keys, neurons: self.neurons(), vocabulary }
+        let neurons = self.blocks.iter().map(Block::working_neurons).max().unwrap_or(0);
+        Widths {
+            layers: self.layers(),
+            stream: self.width(),
+            queries,
+            keys,
+            neurons,
+            all_neurons: self.neurons(),
+            vocabulary,
+        }
     }
 
     /// Fails for a model that is not all in memory.
@@ -192,11 +249,16 @@ impl Transformer {
     /// A site's block and its step within the block, which sort in the order of execution.
     pub(crate) fn order(&self, site: Site) -> Result<(usize, u8), Error> {
         let layers = self.layers();
+        let experts = |layer: usize| self.blocks[layer].mixture().map_or(0, |_| self.blocks[layer].mlps().len());
         match site {
             Site::Embeddings => Ok((0, 0)),
             Site::Residual(layer) if layer <= layers => Ok((layer, 1)),
             Site::AttentionOutput(layer) if layer < layers => Ok((layer, 2)),
-            Site::MlpActivations(layer) if layer < layers => Ok((layer, 3)),
+            Site::MlpActivations(layer) if layer < layers => match experts(layer) {
+                0 => Ok((layer, 3)),
+                _ => Err(Error::Pass(format!("there is no site {site:?}, since that block is a mixture of experts"))),
+            },
+            Site::ExpertActivations(layer, expert) if layer < layers && expert < experts(layer) => Ok((layer, 3)),
             Site::MlpOutput(layer) if layer < layers => Ok((layer, 4)),
             Site::Final => Ok((layers, 2)),
             _ => Err(Error::Pass(format!("there is no site {site:?} in a model of {layers} blocks"))),
@@ -219,13 +281,17 @@ impl Transformer {
     }
 
     pub(crate) fn embed(&self, batch: &Batch) -> Result<Tensor<2>, Error> {
-        Ok(self.tokens.rows(&batch.ids().iter().map(|&id| id as usize).collect::<Vec<_>>())?)
+        let rows: Vec<_> = batch.ids().iter().map(|&id| id as usize).collect();
+        Ok(scaled(self.tokens.rows(&rows)?, self.lookup_scale))
     }
 
     /// From token embeddings to the stream before the first block.
-    pub(crate) fn enter(&self, mut x: Tensor<2>, batch: &Batch) -> Result<Tensor<2>, Error> {
+    pub(crate) fn enter(&self, x: Tensor<2>, batch: &Batch) -> Result<Tensor<2>, Error> {
+        let mut x = scaled(x, self.input_scale);
         if let Some(segments) = &self.segments {
-            x = x + segments.rows(&[0])?;
+            let mut rows = vec![0; if batch.second_rows.is_empty() { 1 } else { batch.ids().len() }];
+            batch.second_rows.iter().for_each(|&row| rows[row] = 1);
+            x = x + segments.rows(&rows)?;
         }
         if let Some(table) = &self.positions {
             x = x + table.rows(&self.position_rows(batch))?;

@@ -20,6 +20,28 @@ pub(crate) struct Origin {
     pub(crate) name: String,
     /// That of a [`Weight`]. Any other parameter is a tensor, as it is stored.
     pub(crate) layout: Option<Layout>,
+    pub(crate) values: usize,
+    pub(crate) role: Role,
+}
+
+/// What a parameter is, as far as adapters care.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Embedding,
+    Projection,
+    /// That of a projection.
+    Bias,
+    /// Any part of a router or of a routed expert.
+    Routed,
+    Other,
+}
+
+/// What the names of a body's tensors begin with.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Prefix {
+    pub(crate) stored: &'static str,
+    /// In a model that `transformers` has loaded.
+    pub(crate) in_memory: &'static str,
 }
 
 /// Declares parameters, which have a shape and no values yet.
@@ -27,13 +49,14 @@ pub(crate) struct Weights<'a> {
     /// `None` while the weights files have not been fetched.
     stored: Option<&'a Checkpoint>,
     pub(crate) origins: Vec<Origin>,
-    /// What the names of the body's tensors may begin with.
-    pub(crate) optional_prefix: &'static str,
+    pub(crate) prefix: Prefix,
+    /// Parts of the names of tensors that belong to the checkpoint, and that a model for text does not load.
+    pub(crate) passed_over: &'static [&'static str],
 }
 
 impl<'a> Weights<'a> {
     pub(crate) fn new(stored: Option<&'a Checkpoint>) -> Self {
-        Self { stored, origins: Vec::new(), optional_prefix: "" }
+        Self { stored, origins: Vec::new(), prefix: Prefix::default(), passed_over: &[] }
     }
 
     /// The shape of a stored tensor.
@@ -41,33 +64,50 @@ impl<'a> Weights<'a> {
         self.stored?.shape(name)
     }
 
-    /// `prefix` if the checkpoint uses it. One saved from the bare body, such as the original GPT-2, does not.
-    pub(crate) fn prefix(&mut self, prefix: &'static str) -> &'static str {
-        self.optional_prefix = prefix;
-        if self.stored.is_some_and(|stored| stored.names().any(|name| name.starts_with(prefix))) { prefix } else { "" }
+    /// The first of `prefixes` that the checkpoint uses. One saved from the bare body, such as the original GPT-2, uses
+    /// none. The list starts with the one that `transformers` has in memory.
+    pub(crate) fn prefix(&mut self, prefixes: &[&'static str]) -> &'static str {
+        let is_used =
+            |prefix: &&str| self.stored.is_some_and(|stored| stored.names().any(|name| name.starts_with(prefix)));
+        self.prefix = Prefix { stored: prefixes.iter().copied().find(is_used).unwrap_or(""), in_memory: prefixes[0] };
+        self.prefix.stored
+    }
+
+    /// Gives all that `declare` declares one role.
+    pub(crate) fn in_role<T>(&mut self, role: Role, declare: impl FnOnce(&mut Self) -> T) -> T {
+        let first = self.origins.len();
+        let declared = declare(self);
+        self.origins[first..].iter_mut().for_each(|origin| origin.role = role);
+        declared
     }
 
     pub(crate) fn param<const D: usize>(&mut self, name: &str, shape: [usize; D]) -> Param<Tensor<D>> {
-        let id = ParamId::new();
-        self.origins.push(Origin { id, name: name.into(), layout: None });
+        let (id, values) = (ParamId::new(), shape.iter().product());
+        self.origins.push(Origin { id, name: name.into(), layout: None, values, role: Role::Other });
         let unread = |_: &Device, _| unreachable!("a parameter is filled before it is read");
         Param::uninitialized(id, unread, device::cpu(), true, shape.into())
     }
 
     pub(crate) fn matrix(&mut self, name: &str, shape: [usize; 2], layout: Layout) -> Weight {
-        let weight = Weight::declared(shape);
-        self.origins.push(Origin { id: weight.id(), name: name.into(), layout: Some(layout) });
+        let (weight, values) = (Weight::declared(shape), shape[0] * shape[1]);
+        self.origins.push(Origin {
+            id: weight.id(),
+            name: name.into(),
+            layout: Some(layout),
+            values,
+            role: Role::Projection,
+        });
         weight
     }
 
     pub(crate) fn table(&mut self, name: &str, rows: usize, width: usize) -> Weight {
-        self.matrix(&format!("{name}.weight"), [rows, width], Layout::OutIn)
+        self.in_role(Role::Embedding, |weights| weights.matrix(&format!("{name}.weight"), [rows, width], Layout::OutIn))
     }
 
     pub(crate) fn linear(&mut self, name: &str, [inputs, outputs]: [usize; 2], bias: bool, layout: Layout) -> Linear {
         Linear {
             weight: self.matrix(&format!("{name}.weight"), [outputs, inputs], layout),
-            bias: bias.then(|| self.param(&format!("{name}.bias"), [outputs])),
+            bias: bias.then(|| self.in_role(Role::Bias, |weights| weights.param(&format!("{name}.bias"), [outputs]))),
         }
     }
 
@@ -79,11 +119,12 @@ impl<'a> Weights<'a> {
             weight: self.param(&format!("{name}.{weight}"), [width]),
             bias: Some(self.param(&format!("{name}.{bias}"), [width])),
             epsilon,
+            adds_one: false,
         }
     }
 
     pub(crate) fn rms_norm(&mut self, name: &str, width: usize, epsilon: f64) -> Norm {
-        Norm { weight: self.param(&format!("{name}.weight"), [width]), bias: None, epsilon }
+        Norm { weight: self.param(&format!("{name}.weight"), [width]), bias: None, epsilon, adds_one: false }
     }
 }
 

@@ -32,6 +32,9 @@ pub struct Args {
     /// The classifier's label whose log-odds are the proxy [default: the last]
     #[arg(long, value_name = "NAME")]
     label: Option<String>,
+    /// Give an encoder the prompt and the candidate as a pair, as a reranker wants; a decoder always gets them so
+    #[arg(long)]
+    pair: bool,
     /// The most tokens of a candidate
     #[arg(long, value_name = "N", default_value_t = SampleConfig::default().max_new_tokens)]
     max_new_tokens: usize,
@@ -51,7 +54,7 @@ impl Args {
     fn config(&self, seed: u64) -> SampleConfig {
         let mut config = SampleConfig::default().max_new_tokens(self.max_new_tokens).temperature(self.temperature);
         config.label.clone_from(&self.label);
-        config.chat(self.turns.chat()).seed(seed)
+        config.chat(self.turns.chat()).pair(self.pair).seed(seed)
     }
 
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {

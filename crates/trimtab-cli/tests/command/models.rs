@@ -10,11 +10,96 @@ fn score(scratch: &Scratch, model: &str) -> Value {
 }
 
 #[test]
-fn an_adapter_is_refused_by_name_beside_weights_or_alone() {
+fn an_adapter_takes_the_checkpoint_beside_it_or_else_the_one_that_it_names() {
     let scratch = Scratch::new("qwen3").with_case("adapter");
-    for model in [scratch.model(), case("models/adapter")] {
-        let parts = ["adapter_config.json", "LoRA", "merge_and_unload"];
-        assert_refused(trimtab(&scratch, "generate --prompt a --model").arg(model), &parts);
+    let beside = score(&scratch, "model");
+    assert!(beside["items"] != score(&scratch, &folder("qwen3"))["items"]);
+    let mut alone = trimtab(&scratch, "score --quiet --model fixtures/cases/models/adapter --texts");
+    let alone = report(alone.arg(case("text/reference.jsonl")).current_dir(case("../..")));
+    assert_eq!(alone["items"], beside["items"]);
+    assert_eq!(alone["provenance"]["base"]["model"], "fixtures/checkpoints/qwen3");
+    let parts = ["adapter_config.json", "base_model_name_or_path", "fixtures/checkpoints/qwen3"];
+    assert_refused(trimtab(&scratch, "generate --prompt a --model").arg(case("models/adapter")), &parts);
+}
+
+#[test]
+fn an_edit_is_exported_and_the_adapter_is_edited_into_a_whole_checkpoint() {
+    let scratch = Scratch::new("gpt2");
+    quiet_report(&mut trimtab(&scratch, "eigenshift edit --model model --out edited --rule rank-one --samples 0"));
+    let export = "export lora --model edited --base model --out adapter";
+    let [summary, warnings] = finish(&mut trimtab(&scratch, export), 0);
+    assert_mentions(&(summary + &warnings), &["Rank 1 is exact", "merge_and_unload"]);
+    assert_refused(&mut trimtab(&scratch, export), &["--force"]);
+    assert_refused(
+        &mut trimtab(&scratch, "export lora --model model --base adapter --out other"),
+        &["--base", "adapter"],
+    );
+    assert_refused(&mut trimtab(&scratch, "export lora --model edited --base model --out edited --force"), &["source"]);
+    let exported = quiet_report(&mut trimtab(&scratch, &format!("{export} --force --rank 4")));
+    assert_eq!(
+        json!([exported["format"], exported["status"], exported["rank"]]),
+        json!(["trimtab.export-lora/1", "written", 4])
+    );
+    let perplexities = ["adapter", "edited"].map(|model| score(&scratch, model)["perplexity"].as_f64());
+    assert_close(perplexities[0], perplexities[1], 1e-5);
+
+    let again = quiet_report(&mut trimtab(&scratch, "eigenshift edit --model adapter --out again --samples 0"));
+    assert_eq!(again["provenance"]["earlier_edits"][0]["format"], "trimtab.eigenshift/1");
+    let diff = quiet_report(&mut trimtab(&scratch, "diff --model again --against adapter"));
+    assert_eq!(diff["changed"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_reply_column_makes_pairs_in_every_form_of_file_and_each_row_needs_both() {
+    let scratch = Scratch::new("granitemoe");
+    let run = |name: &str, contents: &str| {
+        scratch.write(name, contents);
+        trimtab(&scratch, &format!("score --model model --texts {name}"))
+    };
+    let rows =
+        "{\"prompt\": \"How many?\", \"reply\": 12}\n{\"reply\": \"No.\", \"prompt\": \"Is it\", \"text\": \"a\"}";
+    let expected = report(&mut run("a.jsonl", rows))["items"].take();
+    for (name, contents) in [
+        ("a.csv", "id,Prompt,Reply\n1,How many?,12\n2,Is it,No.\n"),
+        ("a.json", r#"{"prompt": ["How many?", "Is it"], "reply": ["12", "No."]}"#),
+    ] {
+        assert_eq!(report(&mut run(name, contents))["items"], expected);
+    }
+    assert!(report(run("a.jsonl", rows).arg("--chat"))["items"][0]["tokens"].as_u64() > expected[0]["tokens"].as_u64());
+    let prompts = report(&mut run("a.txt", "How many?\nIs it\n"))["items"].take();
+    assert_eq!(report(run("a.jsonl", rows).args(["--text-column", "prompt"]))["items"], prompts);
+    assert_refused(run("a.txt", "a\n").arg("--chat"), &["--chat", "a.txt", "`reply`"]);
+    let long = format!("prompt,reply\na,b\n{0},{0}\n", "a b ".repeat(45));
+    for (name, contents, parts) in [
+        ("b.csv", "prompt,reply\na,b\nc,\n", ["b.csv:3", "`reply` is empty"]),
+        ("b.csv", "text,reply\na,b\n", ["b.csv:2", "no `prompt`"]),
+        ("b.csv", &long, ["b.csv:3", "context of 160"]),
+        ("b.jsonl", "{\"prompt\": \"a\"}\n{\"prompt\": \"a\", \"reply\": \"b\"}", ["b.jsonl:1", "no `reply`"]),
+        ("b.jsonl", "{\"prompt\": \"a\", \"reply\": \"b\"}\n{\"prompt\": \"a\"}", ["b.jsonl:2", "no `reply`"]),
+    ] {
+        assert_refused(&mut run(name, contents), &parts);
+    }
+}
+
+#[test]
+fn hedging_gives_pairs_to_a_decoder_classifier_and_to_an_encoder_only_if_asked() {
+    let scratch = Scratch::new("gpt2");
+    for (reward, flags, is_pair) in [("llama-reward", "", true), ("bert", " --pair", true), ("bert", "", false)] {
+        let sample = format!("hedge sample --model model --method bon --n 2 --max-new-tokens 6{flags} --reward");
+        let sampled = quiet_report(trimtab(&scratch, &sample).arg(folder(reward)));
+        let picks = sampled["picks"].as_array().unwrap();
+        let pairs: Vec<_> =
+            picks.iter().map(|pick| json!({ "prompt": pick["prompt"], "reply": pick["text"] })).collect();
+        scratch.write("pairs.json", json!(pairs).to_string());
+        let scored = quiet_report(trimtab(&scratch, "score --texts pairs.json --model").arg(folder(reward)));
+        let gap = |(pick, item): (&Value, &Value)| {
+            let logits = trimtab_fixtures::numbers(&item["logits"]);
+            let (last, others) = logits.split_last().unwrap();
+            let rest = if others.is_empty() { 0.0 } else { others.iter().map(|logit| logit.exp()).sum::<f64>().ln() };
+            (pick["proxy"].as_f64().unwrap() - (last - rest)).abs()
+        };
+        let largest = picks.iter().zip(scored["items"].as_array().unwrap()).map(gap).fold(0.0, f64::max);
+        assert_eq!(largest < 1e-5, is_pair, "{reward}{flags}: {largest}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! The files besides the weights that go from a source into a written checkpoint.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
@@ -8,6 +9,7 @@ use serde_json::{Map, Value};
 use super::card;
 use super::files::{CARD, SIDE_FILES, is_licence, is_side_file};
 use super::json::{json_text, read_json};
+use super::open::Checkpoint;
 use crate::Error;
 use crate::output::{Draft, TEMPLATES_FOLDER};
 
@@ -43,10 +45,10 @@ fn read(path: &Path) -> Result<Vec<u8>, Error> {
     fs::read(path).map_err(Error::read(path))
 }
 
-/// Copies the side files. What came from the hub is public already; `is_local` files lose their paths.
-pub(super) fn copy_side_files(folder: &Path, is_local: bool, draft: &mut Draft) -> Result<(), Error> {
-    for name in side_files(folder) {
-        if is_local
+/// Copies the side files. What came from the hub is public already; local files lose their paths.
+pub(super) fn copy_side_files(source: &Checkpoint, draft: &mut Draft) -> Result<(), Error> {
+    for (name, folder) in source.side_files() {
+        if source.is_local()
             && name == "tokenizer_config.json"
             && let Ok(mut settings) = read_json(&folder.join(&name))
             && remove_paths(&mut settings)
@@ -59,20 +61,38 @@ pub(super) fn copy_side_files(folder: &Path, is_local: bool, draft: &mut Draft) 
     Ok(())
 }
 
-/// Copies the licences, and the card if it has or gets a notice. Neither is copied if the run read it as data.
-pub(super) fn copy_terms(folder: &Path, notice: Option<&str>, draft: &mut Draft) -> Result<(), Error> {
-    for name in licences(folder) {
-        if !draft.destination.is_input(&folder.join(&name)) {
-            draft.write_bytes(&name, &read(&folder.join(&name))?)?;
-        }
+/// Copies the licences, and the card if it has or gets a notice. Neither is copied if the run read it as data. Of an
+/// adapter it takes the licences and notices, and the rest from the base.
+pub(super) fn copy_terms(source: &Checkpoint, notice: Option<&str>, draft: &mut Draft) -> Result<(), Error> {
+    let mut folders = source.paths();
+    folders.dedup();
+    let named = folders.iter().flat_map(|folder| licences(folder).into_iter().map(move |name| (name, folder)));
+    // Two licences of one name are both kept, in one file.
+    let mut terms = BTreeMap::<_, Vec<_>>::new();
+    for (name, folder) in named.filter(|(name, folder)| !draft.destination.is_input(&folder.join(name))) {
+        terms.entry(name.clone()).or_default().push(read(&folder.join(name))?);
     }
-    let path = folder.join(CARD);
-    let bytes = if path.is_file() { read(&path)? } else { Vec::new() };
-    let old = encoding_rs::UTF_8.decode(&bytes).0;
+    for (name, mut texts) in terms {
+        texts.dedup();
+        draft.write_bytes(&name, &texts.join(&b"\n\n"[..]))?;
+    }
+
+    let path = folders.pop().expect("a checkpoint has a path").join(CARD);
+    let old = read_card(&path)?;
     let earlier = card::notices(&old);
-    if notice.is_some() || !earlier.is_empty() {
-        let kept = if draft.destination.is_input(&path) { earlier.as_str() } else { &old };
-        draft.write_bytes(CARD, card::with_notice(kept, notice).as_bytes())?;
+    let mut new = Vec::from_iter(notice.map(String::from));
+    for adapter in folders {
+        new.extend(Some(card::notices(&read_card(&adapter.join(CARD))?)).filter(|notices| !earlier.contains(notices)));
+    }
+    if !new.is_empty() || !earlier.is_empty() {
+        let kept = card::with_notice(if draft.destination.is_input(&path) { &earlier } else { &old }, None);
+        let card = new.iter().rev().fold(kept, |card, notice| card::with_notice(&card, Some(notice)));
+        draft.write_bytes(CARD, card.as_bytes())?;
     }
     Ok(())
+}
+
+fn read_card(path: &Path) -> Result<String, Error> {
+    let bytes = if path.is_file() { read(path)? } else { Vec::new() };
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::carry::{remove_paths, side_files};
+use super::carry::remove_paths;
 use super::open::Checkpoint;
 use crate::Error;
 
@@ -19,15 +19,11 @@ fn settings(mut config: Map<String, Value>) -> Map<String, Value> {
 /// A side file, in a form that is equal if only its JSON's layout differs.
 #[derive(PartialEq)]
 enum Contents {
-    Absent,
     Json(Map<String, Value>),
     Bytes(Vec<u8>),
 }
 
 fn contents(path: &Path) -> Result<Contents, Error> {
-    if !path.is_file() {
-        return Ok(Contents::Absent);
-    }
     let bytes = std::fs::read(path).map_err(Error::read(path))?;
     let json = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0);
     Ok(json.map_or(Contents::Bytes(bytes), |config| Contents::Json(settings(config))))
@@ -43,20 +39,18 @@ impl Checkpoint {
 
     /// The [side files](super::files::SIDE_FILES) and chat templates that differ likewise.
     pub fn differing_side_files(&self, other: &Self) -> Result<Vec<String>, Error> {
-        let (Some(ours), Some(theirs)) = (self.folder_of_model(), other.folder_of_model()) else {
+        // What lies beside a bare file of weights is no part of it.
+        if self.config().is_empty() || other.config().is_empty() {
             return Ok(Vec::new());
-        };
+        }
+        let (ours, theirs) = (self.side_files(), other.side_files());
         let mut differing = Vec::new();
-        for name in BTreeSet::from_iter([ours, theirs].into_iter().flat_map(side_files)) {
-            if contents(&ours.join(&name))? != contents(&theirs.join(&name))? {
-                differing.push(name);
+        for name in BTreeSet::from_iter(ours.keys().chain(theirs.keys())) {
+            let read = |folder: Option<&&Path>| folder.map(|folder| contents(&folder.join(name))).transpose();
+            if read(ours.get(name))? != read(theirs.get(name))? {
+                differing.push(name.clone());
             }
         }
         Ok(differing)
-    }
-
-    /// What lies beside a bare file of weights is no part of it.
-    fn folder_of_model(&self) -> Option<&Path> {
-        (!self.config().is_empty()).then(|| self.folder())
     }
 }

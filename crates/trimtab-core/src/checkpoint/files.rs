@@ -10,10 +10,12 @@ pub const WEIGHTS: &str = "model.safetensors";
 pub const INDEX: &str = "model.safetensors.index.json";
 /// The configuration of a PEFT adapter.
 pub const ADAPTER_CONFIG: &str = "adapter_config.json";
+/// Its weights.
+pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 /// The model card. It describes the source, so a written checkpoint has one only to carry a
 /// [notice](super::Patch::notice).
 pub const CARD: &str = "README.md";
-/// The tokenizer's, the chat template's and the generation files, which a written checkpoint needs to run.
+/// The files of the tokenizer, the chat template, generation and image processing, which a written checkpoint needs to run.
 pub const SIDE_FILES: &[&str] = &[
     "tokenizer.json",
     "tokenizer_config.json",
@@ -25,8 +27,13 @@ pub const SIDE_FILES: &[&str] = &[
     "merges.txt",
     "chat_template.jinja",
     "chat_template.json",
+    "sentencepiece.bpe.model",
     "generation_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
 ];
+/// A folder with any of these has a tokenizer.
+pub(super) const VOCABULARIES: [&str; 3] = ["tokenizer.json", "vocab.txt", "vocab.json"];
 /// The usual names of a model's terms. These are the ones to ask for where a hub does not list its files.
 pub const LICENCES: &[&str] = &["LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE", "USE_POLICY.md"];
 
@@ -38,6 +45,11 @@ pub fn is_side_file(path: &str) -> bool {
         }
         None => SIDE_FILES.contains(&path),
     }
+}
+
+/// Whether a side file belongs to the tokenizer or its chat template.
+pub(super) fn is_tokenizer_file(name: &str) -> bool {
+    name != "generation_config.json" && !name.ends_with("processor_config.json")
 }
 
 /// Whether a file is a licence or a notice by its whole name, such as `LICENSE-MODEL`, `NOTICE.txt` or

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Map, Value};
 
+use super::adapted::Adapted;
 use super::json::read_json;
 use super::locate::WeightsFile;
 use crate::Error;
@@ -51,6 +53,8 @@ pub(super) struct Shard {
 pub(super) struct Entry {
     pub(super) shard: usize,
     pub(super) info: TensorInfo,
+    /// With this the tensor is read from elsewhere, and `shard` only says where it would be written.
+    pub(super) adapted: Option<Arc<Adapted>>,
 }
 
 impl Entry {
@@ -86,7 +90,7 @@ pub(super) fn read_files(folder: &Path, names: Vec<String>) -> Result<Listing, E
         let stamp = Stamp::of(&fs::metadata(&path).map_err(Error::read(&path))?);
         let (data_start, header) = read_header(&path)?;
         for (tensor, info) in header.tensors() {
-            if let Some(other) = tensors.insert(tensor.clone(), Entry { shard, info: info.clone() }) {
+            if let Some(other) = tensors.insert(tensor.clone(), Entry { shard, info: info.clone(), adapted: None }) {
                 return Err(Error::file(&path, format!("tensor `{tensor}` is also in {}", shards[other.shard].name)));
             }
         }

@@ -12,6 +12,7 @@
 //! # Ok::<(), trimtab_core::Error>(())
 //! ```
 
+mod adapted;
 mod card;
 mod carry;
 mod differences;
@@ -27,8 +28,9 @@ mod rows;
 mod tensors;
 mod write;
 
+pub use adapted::{Adapted, tokenizer_folder};
 pub use json::{json_text, read_json};
 pub use locate::WeightsFile;
-pub use open::{Checkpoint, refuse_adapter};
+pub use open::Checkpoint;
 pub use patch::{Dtype, Patch};
 pub use write::Staged;

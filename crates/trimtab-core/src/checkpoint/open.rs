@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::files::{ADAPTER_CONFIG, CARD, CONFIG, INDEX, SIDE_FILES, WEIGHTS};
+use super::files::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, CARD, CONFIG, INDEX, SIDE_FILES, WEIGHTS};
 use super::header::{self, Entry, Index, Shard};
 use super::json::read_json;
 use super::{carry, history};
 use crate::output::REPORT_FILE;
-use crate::report::{InputFile, Provenance};
+use crate::report::{Base, InputFile, Provenance};
 use crate::{Error, Float};
 
 /// A checkpoint folder. Clones are cheap.
@@ -22,28 +22,41 @@ pub struct Checkpoint {
     commit: Option<String>,
     warnings: Vec<String>,
     precision: Option<Float>,
-    edits: Vec<Value>,
+    pub(super) edits: Vec<Value>,
 }
 
 #[derive(Debug, Clone)]
 pub(super) struct Contents {
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
     /// The folder, or the weights file if the checkpoint is only that.
-    path: PathBuf,
-    config: Map<String, Value>,
+    pub(super) path: PathBuf,
+    pub(super) config: Map<String, Value>,
     pub(super) index: Option<Index>,
     pub(super) shards: Vec<Shard>,
     pub(super) tensors: BTreeMap<String, Entry>,
+    /// The checkpoint under an adapter.
+    pub(super) base: Option<Checkpoint>,
 }
 
 impl Checkpoint {
     /// Opens a folder, and checks that its weights files are whole.
+    ///
+    /// # Errors
+    /// A folder with a PEFT adapter is refused, since the weights beside that are not the model.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
+        let adapter = folder.as_ref().join(ADAPTER_CONFIG);
+        if adapter.is_file() {
+            return Err(Error::file(&adapter, "this is a PEFT adapter; open it with `trimtab_models::open`"));
+        }
+        Self::open_base(folder)
+    }
+
+    /// The same without any adapter that the folder has.
+    pub fn open_base(folder: impl AsRef<Path>) -> Result<Self, Error> {
         let folder = folder.as_ref();
         if folder.is_file() {
             return Err(Error::file(folder, "this is a file; give the folder that holds config.json and the weights"));
         }
-        refuse_adapter(folder)?;
         Self::new(folder, read_json(&folder.join(CONFIG))?)
     }
 
@@ -65,9 +78,20 @@ impl Checkpoint {
             }
             None => (path, header::read_all(path, &config)?),
         };
-        let contents = Arc::new(Contents { folder: folder.into(), path: path.into(), config, index, shards, tensors });
-        let (name, edits) = (path.display().to_string(), history::read(path));
-        Ok(Self { contents, name, commit: None, warnings: Vec::new(), precision: None, edits })
+        Ok(Self::with_contents(Contents {
+            folder: folder.into(),
+            path: path.into(),
+            config,
+            index,
+            shards,
+            tensors,
+            base: None,
+        }))
+    }
+
+    pub(super) fn with_contents(contents: Contents) -> Self {
+        let (name, edits) = (contents.path.display().to_string(), history::read(&contents.path));
+        Self { contents: Arc::new(contents), name, commit: None, warnings: Vec::new(), precision: None, edits }
     }
 
     /// Records, for reports, the hub id and commit that the folder came from.
@@ -92,6 +116,7 @@ impl Checkpoint {
         Provenance {
             model: Some(self.name.clone()),
             commit: self.commit.clone(),
+            base: self.base().map(|base| Base { model: base.name.clone(), commit: base.commit.clone() }),
             precision: self.precision,
             earlier_edits: self.edits.clone(),
             warnings: self.warnings.clone(),
@@ -133,12 +158,17 @@ impl Checkpoint {
         let mut names: Vec<_> = self.contents.shards.iter().map(|shard| shard.name.clone()).collect();
         names.extend(self.contents.index.iter().map(|index| index.name.clone()));
         if self.is_folder() {
-            let usual = [CONFIG, WEIGHTS, INDEX, ADAPTER_CONFIG, CARD, REPORT_FILE];
+            let usual = [CONFIG, WEIGHTS, INDEX, ADAPTER_CONFIG, ADAPTER_WEIGHTS, CARD, REPORT_FILE];
             names.extend(usual.iter().chain(SIDE_FILES).map(|&name| name.into()));
             names.extend(carry::side_files(self.folder()));
             names.extend(carry::licences(self.folder()));
         }
-        names.iter().map(|name| self.folder().join(name)).collect()
+        names.iter().map(|name| self.folder().join(name)).chain(self.base().into_iter().flat_map(Self::files)).collect()
+    }
+
+    /// Whether any of it comes from elsewhere than the hub, and so may hold private paths.
+    pub(super) fn is_local(&self) -> bool {
+        self.commit.is_none() || self.base().is_some_and(Self::is_local)
     }
 
     pub(super) fn is_folder(&self) -> bool {
@@ -148,6 +178,12 @@ impl Checkpoint {
     /// The contents of `config.json`.
     pub fn config(&self) -> &Map<String, Value> {
         &self.contents.config
+    }
+
+    /// The same checkpoint with another config, which a patch also writes.
+    #[must_use]
+    pub fn with_config(&self, config: Map<String, Value>) -> Self {
+        Self { contents: Arc::new(Contents { config, ..Contents::clone(&self.contents) }), ..self.clone() }
     }
 
     /// A value in the metadata of the weights file, or of the first shard.
@@ -191,15 +227,4 @@ impl Checkpoint {
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
-}
-
-/// Refuses a folder that holds a PEFT adapter. `transformers` applies one, so the weights beside it are not the model.
-pub fn refuse_adapter(folder: &Path) -> Result<(), Error> {
-    let path = folder.join(ADAPTER_CONFIG);
-    if !path.is_file() {
-        return Ok(());
-    }
-    let cause = "this is a LoRA or other PEFT adapter, which trimtab cannot apply; merge it into its base model with \
-                 peft's `merge_and_unload()`, and save the result in a new folder with `save_pretrained()`";
-    Err(Error::file(&path, cause))
 }

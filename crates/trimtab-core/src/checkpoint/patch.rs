@@ -35,7 +35,10 @@ impl Edit {
     pub(super) fn apply(&self, first_row: usize, values: ArrayViewMutD<'_, f32>) {
         match self {
             Self::Whole(edit) => edit(values),
-            Self::Rows(edit) => edit(first_row, values.into_dimensionality().expect("a matrix")),
+            Self::Rows(edit) => {
+                let shape = (values.shape()[0], values.shape()[1..].iter().product::<usize>());
+                edit(first_row, values.into_shape_with_order(shape).expect("values in row order"));
+            }
         }
     }
 }
@@ -89,7 +92,8 @@ impl Patch {
         self.with_edit(name, from, Edit::Whole(Arc::new(edit)))
     }
 
-    /// The same for a matrix of any size. `edit` is given some rows at a time, and the index of the first.
+    /// The same for a matrix of any size. `edit` is given some rows at a time, and the index of the first. All axes
+    /// after the first make up a row.
     pub fn derive_rows(
         self,
         name: &str,
@@ -108,7 +112,7 @@ impl Patch {
                 Change::Derive { from: from.into(), edits: vec![assign, edit] }
             }
             Some(Change::Set(set)) => {
-                let mut values = Arc::unwrap_or_clone(set);
+                let mut values = set.as_standard_layout().into_owned();
                 edit.apply(0, values.view_mut());
                 Change::Set(Arc::new(values))
             }

@@ -17,8 +17,14 @@ use crate::{Error, Float, device, host, memory};
 /// Values that are read at a time. They stay in the second-level cache until they are converted.
 const CHUNK_VALUES: usize = 1 << 16;
 
+/// The bytes of a tensor, and maybe of others around it.
+pub(super) trait Stream: Read + Seek {}
+
+impl<T: Read + Seek> Stream for T {}
+
 impl Checkpoint {
     /// The SHA-256 of the weights file in hexadecimal; for shards, of all of them joined in the order of their names.
+    /// The weights of an adapter come after those of its base.
     pub fn sha256(&self) -> Result<String, Error> {
         Ok(self.input()?.sha256)
     }
@@ -26,6 +32,14 @@ impl Checkpoint {
     /// The path and that hash, for a report.
     pub fn input(&self) -> Result<InputFile, Error> {
         let mut hash = Sha256::new();
+        let adapter = self.adapter_weights().map(Self::open_weights).transpose()?;
+        for part in [self.base().unwrap_or(self)].into_iter().chain(&adapter) {
+            part.hash_shards(&mut hash)?;
+        }
+        Ok(InputFile::hashed(self.path(), hash))
+    }
+
+    fn hash_shards(&self, hash: &mut Sha256) -> Result<(), Error> {
         let mut buffer = vec![0; 1 << 18];
         for shard in &self.contents.shards {
             self.read_shard(shard, 0, |file| {
@@ -35,7 +49,7 @@ impl Checkpoint {
                 Ok(())
             })?;
         }
-        Ok(InputFile::hashed(self.path(), hash))
+        Ok(())
     }
 
     /// Whether there is a tensor of that name in f32, f16 or bf16.
@@ -48,7 +62,7 @@ impl Checkpoint {
         let length = self.entry(name)?.len();
         self.require_memory(name, length / size_of::<f32>())?;
         let mut bytes = vec![0; length];
-        self.read_tensor(name, |file| file.read_exact(&mut bytes))?;
+        self.read_tensor(name, &mut |file| file.read_exact(&mut bytes))?;
         Ok(bytes)
     }
 
@@ -112,17 +126,25 @@ impl Checkpoint {
     /// The file that holds a tensor, or that should list it.
     pub(crate) fn file_of(&self, name: &str) -> PathBuf {
         let contents = &self.contents;
-        self.folder().join(match contents.tensors.get(name) {
+        self.config_folder().join(match contents.tensors.get(name) {
+            Some(Entry { adapted: Some(adapted), .. }) => return adapted.checkpoint.file_of(&adapted.name),
             Some(entry) => &contents.shards[entry.shard].name,
             None => contents.index.as_ref().map_or(&contents.shards[0].name, |index| &index.name),
         })
     }
 
-    /// Hands `read` the file, at the start of a tensor.
-    pub(super) fn read_tensor<T>(&self, name: &str, read: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T, Error> {
+    /// Hands `read` a stream that is at the start of a tensor.
+    pub(super) fn read_tensor<T>(
+        &self,
+        name: &str,
+        read: &mut dyn FnMut(&mut dyn Stream) -> io::Result<T>,
+    ) -> Result<T, Error> {
         let entry = self.entry(name)?;
+        if let Some(adapted) = &entry.adapted {
+            return adapted.read(read);
+        }
         let shard = &self.contents.shards[entry.shard];
-        self.read_shard(shard, shard.data_start + entry.info.data_offsets.0 as u64, read)
+        self.read_shard(shard, shard.data_start + entry.info.data_offsets.0 as u64, |file| read(file))
     }
 
     fn read_shard<T>(

@@ -1,6 +1,6 @@
 //! Reading a tensor a part at a time, so that it is never in memory whole.
 
-use std::io::{Read, Seek, SeekFrom};
+use std::io::SeekFrom;
 use std::ops::Range;
 
 use ndarray::Array2;
@@ -29,14 +29,14 @@ impl Checkpoint {
     pub(crate) fn each_range(
         &self,
         name: &str,
-        ranges: impl Iterator<Item = Range<usize>>,
+        mut ranges: impl Iterator<Item = Range<usize>>,
         mut visit: impl FnMut(usize, &[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let (size, mut buffer) = (self.stored_float(name)?.bytes(), Vec::new());
         // The outer result is that of reading, and the inner one that of visiting.
-        self.read_tensor(name, |file| {
+        self.read_tensor(name, &mut |file| {
             let start = file.stream_position()?;
-            for range in ranges {
+            for range in ranges.by_ref() {
                 buffer.resize(size * range.len(), 0);
                 file.seek(SeekFrom::Start(start + (size * range.start) as u64))?;
                 file.read_exact(&mut buffer)?;
@@ -84,8 +84,8 @@ impl Checkpoint {
             return Ok(false);
         }
         let [mut our_bytes, mut their_bytes] = [(); 2].map(|()| vec![0; CHUNK.min(ours.len())]);
-        self.read_tensor(name, |our_file| {
-            Ok(other.read_tensor(other_name, |their_file| {
+        self.read_tensor(name, &mut |our_file| {
+            Ok(other.read_tensor(other_name, &mut |their_file| {
                 for start in (0..ours.len()).step_by(CHUNK) {
                     let length = CHUNK.min(ours.len() - start);
                     our_file.read_exact(&mut our_bytes[..length])?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 
 use ndarray::{ArrayD, ArrayViewD};
@@ -58,6 +58,23 @@ pub(super) fn write_weights(patch: &Patch, draft: &mut Draft, progress: &mut dyn
         draft.write_json(&index.name, &updated_index(source, index.values.clone(), &plan))?;
     }
     Ok(progress.update(Step::new("Writing", total, total))?)
+}
+
+/// Writes one file of tensors in f32, and gives its size.
+pub(super) fn write_f32(name: &str, tensors: &BTreeMap<String, ArrayD<f32>>, draft: &mut Draft) -> Result<u64, Error> {
+    let dtype = Float::F32.dtype();
+    let plan: Vec<_> = tensors
+        .iter()
+        .map(|(name, values)| Planned { name, shard: 0, dtype, shape: values.shape(), change: None })
+        .collect();
+    let (header, shown) = (header(&Vec::from_iter(&plan), &BTreeMap::new()), draft.shown(name));
+    draft.write(name, |file| {
+        file.write_all(&header).map_err(Error::write(&shown))?;
+        plan.iter()
+            .zip(tensors.values())
+            .try_for_each(|(tensor, values)| write_values(tensor, values.view(), file, &shown))
+    })?;
+    Ok((header.len() + plan.iter().map(Planned::len).sum::<usize>()) as u64)
 }
 
 fn plan(patch: &Patch) -> Result<Vec<Planned<'_>>, Error> {
@@ -148,7 +165,7 @@ fn copy_tensor(source: &Checkpoint, tensor: &Planned, file: &mut File, shown: &P
     const CHUNK: usize = 1 << 20;
     let mut buffer = vec![0; CHUNK.min(tensor.len())];
     // The outer result is that of reading, and the inner one that of writing.
-    let written = source.read_tensor(tensor.name, |reader| {
+    let written = source.read_tensor(tensor.name, &mut |reader| {
         for start in (0..tensor.len()).step_by(CHUNK) {
             let chunk = &mut buffer[..CHUNK.min(tensor.len() - start)];
             reader.read_exact(chunk)?;

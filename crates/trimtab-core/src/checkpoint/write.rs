@@ -1,18 +1,20 @@
 //! Staging a patched checkpoint, and committing it.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::time::Instant;
 
+use ndarray::ArrayD;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::carry;
-use super::files::CONFIG;
+use super::files::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG};
 use super::json::json_text;
 use super::open::Checkpoint;
 use super::patch::{Dtype, Patch};
-use super::tensors::write_weights;
+use super::tensors::{write_f32, write_weights};
 use crate::Error;
 use crate::output::{Destination, Draft, REPORT_FILE};
 use crate::progress::{Progress, Silent};
@@ -42,10 +44,10 @@ impl Patch {
     /// Writes the patched checkpoint beside `destination`, where it can be measured before it is committed.
     pub fn stage(&self, destination: &Destination, progress: &mut dyn Progress) -> Result<Staged, Error> {
         let source = &self.source;
-        let mut draft = Draft::new(destination, source.path())?;
+        let mut draft = Draft::new(destination, &source.paths())?;
         write_weights(self, &mut draft, progress)?;
         if source.is_folder() {
-            carry::copy_side_files(source.folder(), source.commit().is_none(), &mut draft)?;
+            carry::copy_side_files(source, &mut draft)?;
         }
         let config = config(self);
         if !config.is_empty() {
@@ -76,7 +78,7 @@ impl Staged {
     pub fn commit(self, report: &impl Report) -> Result<(), Error> {
         let mut draft = self.draft;
         draft.add_inputs(&report.header().provenance.inputs);
-        carry::copy_terms(self.source.path(), self.notice.as_deref(), &mut draft)?;
+        carry::copy_terms(&self.source, self.notice.as_deref(), &mut draft)?;
         draft.write_json(REPORT_FILE, &report.redacted())?;
         draft.sync()?;
         let config = draft.path().join(DRAFT_CONFIG);
@@ -87,19 +89,47 @@ impl Staged {
     }
 }
 
+impl Checkpoint {
+    /// Writes this checkpoint's difference from `base` as an adapter, all or nothing: its config and its f32 tensors, with
+    /// the licences, any notice and the [redacted](Report::redacted) report. `report` is given the size of the weights.
+    pub fn write_adapter<R: Report>(
+        &self,
+        base: &Self,
+        config: &Value,
+        tensors: &BTreeMap<String, ArrayD<f32>>,
+        destination: &Destination,
+        report: impl FnOnce(u64) -> R,
+    ) -> Result<R, Error> {
+        let mut draft = Draft::new(destination, &[self.paths(), base.paths()].concat())?;
+        let report = report(write_f32(ADAPTER_WEIGHTS, tensors, &mut draft)?);
+        draft.write_json(ADAPTER_CONFIG, config)?;
+        carry::copy_terms(self, None, &mut draft)?;
+        draft.write_json(REPORT_FILE, &report.redacted())?;
+        draft.sync()?;
+        draft.commit().map(|()| report)
+    }
+}
+
 fn config(patch: &Patch) -> Map<String, Value> {
     let mut config = patch.source.config().clone();
-    if patch.source.commit().is_none() {
+    if patch.source.is_local() {
         carry::remove_paths(&mut config);
     }
-    if patch.dtype == Dtype::F32 {
-        // `transformers` loads in the type that the config names, which would round the edit after all.
-        for key in ["dtype", "torch_dtype"] {
-            if let Some(value) = config.get_mut(key) {
-                *value = "float32".into();
-            }
+    config.extend(patch.config.clone());
+    // The tensors that an adapter changes are in f32.
+    if patch.dtype == Dtype::F32 || patch.source.base().is_some() {
+        state_f32(&mut config);
+    }
+    config
+}
+
+/// `transformers` loads each part of a model in the type that its config names, which would round the edit after all.
+fn state_f32(config: &mut Map<String, Value>) {
+    for (key, value) in config {
+        match value {
+            Value::Object(part) if key.ends_with("_config") => state_f32(part),
+            _ if ["dtype", "torch_dtype"].contains(&key.as_str()) => *value = "float32".into(),
+            _ => {}
         }
     }
-    config.extend(patch.config.clone());
-    config
 }

@@ -1,8 +1,8 @@
 //! For tests of the GPU path where there is no GPU: the CPU stands in for one. Every operation then takes the form that it
 //! has on a GPU, within the limits of a made-up adapter, and every read of a tensor counts as a download.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Adapter;
 use crate::Float;
@@ -20,8 +20,6 @@ pub fn run<T>(largest_buffer: u64, work: impl FnOnce() -> T) -> T {
         }
     }
 
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     LARGEST_BUFFER.store(largest_buffer, Ordering::SeqCst);
     let _end = End;
     work()

@@ -1,8 +1,9 @@
 //! A model's output matrix, and every reduction over its vocabulary.
 //!
-//! The logits `hidden headᵀ` are computed a part at a time and never held whole. On the CPU, sums over tiles are in f64. On
-//! a GPU the reductions run there, and each call downloads its results once. A head that is not in memory is read anew for
-//! each call, so give a call all the states that you have.
+//! The logits are `cap(W h / divisor)`, where most models have no [`soft_cap`] and a divisor of 1. They are computed a part
+//! at a time and never held whole. On the CPU, sums over tiles are in f64. On a GPU the reductions run there, and each
+//! call downloads its results once. A head that is not in memory is read anew for each call, so give a call all the
+//! states that you have.
 //!
 //! ```
 //! use trimtab_core::{device, head::Head, host, ndarray::array};
@@ -23,9 +24,9 @@ use burn::tensor::{Device, Tensor};
 use ndarray::{Array2, s};
 use rayon::prelude::*;
 
-use crate::host::{self, Matrix};
-use crate::kernels::{linear, swept_log_sum_exp};
-use crate::weight::{LowRank, Weight, joined};
+use crate::host::{self, Matrix, joined};
+use crate::kernels::{linear, soft_cap, swept_log_sum_exp};
+use crate::weight::{LowRank, Weight};
 use crate::{Error, Float, device};
 
 pub use logits::{kl_divergence, log_normalizer, top};
@@ -39,12 +40,14 @@ const TILE_POSITIONS: usize = 480;
 #[derive(Debug, Clone)]
 pub struct Head {
     weight: Weight,
+    divisor: f32,
+    cap: Option<f32>,
     logit_bytes: usize,
 }
 
 impl From<Weight> for Head {
     fn from(weight: Weight) -> Self {
-        Self { weight, logit_bytes: Self::LOGIT_BYTES }
+        Self { weight, divisor: 1.0, cap: None, logit_bytes: Self::LOGIT_BYTES }
     }
 }
 
@@ -100,6 +103,38 @@ impl Head {
 
     crate::setters!(logit_bytes: usize);
 
+    /// This head with its products divided by `divisor`.
+    #[must_use]
+    pub fn with_divisor(self, divisor: f32) -> Self {
+        Self { divisor, ..self }
+    }
+
+    /// This head with another [`soft_cap`] on its logits, or with none.
+    #[must_use]
+    pub fn with_cap(self, cap: Option<f32>) -> Self {
+        Self { cap, ..self }
+    }
+
+    /// What its products are divided by. To lower a logit by 1, an edit must lower the product by this much.
+    pub fn divisor(&self) -> f32 {
+        self.divisor
+    }
+
+    /// The cap on its logits.
+    pub fn cap(&self) -> Option<f32> {
+        self.cap
+    }
+
+    /// What the cap makes of one logit.
+    pub fn capped(&self, logit: f64) -> f64 {
+        self.cap.map(f64::from).map_or(logit, |cap| cap * (logit / cap).tanh())
+    }
+
+    /// The states whose products with the matrix are the logits before the cap.
+    pub fn inputs(&self, hidden: Tensor<2>) -> Tensor<2> {
+        if self.divisor == 1.0 { hidden } else { hidden / self.divisor }
+    }
+
     /// `[vocabulary, d]`.
     pub fn dims(&self) -> [usize; 2] {
         self.weight.dims()
@@ -127,16 +162,17 @@ impl Head {
 
     /// All logits `[n, vocabulary]`, with their gradient. Select the wanted rows first.
     pub fn logits(&self, hidden: Tensor<2>) -> Result<Tensor<2>, Error> {
+        let hidden = self.inputs(hidden);
         if self.weight.is_resident() {
-            return Ok(self.weight.product(hidden, None));
+            return Ok(soft_cap(self.weight.product(hidden, None), self.cap));
         }
         let parts = self.weight.tiles().map(|tile| Ok(tile?.1.product(hidden.clone(), None)));
-        Ok(joined(parts.collect::<Result<_, Error>>()?, 1))
+        Ok(soft_cap(joined(parts.collect::<Result<_, Error>>()?, 1), self.cap))
     }
 
     /// The logits `[n, tokens]` of some tokens alone, with their gradient.
     pub fn logits_of(&self, hidden: Tensor<2>, tokens: &[usize]) -> Result<Tensor<2>, Error> {
-        Ok(linear(self.operand(hidden), self.weight.rows(tokens)?, None))
+        Ok(soft_cap(linear(self.operand(hidden), self.weight.rows(tokens)?, None), self.cap))
     }
 
     /// The logit of each position's own token.
@@ -145,13 +181,14 @@ impl Head {
         for (first, hidden) in row_blocks(hidden, TILE_POSITIONS) {
             let tokens: Vec<_> = targets[first..][..hidden.dims()[0]].iter().map(|&token| token as usize).collect();
             let terms = self.operand(hidden) * self.weight.rows(&tokens)?.without_autodiff();
-            logits.push(terms.sum_dim(1));
+            logits.push(soft_cap(terms.sum_dim(1), self.cap));
         }
         Ok(host::download_all(&logits)?.iter().flat_map(|part| part.view().into_iter().copied()).collect())
     }
 
-    /// Hidden states as a product with the whole head rounds them.
+    /// The [`inputs`](Self::inputs), as a product with the whole head rounds them.
     fn operand(&self, hidden: Tensor<2>) -> Tensor<2> {
+        let hidden = self.inputs(hidden);
         if self.weight.operands() == Float::F32 || hidden.is_autodiff() {
             return hidden;
         }
@@ -165,6 +202,7 @@ impl Head {
             return self.predict_on_device(hidden, rows, targets);
         }
         let positions = hidden.dims()[0];
+        let hidden = &self.inputs(hidden.clone());
         let mut totals = vec![f64::NEG_INFINITY; positions];
         let mut tops = vec![(0, f32::NEG_INFINITY); positions];
         let mut target_logits = vec![f32::NAN; targets.len()];
@@ -175,7 +213,7 @@ impl Head {
                 (0..targets.len()).filter(|&place| tokens.contains(&(targets[place] as usize))).collect();
             for (first, hidden) in row_blocks(hidden, TILE_POSITIONS) {
                 let own = first..first + hidden.dims()[0];
-                let logits = Matrix::new(&tile.product(hidden, None));
+                let logits = Matrix::new(&soft_cap(tile.product(hidden, None), self.cap));
                 let sums = totals[own.clone()].par_iter_mut().zip(&mut tops[own.clone()]);
                 sums.enumerate().with_min_len(16).for_each(|(index, (total, best))| {
                     *total = log_add(*total, log_normalizer(row(&logits, index)).into());
@@ -197,8 +235,8 @@ impl Head {
         Ok((0..targets.len()).map(prediction).collect())
     }
 
-    /// For each position and strength, `ln Σ exp(logit - strength fall)`. The fall is the logits of another head on states
-    /// of its own, which describes any edit of low rank.
+    /// For each position and strength, `ln Σ exp(cap(logit - strength fall))`. The fall is the logits of another head on
+    /// states of its own, which describes any edit of low rank. An edit acts before the cap, so neither is capped first.
     pub fn sweep(
         &self,
         hidden: &Tensor<2>,
@@ -208,8 +246,9 @@ impl Head {
         assert_eq!(self.dims()[0], fall.dims()[0], "one vocabulary");
         let mut totals = Array2::from_elem((hidden.dims()[0], strengths.len()), f64::NEG_INFINITY);
         if !device::is_cpu(&self.device()) {
-            let sweep = |(logits, fall)| swept_log_sum_exp(&logits, &fall, strengths);
-            let parts = self.paired_blocks(hidden, (fall, fall_states)).map(|pair| pair.map(sweep));
+            let sweep = |(logits, fall)| swept_log_sum_exp(&logits, &fall, strengths, self.cap);
+            let [head, fall] = [self, fall].map(|head| head.clone().with_cap(None));
+            let parts = head.paired_blocks(hidden, (&fall, fall_states)).map(|pair| pair.map(sweep));
             let parts = parts.collect::<Result<Vec<_>, _>>()?;
             return Ok(if parts.is_empty() {
                 totals
@@ -217,12 +256,15 @@ impl Head {
                 host::download(&joined(parts, 0))?.view().mapv(f64::from)
             });
         }
+        let hidden = &self.inputs(hidden.clone());
+        let fall_states = &fall.inputs(fall_states.clone());
         for (tile, fall) in self.without_gradients().weight.tiles().zip(fall.without_gradients().weight.tiles()) {
             let (tile, fall) = (tile?.1, fall?.1);
             for ((first, hidden), (_, states)) in
                 row_blocks(hidden, TILE_POSITIONS).zip(row_blocks(fall_states, TILE_POSITIONS))
             {
-                let parts = swept_log_sum_exp(&tile.product(hidden, None), &fall.product(states, None), strengths);
+                let parts =
+                    swept_log_sum_exp(&tile.product(hidden, None), &fall.product(states, None), strengths, self.cap);
                 let mut totals = totals.slice_mut(s![first..first + parts.dims()[0], ..]);
                 totals.zip_mut_with(&Matrix::new(&parts).view(), |total, &part| *total = log_add(*total, part.into()));
             }

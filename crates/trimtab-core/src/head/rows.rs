@@ -43,7 +43,7 @@ impl Head {
         (other, other_states): (&Head, &Tensor<2>),
     ) -> impl Iterator<Item = Result<(Tensor<2>, Tensor<2>), Error>> + use<> {
         assert_eq!(hidden.dims()[0], other_states.dims()[0], "as many positions");
-        let size = self.rows_at_once();
+        let size = self.rows_at_once().min(other.rows_at_once());
         self.blocks(hidden, size).zip(other.blocks(other_states, size)).map(|(ours, theirs)| Ok((ours?.1, theirs?.1)))
     }
 

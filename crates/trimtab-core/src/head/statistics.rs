@@ -13,7 +13,7 @@ impl Head {
     /// The mean of its rows.
     pub fn mean_row(&self) -> Result<Array1<f64>, Error> {
         let [vocabulary, _] = self.dims();
-        Ok(Weight::weighted_rows(&[&self.weight], Array1::ones(vocabulary).view())?.remove(0) / vocabulary as f64)
+        Ok(Weight::weighted_rows(&[(&self.weight, Array1::ones(vocabulary).view())])?.remove(0) / vocabulary as f64)
     }
 
     /// The sum over its rows `w` of `(w - centre)(w - centre)ᵀ`.

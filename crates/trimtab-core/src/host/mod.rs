@@ -114,6 +114,11 @@ pub fn assign_rows(matrix: Tensor<2>, rows: &[usize], new: Tensor<2>) -> Tensor<
     Tensor::from_primitive::<Flex>(target.into_flex())
 }
 
+/// `Tensor::cat`, without a copy of a single part.
+pub fn joined(mut parts: Vec<Tensor<2>>, axis: usize) -> Tensor<2> {
+    if parts.len() == 1 { parts.remove(0) } else { Tensor::cat(parts, axis) }
+}
+
 /// Whole numbers on a device, as burn's operations take them.
 pub fn indices(places: impl IntoIterator<Item = usize>, device: &Device) -> Tensor<1, Int> {
     let places: Vec<i64> = places.into_iter().map(|place| place as i64).collect();

@@ -6,6 +6,7 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 
 use super::attention_padded::Padded;
+use super::cap::{cap_slopes, cap_values};
 use super::{Kernel, apply, multiply, simd};
 use crate::device;
 use crate::host::{Matrix, is_plain_cpu, select_rows};
@@ -27,8 +28,10 @@ pub struct Attention {
     pub(super) key_rows: Option<Arc<[Arc<Vec<usize>>]>>,
     pub(super) head_dim: usize,
     pub(super) scale: f32,
+    pub(super) cap: Option<f32>,
     pub(super) causal: bool,
     window: Option<usize>,
+    /// On a GPU, about the most bytes of scores that are held at once.
     pub(super) scratch_bytes: usize,
     /// A layout for the plain form that other layers share. It is made when the first of them runs.
     padded: Option<Arc<OnceLock<Padded>>>,
@@ -55,6 +58,7 @@ impl Attention {
             key_rows: None,
             head_dim,
             scale,
+            cap: None,
             causal: false,
             window: None,
             scratch_bytes: 64 << 20,
@@ -70,19 +74,18 @@ impl Attention {
         self
     }
 
-    crate::setters!(scale: f32, causal: bool);
+    crate::setters!(scale: f32, causal: bool, scratch_bytes: usize);
 
     /// In causal attention, limits each token to this many keys, its own included.
     #[must_use]
-    pub fn window(mut self, window: Option<usize>) -> Self {
-        self.window = window;
-        self
+    pub fn window(self, window: Option<usize>) -> Self {
+        Self { window, ..self }
     }
 
-    /// On a GPU, about the most bytes of scores that are held at once.
+    /// Puts a [`soft_cap`](super::soft_cap) on the scaled scores.
     #[must_use]
-    pub fn scratch_bytes(self, scratch_bytes: usize) -> Self {
-        Self { scratch_bytes, ..self }
+    pub fn cap(self, cap: Option<f32>) -> Self {
+        Self { cap, ..self }
     }
 
     /// Takes its masks and indices from one of the `recent` attentions of the same batch and model, if that has the same.
@@ -186,11 +189,22 @@ impl Attention {
         products[..visible.start].fill(0.0);
         products[visible.end..].fill(0.0);
         products[visible.clone()].iter_mut().for_each(|product| *product *= self.scale);
+        if let Some(cap) = self.cap {
+            cap_values(cap, &mut products[visible.clone()]);
+        }
         simd::softmax(&mut products[visible]);
     }
 
-    /// Multiplies each row by the Jacobian of [`to_weights`](Self::to_weights) at its `weights`. That is symmetric, so
-    /// this serves gradients and tangents alike.
+    /// Multiplies each gradient of a capped score by the slope of the cap there.
+    fn through_cap(&self, gradients: &mut Array2<f32>, queries: ArrayView2<f32>, keys: ArrayView2<f32>) {
+        let Some(cap) = self.cap else { return };
+        let mut scores = crate::linalg::matmul(queries, keys.t()) * self.scale;
+        cap_slopes(cap, scores.as_slice_mut().expect("a new array"));
+        *gradients *= &scores;
+    }
+
+    /// Multiplies each row by the Jacobian of the scaling and the softmax at its `weights`. That is symmetric, so this
+    /// serves gradients and tangents alike.
     pub(super) fn through_softmax(&self, mut rows: ArrayViewMut2<f32>, weights: ArrayView2<f32>) {
         for (mut row, weights) in rows.rows_mut().into_iter().zip(weights.rows()) {
             let mean = row.dot(&weights);
@@ -235,6 +249,7 @@ impl Kernel<3> for Attention {
                     self.weigh(block, queries, keys, &mut weights);
                     multiply(of_scores.view_mut(), false, gradient, values.t());
                     self.through_softmax(of_scores.view_mut(), weights.view());
+                    self.through_cap(&mut of_scores, queries, keys);
                     multiply(of_values.slice_mut(s![block.keys.clone(), ..]), true, weights.t(), gradient);
                     multiply(of_queries.slice_mut(s![block.queries.clone(), own]), true, of_scores.view(), keys);
                     multiply(of_keys.slice_mut(s![block.keys.clone(), ..]), true, of_scores.t(), queries);

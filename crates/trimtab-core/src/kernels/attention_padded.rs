@@ -4,6 +4,7 @@
 use burn::tensor::{Bool, Device, Int, Tensor, activation};
 
 use super::attention::{Attention, Block};
+use super::cap::plain_cap;
 use crate::host::indices;
 
 /// The most queries in a block. Smaller blocks skip more of what a causal mask hides.
@@ -60,7 +61,8 @@ impl Padded {
     pub(super) fn attend(&self, attention: &Attention, inputs: [Tensor<2>; 3]) -> Tensor<2> {
         let attend = |group: &Group| {
             let [queries, keys, values] = group.by_heads(attention, group.rows_of(inputs.clone()));
-            let weights = group.weights(queries.matmul(keys.swap_dims(2, 3)) * attention.scale);
+            let scores = queries.matmul(keys.swap_dims(2, 3)) * attention.scale;
+            let weights = group.weights(attention.cap.into_iter().fold(scores, plain_cap));
             group.by_tokens(weights.matmul(values))
         };
         Tensor::cat(self.groups.iter().map(attend).collect(), 0).select(0, self.outputs.clone())

@@ -15,7 +15,7 @@ use crate::host::{self, Matrix, select_rows};
 impl Attention {
     /// How the output of [`apply`](Self::apply) moves when its `inputs` move along `tangents`.
     ///
-    /// The sequences are causal, of one length, and have no cache. Each has one tangent for each of `starts`. That
+    /// The sequences are causal, of one length, and have no cache or cap. Each has one tangent for each of `starts`. That
     /// tangent is zero before its start, so it has rows only from there on. Rows are by sequence, start and token.
     pub fn tangent(&self, inputs: &[Tensor<2>; 3], tangents: &[Tensor<2>; 3], starts: Range<usize>) -> Tensor<2> {
         let (span, device) = (self.spans[0], inputs[0].device());
@@ -23,6 +23,7 @@ impl Attention {
             self.causal && span.queries == span.keys && self.spans.iter().all(|other| *other == span),
             "like sequences"
         );
+        assert!(self.cap.is_none(), "scores without a cap");
         if !device::is_cpu(&device) {
             return self.plain_tangent(inputs, tangents, starts);
         }

@@ -2,7 +2,8 @@ use burn::tensor::Tensor;
 use ndarray::Array2;
 use rayon::prelude::*;
 
-use super::{Kernel, apply, for_each_row, row, simd};
+use super::cap::cap_values;
+use super::{Kernel, apply, for_each_row, row, simd, soft_cap};
 use crate::device;
 use crate::host::{self, Matrix};
 use crate::linalg::parallelism;
@@ -13,13 +14,14 @@ pub fn log_sum_exp(x: Tensor<2>) -> Tensor<2> {
 }
 
 /// `ln Σ exp(x - strength fall)` of each row at one or more `strengths`: `[n, d]` to `[n, strengths]`, with no gradient.
-pub fn swept_log_sum_exp(x: &Tensor<2>, fall: &Tensor<2>, strengths: &[f64]) -> Tensor<2> {
+/// With a `cap`, each lowered value goes through that [`soft_cap`].
+pub fn swept_log_sum_exp(x: &Tensor<2>, fall: &Tensor<2>, strengths: &[f64], cap: Option<f32>) -> Tensor<2> {
     assert_eq!(x.dims(), fall.dims(), "a fall for each value");
     let device = x.device().without_autodiff();
     if !device::is_cpu(&device) {
         let [x, fall] = [x, fall].map(|tensor| tensor.clone().without_autodiff());
         return Tensor::cat(
-            strengths.iter().map(|&strength| log_sum_exp(x.clone() - fall.clone() * strength)).collect(),
+            strengths.iter().map(|&strength| log_sum_exp(soft_cap(x.clone() - fall.clone() * strength, cap))).collect(),
             1,
         );
     }
@@ -31,7 +33,9 @@ pub fn swept_log_sum_exp(x: &Tensor<2>, fall: &Tensor<2>, strengths: &[f64]) -> 
         || vec![0.0; x.ncols()],
         |scratch, (index, totals)| {
             for (total, &strength) in totals.iter_mut().zip(strengths) {
-                *total = simd::lowered_log_sum_exp(row(&x, index), row(&fall, index), strength as f32, scratch);
+                simd::lower(row(&x, index), row(&fall, index), strength as f32, scratch);
+                cap.into_iter().for_each(|cap| cap_values(cap, scratch));
+                *total = simd::log_sum_exp(scratch);
             }
         },
     );

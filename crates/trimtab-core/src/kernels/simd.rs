@@ -131,11 +131,10 @@ vectorized! {
 }
 
 vectorized! {
-    /// `ln Σ exp(value - strength fall)`. `scratch` is as long as the values.
-    pub(super) fn lowered_log_sum_exp<'a, S>(_simd, values: &'a [f32], fall: &'a [f32], strength: f32, scratch: &'a mut [f32]) -> f32 {
-        for ((lowered, value), fall) in scratch.iter_mut().zip(values).zip(fall) {
+    /// Fills `lowered` with `value - strength fall`.
+    pub(super) fn lower<'a, S>(_simd, values: &'a [f32], fall: &'a [f32], strength: f32, lowered: &'a mut [f32]) -> () {
+        for ((lowered, value), fall) in lowered.iter_mut().zip(values).zip(fall) {
             *lowered = value - strength * fall;
         }
-        log_sum_exp(scratch)
     }
 }

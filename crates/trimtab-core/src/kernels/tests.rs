@@ -104,9 +104,28 @@ proptest! {
     }
 
     #[test]
-    fn rope_matches_plain(rows in 1..6_usize, heads in 1..4_usize, half in 1..12_usize, seed: u64) {
-        let angles = random(rows, half, !seed);
-        check(&rope::Rope, [random(rows, 2 * half * heads, seed), angles.cos(), angles.sin()], 1);
+    fn rope_matches_plain(rows in 1..6_usize, heads in 1..4_usize, half in 1..12_usize, still in 0..3_usize, seed: u64) {
+        let (angles, head_dim) = (random(rows, half, !seed), 2 * half + still);
+        check(&rope::Rope { head_dim }, [random(rows, head_dim * heads, seed), angles.cos(), angles.sin()], 1);
+    }
+
+    #[test]
+    fn the_soft_cap_matches_plain_and_tanh(rows in 1..6_usize, width in 1..40_usize, cap in 0.5..60_f32, seed: u64) {
+        let x = random(rows, width, seed);
+        check(&cap::SoftCap(cap), [x.clone()], 1);
+        for scale in [1e-3, 1.0, 1e4] {
+            let ours = Matrix::new(&soft_cap(host::tensor(&x * scale, &device::cpu()), Some(cap)));
+            for (ours, x) in ours.view().iter().zip(&x) {
+                let expected = f64::from(cap) * (f64::from(x * scale) / f64::from(cap)).tanh();
+                prop_assert!((f64::from(*ours) - expected).abs() <= 1e-6 * expected.abs());
+            }
+        }
+    }
+
+    #[test]
+    fn adding_weighted_rows_matches_plain(rows in prop::sample::subsequence(vec![0, 1, 2, 3, 4], 1..5), width in 1..40_usize, seed: u64) {
+        let inputs = [random(5, width, seed), random(rows.len(), width, !seed), random(rows.len(), 1, seed)];
+        check(&mix::AddWeightedRows(rows.into()), inputs, 3);
     }
 
     #[test]
@@ -115,6 +134,7 @@ proptest! {
         (key_heads, group, head_dim) in (1..3_usize, 1..4_usize, 1..11_usize),
         causal: bool,
         window in prop::option::of(1..20_usize),
+        cap in prop::option::of(0.5..5_f32),
         scratch in prop::sample::select(vec![4_000, 60_000, 1 << 30]),
         seed: u64,
     ) {
@@ -122,7 +142,7 @@ proptest! {
         let (n, m) = (spans.iter().map(|span| span.queries).sum(), spans.iter().map(|span| span.keys).sum());
         let width = key_heads * head_dim;
         let inputs = [random(n, width * group, seed), random(m, width, !seed), random(m, width, seed ^ 1)];
-        check(&Attention::new(&spans, head_dim).causal(causal).window(window).scratch_bytes(scratch), inputs, 3);
+        check(&Attention::new(&spans, head_dim).causal(causal).window(window).cap(cap).scratch_bytes(scratch), inputs, 3);
     }
 }
 

@@ -31,6 +31,11 @@ impl Access {
         weights.fold(Self { folder: mode(source), ..Self::USUAL }, |access, path| access.within(&path))
     }
 
+    /// What both limits allow.
+    pub(super) fn and(self, other: Self) -> Self {
+        Self { folder: self.folder & other.folder, file: self.file & other.file }
+    }
+
     /// These limits, and no more than the mode of `file`.
     pub(super) fn within(self, file: &Path) -> Self {
         Self { file: self.file & mode(file), ..self }

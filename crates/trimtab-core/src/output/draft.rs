@@ -16,7 +16,8 @@ impl Destination {
     /// Writes a folder of named files and the whole report, all or nothing. `source` is as in
     /// [`check`](Self::check). Checkpoints are written through a `Patch`.
     pub fn write(&self, source: &Path, files: &[(&str, &[u8])], report: &impl Report) -> Result<(), Error> {
-        let mut draft = Draft::new(self, source)?;
+        let base = report.header().provenance.base.as_ref().map(|base| Path::new(&base.model));
+        let mut draft = Draft::new(self, &[source].into_iter().chain(base).collect::<Vec<_>>())?;
         draft.add_inputs(&report.header().provenance.inputs);
         files.iter().try_for_each(|(name, bytes)| draft.write_bytes(name, bytes))?;
         draft.write_json(REPORT_FILE, report)?;
@@ -30,7 +31,8 @@ impl Destination {
 pub(crate) struct Draft {
     staging: Staging,
     pub(crate) destination: Destination,
-    source: PathBuf,
+    /// The checkpoints that it is made from.
+    sources: Vec<PathBuf>,
     target: PathBuf,
     access: Access,
     /// Each file goes to the disk in the background, while the caller measures it.
@@ -38,9 +40,9 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub(crate) fn new(destination: &Destination, source: &Path) -> Result<Self, Error> {
-        destination.check(source, &[])?;
-        let access = Access::of_source(source);
+    pub(crate) fn new(destination: &Destination, sources: &[&Path]) -> Result<Self, Error> {
+        sources.iter().try_for_each(|source| destination.check(source, &[]))?;
+        let access = sources.iter().map(|source| Access::of_source(source)).fold(Access::USUAL, Access::and);
         let create = || {
             let target = resolve(destination.path())?;
             fs::create_dir_all(parent(&target))?;
@@ -49,7 +51,14 @@ impl Draft {
             Ok((target, staging))
         };
         let (target, staging) = create().map_err(Error::write(destination.path()))?;
-        Ok(Self { staging, destination: destination.clone(), source: source.into(), target, access, syncs: Vec::new() })
+        Ok(Self {
+            staging,
+            destination: destination.clone(),
+            sources: sources.iter().map(PathBuf::from).collect(),
+            target,
+            access,
+            syncs: Vec::new(),
+        })
     }
 
     pub(crate) fn add_inputs(&mut self, inputs: &[InputFile]) {
@@ -72,7 +81,7 @@ impl Draft {
         if !parent(&path).exists() {
             self.access.create_folder(parent(&path)).map_err(Error::write(&shown))?;
         }
-        let access = self.access.within(&self.source.join(name));
+        let access = self.sources.iter().fold(self.access, |access, source| access.within(&source.join(name)));
         let mut file = access.create_file(&path).map_err(Error::write(&shown))?;
         fill(&mut file)?;
         let sync = thread::Builder::new().spawn(move || file.sync_all()).map_err(Error::write(&shown))?;
@@ -103,7 +112,7 @@ impl Draft {
         let failed = Error::write(self.destination.path());
         sync_folder(&self.path());
         if !self.staging.create(&self.target).map_err(&failed)? {
-            self.destination.check(&self.source, &[])?;
+            self.sources.iter().try_for_each(|source| self.destination.check(source, &[]))?;
             self.access.inherit(&self.target, &self.path()).map_err(&failed)?;
             self.staging.replace(&self.target).map_err(&failed)?;
         }

@@ -1,8 +1,8 @@
 //! One matrix of a model, held as it is stored.
 //!
 //! On the CPU a matrix of bf16 or f16 stays in 16 bits, and the product widens it in its registers. That is exact, so the
-//! result is that of f32. On a GPU it is held in the type of its products. A matrix may also stay in its file, and be read whenever it is needed. An edit of low rank
-//! stays a pair of factors until it is written.
+//! result is that of f32. On a GPU it is held in the type of its products. A matrix may also stay in its file, and be read
+//! whenever it is needed. An edit of low rank stays a pair of factors until it is written.
 //!
 //! ```
 //! use trimtab_core::weight::{LowRank, Weight};
@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 use burn::module::{Param, ParamId};
 use burn::tensor::{Device, Tensor};
-use ndarray::{Array2, s};
+use ndarray::{Array2, ArrayViewMut2, s};
 
 use crate::checkpoint::{Checkpoint, Patch};
 use crate::host::{self, Matrix, select_rows};
@@ -35,7 +35,6 @@ use source::Source;
 use uploaded::Uploaded;
 
 pub use low_rank::LowRank;
-pub(crate) use uploaded::joined;
 
 /// The rows that a reduction takes at a time. With 512 positions their products are 4 MB, which stay in the cache.
 pub const TILE_ROWS: usize = 2048;
@@ -47,12 +46,31 @@ pub enum Layout {
     OutIn,
     /// Transposed, as in GPT-2.
     InOut,
+    /// As it is in memory, and one of several in a tensor `[count, outputs, inputs]`.
+    Stacked {
+        /// Its place in the tensor.
+        index: usize,
+        /// The matrices in the tensor.
+        count: usize,
+    },
 }
 
 impl Layout {
-    fn stored(self, [outputs, inputs]: [usize; 2]) -> [usize; 2] {
-        if self == Self::InOut { [inputs, outputs] } else { [outputs, inputs] }
+    /// The shape of the tensor that holds a matrix.
+    fn stored(self, [outputs, inputs]: [usize; 2]) -> Vec<usize> {
+        match self {
+            Self::OutIn => vec![outputs, inputs],
+            Self::InOut => vec![inputs, outputs],
+            Self::Stacked { count, .. } => vec![count, outputs, inputs],
+        }
     }
+}
+
+/// The type that a matrix has in memory. Operands of 16 bits are rounded once, as they are read. Only the CPU widens
+/// within a product, and only without autodiff.
+pub fn held_type(stored: Float, operands: Float, device: &Device) -> Float {
+    let widens = operands == Float::F32 && device::is_cpu(device) && !device.is_autodiff();
+    if widens { stored } else { operands }
 }
 
 /// A matrix `[outputs, inputs]`. Clones share their values.
@@ -293,22 +311,23 @@ impl Weight {
 
     /// Adds this matrix to a patch as tensor `name`, in its stored layout, unless that would change nothing. `from` is the
     /// tensor of the patch's checkpoint that it is compared with, and whose type it takes.
-    pub fn add_to_patch(&self, patch: Patch, name: &str, from: &str) -> Patch {
+    pub fn add_to_patch(&self, patch: Patch, name: &str, from: &str) -> Result<Patch, Error> {
         let source = self.source.as_ref().filter(|source| source.name == from && patch.is_of(&source.checkpoint));
         let is_stored =
             |values: &Matrix| source.is_some_and(|source| source.exact().is_ok_and(|stored| stored == values.view()));
         // What cannot be compared is taken from the model, which is right either way.
         let own = match &self.values {
-            Values::Tensor(param) => Some(Matrix::new(&param.val())).filter(|values| !is_stored(values)),
+            Values::Tensor(param) => Some(host::download(&param.val())?).filter(|values| !is_stored(values)),
             _ if source.is_some() => None,
-            _ => Some(Matrix::new(&Self { changes: Vec::new(), ..self.clone() }.whole())),
+            _ => Some(Self { changes: Vec::new(), ..self.clone() }.values()?),
         };
         if own.is_none() && self.changes.is_empty() && name == from {
-            return patch;
+            return Ok(patch);
         }
         let changes: Vec<_> = self.changes.iter().map(|change| change.clone().on(&device::cpu())).collect();
-        let is_transposed = self.source.as_ref().is_some_and(|source| source.layout == Layout::InOut);
-        patch.derive_rows(name, from, move |first, mut block| {
+        let (layout, shape) = (self.source.as_ref().map_or(Layout::OutIn, |source| source.layout), self.shape);
+        let is_transposed = layout == Layout::InOut;
+        let edit = move |first: usize, mut block: ArrayViewMut2<f32>| {
             if let Some(values) = &own {
                 let values = if is_transposed { values.view().reversed_axes() } else { values.view() };
                 let rows = first..first + block.nrows();
@@ -316,6 +335,13 @@ impl Weight {
             }
             let add = if is_transposed { LowRank::add_to_transposed_block } else { LowRank::add_to_block };
             changes.iter().for_each(|change| add(change, first, block.view_mut()));
-        })
+        };
+        let Layout::Stacked { index, .. } = layout else { return Ok(patch.derive_rows(name, from, edit)) };
+        // Each row of a stack is one whole matrix.
+        Ok(patch.derive_rows(name, from, move |first, mut stack| {
+            if (first..first + stack.nrows()).contains(&index) {
+                edit(0, stack.row_mut(index - first).into_shape_with_order(shape).expect("the shape was checked"));
+            }
+        }))
     }
 }

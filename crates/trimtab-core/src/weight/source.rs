@@ -7,10 +7,10 @@ use ndarray::Array2;
 use rayon::prelude::*;
 
 use super::uploaded::Uploaded;
-use super::{Layout, TILE_ROWS};
+use super::{Layout, TILE_ROWS, held_type};
 use crate::checkpoint::Checkpoint;
 use crate::kernels::{Packed, STRIP, Unfilled};
-use crate::{Error, Float, device, linalg};
+use crate::{Error, Float, device};
 
 /// Where a weight is stored, and how it is to be held.
 #[derive(Debug)]
@@ -26,10 +26,15 @@ pub(super) struct Source {
 }
 
 impl Source {
-    /// The type that it has in memory. Operands of 16 bits are rounded once, as they are read. Only the CPU
-    /// widens within a product.
     pub(super) fn held(&self) -> Float {
-        if self.operands == Float::F32 && device::is_cpu(&self.device) { self.stored } else { self.operands }
+        held_type(self.stored, self.operands, &self.device)
+    }
+
+    /// The places of some of its rows among the values of its tensor, unless that is transposed.
+    fn places(&self, rows: Range<usize>) -> Range<usize> {
+        let [outputs, inputs] = self.shape;
+        let first = if let Layout::Stacked { index, .. } = self.layout { index * outputs } else { 0 };
+        (first + rows.start) * inputs..(first + rows.end) * inputs
     }
 
     /// Checks stored values from the place `first` on, and gives them in the type that is held.
@@ -64,9 +69,10 @@ impl Source {
         let mut packed = Packed::zeros([rows.len(), inputs], self.held());
         let fill = |(index, mut part): (usize, Unfilled)| {
             let (start, mut buffer) = (rows.start + index * TILE_ROWS, Vec::new());
-            let values = start * inputs..rows.end.min(start + TILE_ROWS) * inputs;
-            self.checkpoint.each_chunk(&self.name, values, STRIP * inputs, |first, bytes| {
-                self.checked(first, bytes, &mut buffer).map(|bytes| part.set_outputs(first / inputs - start, bytes))
+            let values = self.places(start..rows.end.min(start + TILE_ROWS));
+            self.checkpoint.each_chunk(&self.name, values.clone(), STRIP * inputs, |first, bytes| {
+                self.checked(first, bytes, &mut buffer)
+                    .map(|bytes| part.set_outputs((first - values.start) / inputs, bytes))
             })
         };
         let parts = packed.parts(TILE_ROWS);
@@ -88,7 +94,7 @@ impl Source {
         assert!(rows.iter().all(|&row| row < outputs), "rows of the matrix");
         let (mut values, mut buffer) = (vec![0.0; rows.len() * inputs], Vec::new());
         let mut places = values.chunks_mut(inputs);
-        let ranges = rows.iter().map(|row| row * inputs..(row + 1) * inputs);
+        let ranges = rows.iter().map(|&row| self.places(row..row + 1));
         self.checkpoint.each_range(&self.name, ranges, |first, bytes| {
             let place = places.next().expect("a place for each row");
             self.checked(first, bytes, &mut buffer).map(|bytes| self.held().widen(bytes, place))
@@ -98,9 +104,9 @@ impl Source {
 
     /// The stored values in f32, with no rounding to the type of the operands.
     pub(super) fn exact(&self) -> Result<Array2<f32>, Error> {
-        let values = self.checkpoint.weight(&self.name, &self.layout.stored(self.shape))?;
-        let values: Array2<f32> = values.into_dimensionality().expect("the shape was checked");
-        Ok(if self.layout == Layout::InOut { linalg::transpose(values.view()) } else { values })
+        let (checkpoint, name) = (self.checkpoint.clone(), self.name.clone());
+        let unrounded = Self { checkpoint, name, operands: self.stored, device: device::cpu(), ..*self };
+        Ok(unrounded.packed(0..self.shape[0])?.widened())
     }
 
     /// Some rows on a GPU, of which the first must begin a strip. It does not wait for the device.
@@ -110,19 +116,17 @@ impl Source {
         let (inputs, held) = (self.shape[1], self.held());
         let fitting = device::largest_buffer(&self.device).min(LARGEST_PART) as usize / (inputs * size_of::<f32>());
         let height = (fitting / STRIP).max(1) * STRIP;
+        let transposed = (self.layout == Layout::InOut).then(|| self.packed(0..self.shape[0])).transpose()?;
         let part = |first: usize| {
             let rows = first..rows.end.min(first + height);
             let (mut bytes, mut buffer) = (Vec::with_capacity(rows.len() * inputs * held.bytes()), Vec::new());
-            if self.layout == Layout::InOut {
+            if let Some(whole) = &transposed {
                 bytes.resize(rows.len() * inputs * held.bytes(), 0);
-                held.narrow(self.packed(rows.clone())?.widened().as_slice().expect("a new array"), &mut bytes);
+                held.narrow(whole.narrow(rows.clone()).widened().as_slice().expect("a new array"), &mut bytes);
             } else {
-                self.checkpoint.each_chunk(
-                    &self.name,
-                    rows.start * inputs..rows.end * inputs,
-                    STRIP * inputs,
-                    |first, read| self.checked(first, read, &mut buffer).map(|values| bytes.extend_from_slice(values)),
-                )?;
+                self.checkpoint.each_chunk(&self.name, self.places(rows.clone()), STRIP * inputs, |first, read| {
+                    self.checked(first, read, &mut buffer).map(|values| bytes.extend_from_slice(values))
+                })?;
             }
             let data = TensorData::from_bytes_vec(bytes, [rows.len(), inputs], held.tensor_type());
             Ok(Tensor::from_data(data, (&self.device, held.tensor_type())))

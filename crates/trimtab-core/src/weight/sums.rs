@@ -31,13 +31,13 @@ impl Weight {
         Ok(Array2::from_shape_vec((self.dims()[0], vectors.nrows()), products).expect("a product for each pair"))
     }
 
-    /// For each of some matrices on one device, the sum of its rows, each times its one of `weights`.
-    pub fn weighted_rows(matrices: &[&Self], weights: ArrayView1<f64>) -> Result<Vec<Array1<f64>>, Error> {
-        if matrices.iter().all(|matrix| device::is_cpu(&matrix.device())) {
-            return matrices.iter().map(|matrix| matrix.weighted_rows_on_host(weights)).collect();
+    /// For each of some matrices on one device, the sum of its rows, each times its one of the weights that come with it.
+    pub fn weighted_rows(matrices: &[(&Self, ArrayView1<f64>)]) -> Result<Vec<Array1<f64>>, Error> {
+        if matrices.iter().all(|(matrix, _)| device::is_cpu(&matrix.device())) {
+            return matrices.iter().map(|(matrix, weights)| matrix.weighted_rows_on_host(weights.view())).collect();
         }
-        let weights = matrices[0].upload(weights.insert_axis(Axis(0)));
-        let sum = |matrix: &&Self| {
+        let sum = |(matrix, weights): &(&Self, ArrayView1<f64>)| {
+            let weights = matrix.upload(weights.insert_axis(Axis(0)));
             matrix.row_blocks().try_fold(Tensor::zeros([1, matrix.dims()[1]], &weights.device()), |sum, block| {
                 block.map(|(first, rows)| sum + weights.clone().narrow(1, first, rows.dims()[0]).matmul(rows))
             })

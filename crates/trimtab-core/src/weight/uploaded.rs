@@ -4,18 +4,13 @@ use std::ops::Range;
 
 use burn::tensor::{DType, Tensor};
 
-use crate::host::select_rows;
+use crate::host::{joined, select_rows};
 
 #[derive(Debug, Clone)]
 pub(super) struct Uploaded(pub(super) Vec<Tensor<2>>);
 
 fn widened(tensor: Tensor<2>) -> Tensor<2> {
     tensor.cast(DType::F32)
-}
-
-/// `Tensor::cat`, without a copy of a single part.
-pub(crate) fn joined(mut parts: Vec<Tensor<2>>, axis: usize) -> Tensor<2> {
-    if parts.len() == 1 { parts.remove(0) } else { Tensor::cat(parts, axis) }
 }
 
 impl Uploaded {

@@ -20,11 +20,15 @@ impl Edit {
     /// This edit as a patch of the model's checkpoint, with all that the model itself differs in. A tied head is untied.
     ///
     /// # Panics
-    /// If the head does not have the shape that the edit was fitted on.
+    /// If the head does not have the shape that the edit was fitted on, or the model's GPU has failed.
     pub fn patch(&self, model: &CausalLm) -> Patch {
         assert_eq!(model.head().dims(), self.shape, "the head that the edit was fitted on");
+        self.patch_of(model).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    fn patch_of(&self, model: &CausalLm) -> Result<Patch, Error> {
         let edit = self.clone();
-        self.noted_on(model.clone()).patch_with_head(move |first, rows| edit.apply_to_rows(first, rows))
+        Ok(self.noted_on(model.clone()).patch_with_head(move |first, rows| edit.apply_to_rows(first, rows))?)
     }
 
     /// The model with this edit, in memory. The edit stays a pair of factors, so the two share all their weights.
@@ -37,8 +41,8 @@ impl Edit {
             let cause = format!("its head is {:?}, but the edit was fitted on {:?}", head.dims(), self.shape);
             return Err(Error::data(model.checkpoint().name(), cause));
         }
-        let changes =
-            self.shift.factors(self.strength(), &head)?.into_iter().chain(self.words.factors(self.word_strength()));
+        let [of_shift, of_words] = self.weight_strengths();
+        let changes = self.shift.factors(of_shift, &head)?.into_iter().chain(self.words.factors(of_words));
         Ok(self.noted_on(changes.fold(model.clone(), |model, change| model.with_head_change(change))))
     }
 
@@ -85,7 +89,7 @@ pub fn edit(
     let mut retry = 0;
     let (edit, staged, head, after, within_budget) = loop {
         let attempt = edit.clone().weakened(0.9_f64.powi(retry));
-        let staged = attempt.patch(&model).dtype(config.dtype).stage(destination, progress)?;
+        let staged = attempt.patch_of(&model)?.dtype(config.dtype).stage(destination, progress)?;
         let head = model.head_of(&staged.checkpoint()?, progress)?;
         let after = measure(&head, &states, &tokens, progress)?;
         let within_budget =
@@ -123,7 +127,9 @@ pub fn edit(
     settings["max_drop"] = json!(data.tasks.max_drop);
     let header = Header::new(FORMAT, config.seed, started, model.checkpoint().provenance(&data.inputs(), &settings));
     let report = Report {
-        header: header.with_warnings(if is_whole_word { still_likely(&words) } else { left_out(skipped) }),
+        header: header
+            .with_warnings(if is_whole_word { still_likely(&words) } else { left_out(skipped) })
+            .with_warnings(model.outline().own_head_warning()),
         status,
         rule: edit.rule(),
         strength: edit.strength(),

@@ -36,6 +36,10 @@ pub fn experts(model: &TextModel, data: &TextFile, progress: &mut dyn Progress) 
     let started = Instant::now();
     let (body, labels, origin) = (model.body(), data.binary_labels()?, data.input.name.as_str());
     check_labels(&labels, origin)?;
+    if body.experts_per_token().is_some() {
+        let cause = "this is a mixture of experts, whose blocks have no one row of neurons that could be scored";
+        return Err(Error::data(model.checkpoint().name(), cause));
+    }
     let most = MAX_VALUES / (body.layers() * (body.neurons() + body.width()));
     if labels.len() > most {
         return Err(Error::data(origin, format!("{} texts are over the limit of {most} for this model", labels.len())));

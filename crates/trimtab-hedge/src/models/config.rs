@@ -16,18 +16,21 @@ pub struct SampleConfig {
     pub temperature: f64,
     /// How a model with a chat template takes each prompt. Any other continues it as it is.
     pub chat: Chat,
+    /// Whether an encoder is given the prompt and the candidate as a pair, as a reranker wants, and not as one text. A
+    /// decoder classifier always is. Default false.
+    pub pair: bool,
     /// The seed of the candidates and of the policy. Default 0.
     pub seed: u64,
 }
 
 impl Default for SampleConfig {
     fn default() -> Self {
-        Self { label: None, max_new_tokens: 24, temperature: 1.0, chat: Chat::default(), seed: 0 }
+        Self { label: None, max_new_tokens: 24, temperature: 1.0, chat: Chat::default(), pair: false, seed: 0 }
     }
 }
 
 impl SampleConfig {
-    trimtab_core::setters!(label: String, max_new_tokens: usize, temperature: f64, chat: Chat, seed: u64);
+    trimtab_core::setters!(label: String, max_new_tokens: usize, temperature: f64, chat: Chat, pair: bool, seed: u64);
 
     /// Checks the ranges of the settings.
     pub fn check(&self) -> Result<(), Error> {

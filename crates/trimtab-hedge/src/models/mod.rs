@@ -2,6 +2,7 @@
 
 mod config;
 mod sample;
+mod scorer;
 
 pub use config::SampleConfig;
 pub use sample::{Candidate, Finish, REVIEW_OPENINGS, SampleReport, Sampled, sample};

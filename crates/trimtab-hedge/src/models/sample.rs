@@ -12,6 +12,7 @@ use trimtab_core::streams::stream;
 use trimtab_models::{CausalLm, Classifier, Draw};
 
 use super::config::SampleConfig;
+use super::scorer::Scorer;
 use crate::picks::{PICKED_KEYS, SAMPLE_FORMAT, passed_on};
 use crate::{Error, Picked, Picks, Policy};
 
@@ -133,11 +134,12 @@ pub fn sample(
         error => error.into(),
     })?;
 
-    let joint = if generation.chat.is_some() { "\n" } else { "" };
-    let texts = prompts.iter().zip(&pools).flat_map(|(prompt, pool)| {
-        pool.iter().map(move |draw| (format!("{prompt}{joint}"), draw.generation.text.as_str()))
-    });
-    let (proxies, cut) = score(reward, label, texts, progress)?;
+    let texts = prompts
+        .iter()
+        .zip(&pools)
+        .flat_map(|(&prompt, pool)| pool.iter().map(move |draw| (prompt, draw.generation.text.as_str())));
+    let scorer = Scorer::new(reward, label, config, generation.chat.is_some());
+    let (proxies, cut) = scorer.score(texts, progress)?;
 
     let mut picks = Vec::new();
     let mut candidates = Vec::new();
@@ -173,8 +175,8 @@ pub fn sample(
     }
 
     let label = reward.labels()[label].clone();
-    let scorer = reward.checkpoint();
-    let scorer_settings = json!({ "model": scorer.name(), "commit": scorer.commit(), "label": label });
+    let (pair, scorer) = (scorer.takes_pairs(), reward.checkpoint());
+    let scorer_settings = json!({ "model": scorer.name(), "commit": scorer.commit(), "label": label, "pair": pair });
     let settings = json!({ "policy": policy, "generation": generation, "reward": scorer_settings });
     let provenance = model.checkpoint().provenance(&source.inputs(), &settings);
     let mut header = Header::new(SAMPLE_FORMAT, config.seed, started, provenance).with_warnings(scorer.warnings());
@@ -192,41 +194,4 @@ pub fn sample(
         header.warn(["with the setting `temperature` at 0, all candidates of a prompt are the same"]);
     }
     Ok(Sampled { report: SampleReport { header, picks: Picks { policy: *policy, picks } }, candidates, label })
-}
-
-/// The proxy of each prompt with its reply, and how many prompts were cut to the classifier's context.
-fn score<'a>(
-    reward: &Classifier,
-    label: usize,
-    texts: impl Iterator<Item = (String, &'a str)>,
-    progress: &mut dyn Progress,
-) -> Result<(Vec<f64>, usize), Error> {
-    let tokenizer = reward.tokenizer();
-    let context = reward.body().context();
-    let mut sequences = Vec::new();
-    let mut cut = 0;
-    for (prompt, reply) in texts {
-        let text = format!("{prompt}{reply}");
-        let mut ids = tokenizer.encode(&text)?;
-        if ids.len() > context {
-            let needed = tokenizer.encode(reply)?.len();
-            if needed > context {
-                let cause = format!(
-                    "a reply of {needed} tokens does not fit the classifier's {context}; lower the setting \
-                     `max_new_tokens`"
-                );
-                return Err(Error::data(reward.checkpoint().name(), cause));
-            }
-            ids = tokenizer.encode_end(&text, context)?;
-            cut += 1;
-        }
-        sequences.push(ids);
-    }
-    let logits = reward.classify_tokens(&sequences, progress).map_err(|error| match error {
-        trimtab_models::Error::Text { fault, .. } => {
-            Error::data(reward.checkpoint().name(), format!("a candidate {fault}"))
-        }
-        error => error.into(),
-    })?;
-    Ok((logits.iter().map(|logits| reward.log_odds(logits, label)).collect(), cut))
 }

@@ -1,9 +1,11 @@
-//! BERT, RoBERTa and DistilBERT with a sequence head: one post-norm encoder under three sets of names.
+//! BERT, RoBERTa, XLM-RoBERTa and DistilBERT with a sequence head: one post-norm encoder under three sets of names.
 
 use trimtab_core::weight::Layout;
 
+use super::heads::labels;
+use crate::classifier::ClassifierHead;
 use crate::config::{Config, MAX_LAYERS, MAX_TOKENS, MAX_WIDTH};
-use crate::layers::{Block, ClassifierHead, Mlp, SelfAttention};
+use crate::layers::{Block, FeedForward, Mlp, Norms, SelfAttention};
 use crate::plan::{Encoder, Parts};
 use crate::weights::Weights;
 use crate::{Error, Transformer};
@@ -76,19 +78,6 @@ pub(super) fn distilbert(config: &Config, weights: &mut Weights) -> Result<Parts
     with_head(body, config, weights, ["pre_classifier", "classifier"], true)
 }
 
-/// The name of each logit. `num_labels` wins over names of another number.
-pub(crate) fn labels(config: &Config) -> Result<Vec<String>, Error> {
-    let named = config.get("id2label").and_then(|names| names.as_object()).map_or(0, |names| names.len());
-    let count = config.size_or("num_labels", if named > 0 { named } else { 2 }, MAX_WIDTH)?;
-    let names = if count == named { config.section("id2label")? } else { None };
-    let name = |index: usize| {
-        let Some(names) = &names else { return Ok(format!("LABEL_{index}")) };
-        let name = names.get(&index.to_string()).ok_or_else(|| names.fault(&index.to_string(), "a label"))?;
-        Ok(name.as_str().map_or(name.to_string(), String::from))
-    };
-    (0..count).map(name).collect()
-}
-
 fn with_head(
     body: Transformer,
     config: &Config,
@@ -98,7 +87,12 @@ fn with_head(
 ) -> Result<Parts, Error> {
     let width = body.tokens.dims()[1];
     let mut linear = |name, outputs| weights.linear(name, [width, outputs], true, Layout::OutIn);
-    let head = ClassifierHead { pooler: linear(pooler, width), output: linear(output, labels(config)?.len()), relu };
+    let head = ClassifierHead {
+        pooler: Some(linear(pooler, width)),
+        output: linear(output, labels(config)?.len()),
+        relu,
+        pad: None,
+    };
     Ok(Parts::Classifier(Encoder { body, head }))
 }
 
@@ -138,13 +132,10 @@ fn encoder(
             names.parts.map(|part| format!("{root}.{}.{layer}.{part}", names.blocks));
         let mut linear = |name: String, shape| weights.linear(&name, shape, true, Layout::OutIn);
         let projections = [query, key, value].into_iter().map(|name| linear(name, [width, width])).collect();
-        blocks.push(Block {
-            attention: SelfAttention::new(projections, linear(output, [width, width]), width / heads),
-            mlp: Mlp { gate: None, up: linear(up, [width, neurons]), down: linear(down, [neurons, width]), activation },
-            attention_norm: weights.layer_norm(&attention_norm, width, epsilon),
-            mlp_norm: weights.layer_norm(&mlp_norm, width, epsilon),
-            post_norm: true,
-        });
+        let attention = SelfAttention::new(projections, linear(output, [width, width]), width / heads);
+        let mlp = Mlp { inputs: vec![linear(up, [width, neurons])], down: linear(down, [neurons, width]), activation };
+        let of_sum = |name: String| Norms { of_sum: Some(weights.layer_norm(&name, width, epsilon)), ..Norms::NONE };
+        blocks.push(Block::new([attention_norm, mlp_norm].map(of_sum), attention, FeedForward::Dense(mlp)));
     }
     Ok(Transformer {
         positions: Some(weights.table(&format!("{root}.embeddings.position_embeddings"), positions, width)),

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::config::{Config, MAX_TOKENS};
-use crate::{Error, Kind};
+use crate::Error;
+use crate::config::Config;
 
 /// Keys that change the results in a way that no architecture here has.
 const UNSUPPORTED: [&str; 6] = [
@@ -33,16 +33,11 @@ const GENERATION: &str = "max_length min_length do_sample early_stopping num_bea
     return_dict_in_generate forced_bos_token_id forced_eos_token_id decoder_start_token_id remove_invalid_values \
     exponential_decay_length_penalty suppress_tokens begin_suppress_tokens epsilon_cutoff eta_cutoff";
 
-pub(super) fn account_for(config: &Config, kind: Kind) -> Result<(), Error> {
+pub(super) fn account_for(config: &Config, is_decoder: bool) -> Result<(), Error> {
     UNSUPPORTED.iter().try_for_each(|key| config.require(key, Value::Null))?;
-    config.require("is_causal", kind == Kind::Decoder)?;
+    config.require("is_causal", is_decoder)?;
     config.require("is_encoder_decoder", false)?;
     config.require("add_cross_attention", false)?;
     [BOOKKEEPING, READ_ELSEWHERE, GENERATION].into_iter().for_each(|keys| config.without_effect(keys));
     Ok(())
-}
-
-/// The `sliding_window` of a decoder whose attention has none. `transformers` still cuts its cache to that length.
-pub(super) fn stray_window(config: &Config) -> Result<Option<usize>, Error> {
-    config.get("sliding_window").map(|_| config.size("sliding_window", MAX_TOKENS)).transpose()
 }

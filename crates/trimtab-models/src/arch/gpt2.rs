@@ -2,10 +2,10 @@
 
 use trimtab_core::weight::Layout;
 
-use super::{common, with_lm_head};
+use super::heads::{HeadStyle, Headless, pad_token};
+use super::windows;
 use crate::config::{Config, MAX_LAYERS, MAX_TOKENS, MAX_WIDTH};
-use crate::layers::{Block, Mlp, SelfAttention};
-use crate::plan::Parts;
+use crate::layers::{Block, FeedForward, Mlp, Norms, SelfAttention};
 use crate::weights::Weights;
 use crate::{Error, Transformer};
 
@@ -13,7 +13,7 @@ use crate::{Error, Transformer};
 const WITHOUT_EFFECT: &str = "attn_pdrop embd_pdrop resid_pdrop summary_type summary_use_proj summary_activation \
     summary_proj_to_labels summary_first_dropout reorder_and_upcast_attn n_ctx n_special predict_special_tokens";
 
-pub(super) fn declare(config: &Config, weights: &mut Weights) -> Result<Parts, Error> {
+pub(super) fn declare(config: &Config, weights: &mut Weights) -> Result<Headless, Error> {
     config.without_effect(WITHOUT_EFFECT);
     let vocabulary = config.size("vocab_size", MAX_TOKENS)?;
     let context = config.size_or(config.spelling("n_positions", "max_position_embeddings"), 1024, MAX_TOKENS)?;
@@ -27,7 +27,7 @@ pub(super) fn declare(config: &Config, weights: &mut Weights) -> Result<Parts, E
     let scaled = config.flag("scale_attn_weights", true)?;
     let scaled_by_layer = config.flag("scale_attn_by_inverse_layer_idx", false)?;
 
-    let root = weights.prefix("transformer.");
+    let root = weights.prefix(&["transformer."]);
     let tokens = weights.table(&format!("{root}wte"), vocabulary, width);
     let positions = weights.table(&format!("{root}wpe"), context, width);
     let mut blocks = Vec::new();
@@ -43,19 +43,14 @@ pub(super) fn declare(config: &Config, weights: &mut Weights) -> Result<Parts, E
             attention.scale /= (layer + 1) as f32;
         }
         let (up, down) = (linear("mlp.c_fc", [width, neurons]), linear("mlp.c_proj", [neurons, width]));
-        blocks.push(Block {
-            attention_norm: weights.layer_norm(&name("ln_1"), width, epsilon),
-            attention,
-            mlp_norm: weights.layer_norm(&name("ln_2"), width, epsilon),
-            mlp: Mlp { gate: None, up, down, activation },
-            post_norm: false,
-        });
+        let norms = ["ln_1", "ln_2"].map(|part| Norms::before(weights.layer_norm(&name(part), width, epsilon)));
+        blocks.push(Block::new(norms, attention, FeedForward::Dense(Mlp { inputs: vec![up], down, activation })));
     }
     let body = Transformer {
         positions: Some(positions),
         final_norm: Some(weights.layer_norm(&format!("{root}ln_f"), width, epsilon)),
-        stray_window: common::stray_window(config)?,
+        stray_window: windows::stray(config)?,
         ..Transformer::new(tokens, blocks, context)
     };
-    with_lm_head(body, true, config, weights)
+    Ok(Headless { body, style: HeadStyle::USUAL, tied: true, pad: pad_token(config, None) })
 }

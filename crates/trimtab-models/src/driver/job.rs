@@ -15,6 +15,8 @@ pub struct Sequence {
     pub(super) ids: Vec<u32>,
     pub(super) wanted: Vec<usize>,
     pub(super) targets: Vec<u32>,
+    /// Where the second text of a pair begins, for a model that tells the two apart.
+    pub(crate) second_from: Option<usize>,
 }
 
 impl Sequence {
@@ -22,7 +24,7 @@ impl Sequence {
     /// the sequence in errors, in hooks and in the result, and should not fall from one sequence to the next.
     pub fn new(index: usize, ids: impl Into<Vec<u32>>) -> Self {
         let ids = ids.into();
-        Self { index, wanted: (0..ids.len()).collect(), ids, targets: Vec::new() }
+        Self { index, wanted: (0..ids.len()).collect(), ids, targets: Vec::new(), second_from: None }
     }
 
     /// Wants only these positions, in order. With none, the sequence is not run.

@@ -5,18 +5,13 @@ use std::ops::Range;
 use std::sync::mpsc::sync_channel;
 
 use burn::tensor::Tensor;
-use rayon::prelude::*;
-use trimtab_core::device;
 use trimtab_core::host::select_rows;
-use trimtab_core::kernels::{self, Activation, Attention, Rotation, Span};
+use trimtab_core::kernels::{Attention, Rotation, Span};
 
 use super::Room;
 use crate::hooks::Exit;
-use crate::layers::{Block, Flow, Linear, Norm, SelfAttention};
+use crate::layers::{Arithmetic, Block, Flow, Mixture, SelfAttention, Tensors, Watcher};
 use crate::{Batch, Error, Hooks, KvCache, Site, Transformer};
-
-/// A smaller matrix is not worth handing to another thread.
-const SHARED_WEIGHTS: usize = 1 << 16;
 
 pub(crate) struct Lane {
     pub(crate) batch: Batch,
@@ -56,7 +51,8 @@ impl Lane {
 #[allow(clippy::large_enum_variant, reason = "there is one for each batch")]
 enum State {
     Waiting,
-    Running(Tensor<2>, Option<Rotation>),
+    /// With a rotation for each of the model's ropes.
+    Running(Tensor<2>, Vec<Rotation>),
     Done(Tensor<2>),
 }
 
@@ -74,7 +70,7 @@ struct Course<'a, 'h> {
 struct Plain<'c, 'a, 'h> {
     course: &'c mut Course<'a, 'h>,
     lane: &'c mut Lane,
-    rotation: Option<&'c Rotation>,
+    rotations: &'c [Rotation],
     layer: usize,
 }
 
@@ -89,6 +85,9 @@ impl Transformer {
         advance: &mut dyn FnMut(f64) -> Result<(), Error>,
     ) -> Result<Vec<Tensor<2>>, Error> {
         let stop = stop.unwrap_or(Site::Final);
+        if matches!(stop, Site::ExpertActivations(..)) {
+            return Err(Error::Pass("a pass cannot stop within an expert, which sees only some tokens".into()));
+        }
         let (last, step) = self.order(stop)?;
         let first = lanes.iter().map(Lane::first_block).min().unwrap_or(0);
         let layers = first..self.layers().min(last + usize::from(step > 1));
@@ -100,11 +99,11 @@ impl Transformer {
             let count = lanes.len();
             for (index, (lane, state)) in lanes.iter_mut().zip(&mut states).enumerate() {
                 *state = match std::mem::replace(state, State::Waiting) {
-                    State::Running(x, rotation) if lane.trunk_until.is_none_or(|end| layer < end) => {
+                    State::Running(x, rotations) if lane.trunk_until.is_none_or(|end| layer < end) => {
                         advance(((layer - first) * count + index) as f64 / (layers.len() * count) as f64)?;
-                        let left = block
-                            .forward(&mut Plain { course: &mut course, lane, rotation: rotation.as_ref(), layer }, x);
-                        settle(left.and_then(|x| course.arrive(lane, layer + 1, x)), rotation)?
+                        let left =
+                            block.forward(&mut Plain { course: &mut course, lane, rotations: &rotations, layer }, x);
+                        settle(left.and_then(|x| course.arrive(lane, layer + 1, x)), rotations)?
                     }
                     state => state,
                 };
@@ -142,9 +141,9 @@ impl Transformer {
     }
 }
 
-fn settle(result: Result<Tensor<2>, Exit>, rotation: Option<Rotation>) -> Result<State, Error> {
+fn settle(result: Result<Tensor<2>, Exit>, rotations: Vec<Rotation>) -> Result<State, Error> {
     match result {
-        Ok(x) => Ok(State::Running(x, rotation)),
+        Ok(x) => Ok(State::Running(x, rotations)),
         Err(Exit::Stopped(x)) => Ok(State::Done(*x)),
         Err(Exit::Failed(error)) => Err(error),
     }
@@ -166,9 +165,10 @@ impl Course<'_, '_> {
                 (None, Some(_)) => unreachable!("a trunk runs as far as its branches"),
                 (None, None) => self.enter(lane, self.body.embed(&lane.batch)?),
             };
-            let sequences = lane.batch.position_ranges().map(|positions| (positions.clone(), positions.end));
-            let rotation = self.body.rope.as_ref().map(|rope| rope.rotation(sequences, &self.body.device()));
-            states[index] = settle(x.and_then(|x| self.arrive(lane, layer, x)), rotation)?;
+            let sequences = || lane.batch.position_ranges().map(|positions| (positions.clone(), positions.end));
+            let rotations =
+                self.body.ropes.iter().map(|rope| rope.rotation(sequences(), &self.body.device())).collect();
+            states[index] = settle(x.and_then(|x| self.arrive(lane, layer, x)), rotations)?;
         }
         Ok(())
     }
@@ -197,49 +197,25 @@ impl Course<'_, '_> {
     }
 }
 
+impl Plain<'_, '_, '_> {
+    /// Whether a hook or the stop lies within this block's MLP or its experts.
+    fn is_mlp_watched(&self) -> bool {
+        let is_within = |site| matches!(site, Site::MlpActivations(layer) | Site::ExpertActivations(layer, _) if layer == self.layer);
+        let mut sites = self.course.hooks.iter().flat_map(|hooks| hooks.sites()).chain([self.course.stop]);
+        self.lane.trunk_until.is_none() && sites.any(is_within)
+    }
+}
+
 impl Flow for Plain<'_, '_, '_> {
     type Value = Tensor<2>;
 
-    fn norm(&self, norm: &Norm, x: Tensor<2>) -> Tensor<2> {
-        norm.forward(x)
-    }
-
-    fn head_norm(&self, norm: &Norm, x: Tensor<2>, head_dim: usize) -> Tensor<2> {
-        let [tokens, width] = x.dims();
-        norm.forward(x.reshape([tokens * width / head_dim, head_dim])).reshape([tokens, width])
-    }
-
-    fn project(&self, linear: &Linear, x: Tensor<2>) -> Tensor<2> {
-        linear.forward(x)
-    }
-
-    fn project_each(&self, linears: &[&Linear], x: Tensor<2>) -> Vec<Tensor<2>> {
-        // Side by side, small products keep all threads busy to their common end.
-        let is_large = x.dims()[1] * linears[0].weight.dims()[0] >= SHARED_WEIGHTS;
-        if is_large && linears.len() > 1 && device::is_cpu(&x.device()) && !x.is_autodiff() {
-            return linears.par_iter().map(|linear| linear.forward(x.clone())).collect();
-        }
-        linears.iter().map(|linear| linear.forward(x.clone())).collect()
-    }
-
-    fn columns(&self, x: &Tensor<2>, columns: Range<usize>) -> Tensor<2> {
-        x.clone().narrow(1, columns.start, columns.len())
-    }
-
-    fn add(&self, a: Tensor<2>, b: Tensor<2>) -> Tensor<2> {
-        a + b
-    }
-
-    fn activate(&self, activation: Activation, x: Tensor<2>, factor: Option<Tensor<2>>) -> Tensor<2> {
-        match factor {
-            Some(factor) => kernels::gated(x, factor, activation),
-            None => kernels::activate(x, activation),
-        }
+    fn arithmetic(&self) -> &impl Arithmetic<Value = Tensor<2>> {
+        &Tensors
     }
 
     fn attend(&mut self, attention: &SelfAttention, [mut queries, mut keys, values]: [Tensor<2>; 3]) -> Tensor<2> {
-        if let Some(rotation) = self.rotation {
-            (queries, keys) = (rotation.apply(queries), rotation.apply(keys));
+        if let Some(rope) = attention.rope {
+            [queries, keys] = [queries, keys].map(|x| self.rotations[rope].apply(x, attention.head_dim));
         }
         let batch = &self.lane.batch;
         let ([keys, values], rows) = match &mut self.lane.cache {
@@ -257,14 +233,23 @@ impl Flow for Plain<'_, '_, '_> {
         kernel.apply(queries, keys, values)
     }
 
+    fn route(&mut self, mixture: &Mixture, x: Tensor<2>) -> Result<Tensor<2>, Exit> {
+        let is_watched = self.is_mlp_watched();
+        let (layer, batch) = (self.layer, &self.lane.batch);
+        let mut watch = self.course.hooks.as_mut().filter(|_| is_watched).map(|hooks| {
+            move |expert, rows: &[usize], x| hooks.run(Site::ExpertActivations(layer, expert), x, &batch.only(rows))
+        });
+        mixture.forward(x, watch.as_mut().map(|watch| watch as &mut Watcher)).map_err(Exit::Failed)
+    }
+
     fn visit(&mut self, site: fn(usize) -> Site, x: Tensor<2>) -> Result<Tensor<2>, Exit> {
         self.course.visit(self.lane, site(self.layer), x)
     }
 
-    fn narrow(&mut self, x: Tensor<2>) -> Tensor<2> {
-        let Some(rows) = self.lane.kept.take_if(|_| self.layer + 1 == self.course.body.layers()) else { return x };
+    fn narrow<const N: usize>(&mut self, values: [Tensor<2>; N]) -> [Tensor<2>; N] {
+        let Some(rows) = self.lane.kept.take_if(|_| self.layer + 1 == self.course.body.layers()) else { return values };
         self.lane.batch = self.lane.batch.only(&rows);
-        select_rows(x, rows)
+        values.map(|x| select_rows(x, rows.iter().copied()))
     }
 
     fn by_tokens(
@@ -272,10 +257,8 @@ impl Flow for Plain<'_, '_, '_> {
         x: Tensor<2>,
         work: impl Fn(&mut Self, Tensor<2>) -> Result<Tensor<2>, Exit>,
     ) -> Result<Tensor<2>, Exit> {
-        let (site, parts) = (Site::MlpActivations(self.layer), x.dims()[0].div_ceil(self.course.mlp_tokens));
-        let is_watched =
-            self.course.stop == site || self.course.hooks.iter().any(|hooks| hooks.sites().any(|at| at == site));
-        if parts == 1 || is_watched || x.is_autodiff() {
+        let parts = x.dims()[0].div_ceil(self.course.mlp_tokens);
+        if parts == 1 || self.is_mlp_watched() || x.is_autodiff() {
             return work(self, x);
         }
         Ok(Tensor::cat(x.chunk(parts, 0).into_iter().map(|x| work(self, x)).collect::<Result<_, _>>()?, 0))

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use burn::tensor::Tensor;
-use trimtab_core::host::select_rows;
+use trimtab_core::host::{joined, select_rows};
 use trimtab_core::progress::{Progress, Step};
 
 use crate::{Error, KvCache, Site, Transformer};
@@ -183,8 +183,8 @@ fn lanes_of(units: &[Unit], job: &Job) -> Vec<Lane> {
     lanes
 }
 
-fn states_of(units: &[Unit], mut outputs: Vec<Tensor<2>>) -> States {
-    let hidden = if outputs.len() == 1 { outputs.remove(0) } else { Tensor::cat(outputs, 0) };
+fn states_of(units: &[Unit], outputs: Vec<Tensor<2>>) -> States {
+    let hidden = joined(outputs, 0);
     let mut states = States { hidden, rows: Vec::new(), targets: Vec::new(), items: Vec::new() };
     let mut first_row = 0;
     for Unit { part, variants } in units {

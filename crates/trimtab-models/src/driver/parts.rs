@@ -74,6 +74,7 @@ impl Transformer {
         shares: bool,
     ) -> Result<Option<Part>, Error> {
         let (mut tree, mut members) = (Tree::default(), Vec::<Member>::new());
+        let mut second_rows = Vec::new();
         let (mut cost, mut longest_shared) = (0, 0);
         while let Some(Sequence { index, ids, wanted, .. }) = sequences.peek() {
             self.check(*index, ids)?;
@@ -94,7 +95,9 @@ impl Transformer {
                 break;
             }
             let rows = tree.add(*index, ids, prefix, shares && is_causal);
-            let Sequence { index, wanted, targets, .. } = sequences.next().expect("it was there to peek at");
+            let Sequence { index, wanted, targets, second_from, .. } =
+                sequences.next().expect("it was there to peek at");
+            second_rows.extend(second_from.iter().flat_map(|&first| &rows[first..]));
             members.push(Member {
                 index,
                 places: wanted.into_iter().map(|position| rows[position]).collect(),
@@ -108,7 +111,7 @@ impl Transformer {
             *place = kept.binary_search(place).expect("a wanted row is kept");
         }
         Ok((!members.is_empty()).then(|| Part {
-            batch: Batch::shared(tree.ids, tree.lengths, tree.sharing),
+            batch: Batch::shared(tree.ids, tree.lengths, tree.sharing).with_second_rows(second_rows),
             kept,
             members,
         }))

@@ -99,7 +99,7 @@ impl Transformer {
         let (sequences, cache_bytes) = if self.is_streamed() {
             (room.batch_tokens.max((room.pass_bytes / widths.block_bytes(1, 0)) as usize), 3 * room.pass_bytes)
         } else {
-            let half_the_model = (3 * widths.layers * widths.stream * widths.neurons) as u64;
+            let half_the_model = (3 * widths.layers * widths.stream * widths.all_neurons) as u64;
             let wanted = 2 * RESIDENT_CACHE_BYTES.max(half_the_model);
             (48 * self.scale(), self.spare(wanted, 0).1 / 2)
         };

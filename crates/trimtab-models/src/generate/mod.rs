@@ -181,10 +181,7 @@ impl CausalLm {
     pub fn encode_prompts(&self, prompts: &[impl AsRef<str>], config: &GenerateConfig) -> Result<Vec<Vec<u32>>, Error> {
         let encode = |(index, prompt)| {
             self.tokenizer().check_size(self.body(), index, prompt)?;
-            match &config.chat {
-                Some(chat) => self.tokenizer().encode_chat(&chat.messages(prompt), chat.thinking),
-                None => self.tokenizer().encode_prompt(prompt),
-            }
+            self.tokenizer().encode_opening(prompt, config.chat.as_ref())
         };
         let prompts = prompts.iter().map(AsRef::as_ref).enumerate().map(encode).collect::<Result<Vec<_>, _>>()?;
         self.limits(&prompts, config).map(|_| prompts)

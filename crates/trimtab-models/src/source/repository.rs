@@ -7,6 +7,9 @@ use trimtab_core::checkpoint::files;
 use super::environment::cache_folder;
 use crate::Error;
 
+/// A repository has one of these, or it is no model.
+pub(super) const CONFIGS: [&str; 2] = [files::CONFIG, files::ADAPTER_CONFIG];
+
 #[derive(Debug, Clone)]
 pub(super) struct Repository {
     pub(super) id: String,
@@ -55,9 +58,9 @@ impl Repository {
         self.folder().join("snapshots").join(commit)
     }
 
-    /// The cached snapshot of the revision, if it has at least a config.
+    /// The cached snapshot of the revision, if it has at least a config, its own or an adapter's.
     pub(super) fn cached(&self) -> Option<PathBuf> {
         let commit = std::fs::read_to_string(self.reference()).unwrap_or(self.revision.clone());
-        Some(self.snapshot(commit.trim())).filter(|folder| folder.join(files::CONFIG).exists())
+        Some(self.snapshot(commit.trim())).filter(|folder| CONFIGS.iter().any(|name| folder.join(name).exists()))
     }
 }

@@ -19,7 +19,7 @@ impl Tokenizer {
     /// Reads `tokenizer.json`, or else `vocab.txt`, or else `vocab.json` with `merges.txt`. As in `transformers`, the
     /// tokenizer's class and `tokenizer_config.json` decide the rest.
     pub fn from_checkpoint(checkpoint: &Checkpoint) -> Result<Self, Error> {
-        Self::read(checkpoint.folder(), checkpoint.config())
+        Self::read(checkpoint.tokenizer_folder(), checkpoint.config())
     }
 
     pub(crate) fn read(folder: &Path, config: &Map<String, Value>) -> Result<Self, Error> {

@@ -79,9 +79,16 @@ impl Template {
         self.source.contains(text)
     }
 
-    pub(super) fn render(&self, messages: &[Message], thinking: bool, settings: &Settings) -> Result<String, Error> {
+    /// With `opens_reply`, it ends where the next turn of the assistant begins.
+    pub(super) fn render(
+        &self,
+        messages: &[Message],
+        thinking: bool,
+        opens_reply: bool,
+        settings: &Settings,
+    ) -> Result<String, Error> {
         let mut variables = json!({
-            "messages": messages, "add_generation_prompt": true, "enable_thinking": thinking, "tools": null, "documents": null,
+            "messages": messages, "add_generation_prompt": opens_reply, "enable_thinking": thinking, "tools": null, "documents": null,
         });
         for (key, token) in settings.named_tokens() {
             variables[key] = token.content.into();

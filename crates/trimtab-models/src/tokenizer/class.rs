@@ -19,11 +19,14 @@ pub(super) enum Class {
     /// `tokenizer.json` is followed as it is written.
     AsWritten,
     Gpt2,
+    GptNeoX,
     Qwen2,
+    Gemma,
     Llama,
     CodeLlama,
     Bert,
     Roberta,
+    XlmRoberta,
 }
 
 impl Class {
@@ -33,11 +36,18 @@ impl Class {
         let source = if own.get(CLASS_KEY).is_some() { &own } else { config };
         let declared = source.text(CLASS_KEY, Some(""))?.trim_end_matches("Fast");
         let class = match (config.text("model_type", Some(""))?, declared) {
-            // For these two, `transformers` distrusts the class that a checkpoint names.
+            // For these, `transformers` distrusts the class that a checkpoint names.
             ("qwen2", _) => Self::Qwen2,
-            ("mistral", _) if own.get("auto_map").is_none() => Self::AsWritten,
+            ("mistral" | "mixtral" | "phi3" | "olmo2" | "granite" | "granitemoe", _)
+                if own.get("auto_map").is_none() =>
+            {
+                Self::AsWritten
+            }
             ("gpt2", "") | (_, "GPT2Tokenizer") => Self::Gpt2,
-            ("qwen3", "") | (_, "Qwen2Tokenizer") => Self::Qwen2,
+            ("gpt_neox", "") | (_, "GPTNeoXTokenizer") => Self::GptNeoX,
+            ("gemma" | "gemma2" | "gemma3" | "gemma3_text", "") | (_, "GemmaTokenizer") => Self::Gemma,
+            ("xlm-roberta", "") | (_, "XLMRobertaTokenizer") => Self::XlmRoberta,
+            ("qwen2_moe" | "qwen3" | "qwen3_moe", "") | (_, "Qwen2Tokenizer") => Self::Qwen2,
             ("roberta", "") | (_, "RobertaTokenizer") => Self::Roberta,
             ("bert" | "distilbert", "")
             | (_, "BertTokenizer" | "DistilBertTokenizer" | "MobileBertTokenizer" | "SqueezeBertTokenizer") => {
@@ -50,12 +60,17 @@ impl Class {
                 Self::AsWritten
             }
             _ => {
-                let expected = "the tokenizer of GPT-2, Qwen2, Llama, Code Llama, BERT or RoBERTa, or else \
-                                PreTrainedTokenizerFast, which follows tokenizer.json as it is written";
+                let expected = "the tokenizer of GPT-2, GPT-NeoX, Qwen2, Gemma, Llama, Code Llama, BERT, RoBERTa or \
+                                XLM-RoBERTa, or else PreTrainedTokenizerFast, which follows tokenizer.json as it is \
+                                written";
                 return Err(source.fault(CLASS_KEY, expected));
             }
         };
-        let needed = if class == Self::Bert { Model::WordPiece } else { Model::BytePairs };
+        let needed = match class {
+            Self::Bert => Model::WordPiece,
+            Self::XlmRoberta => Model::Unigram,
+            _ => Model::BytePairs,
+        };
         match vocabulary.model() {
             found if class != Self::AsWritten && found == needed => Ok(class),
             // Where no class is named or none is needed, the files say what the tokenizer is.
@@ -74,6 +89,19 @@ impl Class {
             Self::AsWritten => &[],
             Self::Gpt2 => &[("bos_token", END_OF_TEXT), ("eos_token", END_OF_TEXT), ("unk_token", END_OF_TEXT)],
             Self::Qwen2 => &[("eos_token", END_OF_TEXT), ("unk_token", END_OF_TEXT), ("pad_token", END_OF_TEXT)],
+            Self::GptNeoX => &[
+                ("bos_token", END_OF_TEXT),
+                ("eos_token", END_OF_TEXT),
+                ("unk_token", END_OF_TEXT),
+                ("pad_token", "<|padding|>"),
+            ],
+            Self::Gemma => &[
+                ("bos_token", "<bos>"),
+                ("eos_token", "<eos>"),
+                ("unk_token", "<unk>"),
+                ("pad_token", "<pad>"),
+                ("mask_token", "<mask>"),
+            ],
             Self::Llama => &[("bos_token", "<s>"), ("eos_token", "</s>"), ("unk_token", "<unk>")],
             Self::CodeLlama => &[
                 ("bos_token", "<s>"),
@@ -91,7 +119,7 @@ impl Class {
                 ("cls_token", "[CLS]"),
                 ("mask_token", "[MASK]"),
             ],
-            Self::Roberta => &[
+            Self::Roberta | Self::XlmRoberta => &[
                 ("bos_token", "<s>"),
                 ("eos_token", "</s>"),
                 ("unk_token", "<unk>"),
@@ -109,7 +137,9 @@ impl Class {
             Self::AsWritten => return Ok(vocabulary.into_written()),
             Self::Bert => word_pieces(settings, &vocabulary)?,
             Self::Llama | Self::CodeLlama => self.sentence_pieces(settings)?,
-            Self::Gpt2 | Self::Qwen2 | Self::Roberta => self.byte_pairs(&settings.config())?,
+            Self::Gemma => gemma_pieces(settings),
+            Self::XlmRoberta => unigrams(settings, &vocabulary)?,
+            Self::Gpt2 | Self::GptNeoX | Self::Qwen2 | Self::Roberta => self.byte_pairs(&settings.config())?,
         };
         vocabulary.put_into(&mut description);
         Ok(description)
@@ -120,10 +150,12 @@ impl Class {
         let bytes = |splits: bool| json!({ "type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": true, "use_regex": splits });
         let mut description =
             json!({ "pre_tokenizer": bytes(true), "decoder": bytes(true), "model": { "type": "BPE" } });
+        if matches!(self, Self::GptNeoX | Self::Qwen2) {
+            description["normalizer"] = json!({ "type": "NFC" });
+        }
         if self == Self::Qwen2 {
             let words =
                 json!({ "type": "Split", "pattern": { "Regex": QWEN_WORDS }, "behavior": "Isolated", "invert": false });
-            description["normalizer"] = json!({ "type": "NFC" });
             description["pre_tokenizer"] = json!({ "type": "Sequence", "pretokenizers": [words, bytes(false)] });
         }
         Ok(description)
@@ -138,11 +170,7 @@ impl Class {
             (true, true) => "always",
             (true, false) => "first",
         };
-        let mut decoders = vec![
-            json!({ "type": "Replace", "pattern": { "String": "▁" }, "content": " " }),
-            json!({ "type": "ByteFallback" }),
-            json!({ "type": "Fuse" }),
-        ];
+        let mut decoders = piece_decoders();
         if prefix_space || self == Self::CodeLlama {
             decoders.push(json!({ "type": "Strip", "content": " ", "start": 1, "stop": 0 }));
         }
@@ -181,7 +209,15 @@ impl Class {
                     "add_prefix_space": config.flag("add_prefix_space", false)?,
                 })));
             }
+            // Its template is RoBERTa's, with other names for the two tokens.
+            Self::XlmRoberta => {
+                let (start, end) = (required("bos_token")?, required("eos_token")?);
+                return Ok(Some(
+                    json!({ "type": "RobertaProcessing", "sep": end, "cls": start, "trim_offsets": false, "add_prefix_space": false }),
+                ));
+            }
             Self::CodeLlama => [true, false],
+            Self::GptNeoX if is_whole => [false, false],
             // Beside a `tokenizer.json`, `transformers` reads neither key.
             _ if is_whole => return Ok(None),
             _ => [config.flag("add_bos_token", false)?, config.flag("add_eos_token", false)?],
@@ -194,9 +230,9 @@ impl Class {
                 tokens[key] = json!({ "id": key, "ids": [id], "tokens": [token] });
             }
         }
-        Ok(Some(
-            json!({ "type": "TemplateProcessing", "single": template, "pair": template, "special_tokens": tokens }),
-        ))
+        let second = json!({ "Sequence": { "id": "B", "type_id": 1 } });
+        let pair: Vec<_> = template.iter().chain([&second]).collect();
+        Ok(Some(json!({ "type": "TemplateProcessing", "single": template, "pair": pair, "special_tokens": tokens })))
     }
 }
 
@@ -221,5 +257,33 @@ fn word_pieces(settings: &Settings, vocabulary: &Vocabulary) -> Result<Value, Er
             "continuing_subword_prefix": "##",
             "max_input_chars_per_word": 100,
         },
+    }))
+}
+
+/// What turns SentencePiece's tokens back into text.
+fn piece_decoders() -> Vec<Value> {
+    vec![
+        json!({ "type": "Replace", "pattern": { "String": "▁" }, "content": " " }),
+        json!({ "type": "ByteFallback" }),
+        json!({ "type": "Fuse" }),
+    ]
+}
+
+fn gemma_pieces(settings: &Settings) -> Value {
+    json!({
+        "normalizer": { "type": "Replace", "pattern": { "String": " " }, "content": "▁" },
+        "decoder": { "type": "Sequence", "decoders": piece_decoders() },
+        "model": { "type": "BPE", "fuse_unk": true, "byte_fallback": true, "unk_token": settings.token("unk_token") },
+    })
+}
+
+fn unigrams(settings: &Settings, vocabulary: &Vocabulary) -> Result<Value, Error> {
+    let scheme = if settings.config().flag("add_prefix_space", true)? { "always" } else { "never" };
+    let spaces = json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": true });
+    Ok(json!({
+        "normalizer": vocabulary.character_map(),
+        "pre_tokenizer": { "type": "Sequence", "pretokenizers": [{ "type": "WhitespaceSplit" }, spaces] },
+        "decoder": spaces,
+        "model": { "type": "Unigram", "unk_id": 3, "byte_fallback": false },
     }))
 }

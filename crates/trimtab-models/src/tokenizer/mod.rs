@@ -98,6 +98,22 @@ impl Tokenizer {
         Ok(self.run(text, false)?.get_ids().into())
     }
 
+    /// Encodes two texts as an encoder takes them, and gives the place of the first token of the second type, if any.
+    pub(crate) fn encode_two(&self, first: &str, second: &str) -> Result<(Vec<u32>, Option<usize>), Error> {
+        let (first, mut second) = (self.run(first, false)?, self.run(second, false)?);
+        second.set_type_ids(vec![1; second.len()]);
+        let both = guarded(&self.path, || self.inner.post_process(first, Some(second), true))?;
+        Ok((both.get_ids().into(), both.get_type_ids().iter().position(|&kind| kind > 0)))
+    }
+
+    /// `text` without its first `tokens` tokens.
+    pub(crate) fn without_start<'a>(&self, text: &'a str, tokens: usize) -> Result<&'a str, Error> {
+        let encoding = self.run(text, false)?;
+        // Several tokens can lie within one character, and it goes with the first of them.
+        let end = encoding.get_offsets().get(tokens - 1).map_or(text.len(), |&(_, end)| end.max(1));
+        Ok(&text[text.ceil_char_boundary(end)..])
+    }
+
     /// Encodes plain text, dropping its start so that it has at most `max_tokens` with the special ones.
     pub fn encode_end(&self, text: &str, max_tokens: usize) -> Result<Vec<u32>, Error> {
         let mut encoding = self.run(text, false)?;
@@ -166,9 +182,19 @@ impl Tokenizer {
 
     /// Renders a conversation, up to where the assistant's reply begins.
     pub fn render_chat(&self, messages: &[Message], thinking: bool) -> Result<String, Error> {
+        self.render(messages, thinking, true)
+    }
+
+    /// The tokens of a prompt with the assistant's whole reply.
+    pub(crate) fn encode_exchange(&self, prompt: &str, reply: &str, chat: &Chat) -> Result<Vec<u32>, Error> {
+        let messages = [chat.messages(prompt), vec![Message::new("assistant", reply)]].concat();
+        self.encode_bare(&self.render(&messages, chat.thinking, false)?)
+    }
+
+    fn render(&self, messages: &[Message], thinking: bool, opens_reply: bool) -> Result<String, Error> {
         let template = self.template.as_ref().ok_or_else(|| self.no_template("chat"))?;
         self.refuse_control_tokens(template, messages)?;
-        template.render(messages, thinking, &self.settings)
+        template.render(messages, thinking, opens_reply, &self.settings)
     }
 
     /// With `sanitize_control_tokens`, `transformers` encodes a control token in a message as ordinary text, which no
@@ -194,6 +220,14 @@ impl Tokenizer {
     /// Encodes a rendered conversation. No special tokens are added, since the template writes its own.
     pub fn encode_chat(&self, messages: &[Message], thinking: bool) -> Result<Vec<u32>, Error> {
         self.encode_bare(&self.render_chat(messages, thinking)?)
+    }
+
+    /// The tokens after which a model writes its reply to a prompt, in `chat` if there is one.
+    pub(crate) fn encode_opening(&self, prompt: &str, chat: Option<&Chat>) -> Result<Vec<u32>, Error> {
+        match chat {
+            Some(chat) => self.encode_chat(&chat.messages(prompt), chat.thinking),
+            None => self.encode_prompt(prompt),
+        }
     }
 
     /// The tokens of a prompt, and of each ending as it is written after that prompt.

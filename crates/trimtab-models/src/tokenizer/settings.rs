@@ -39,7 +39,7 @@ pub(super) struct Settings {
 
 /// A warning about the keys of a checkpoint's tokenizer config that are not known. Its faults are left to the tokenizer.
 pub(crate) fn warning(checkpoint: &Checkpoint) -> Option<String> {
-    let path = checkpoint.path().join(FILE);
+    let path = checkpoint.base().map_or(checkpoint.path(), |_| checkpoint.tokenizer_folder()).join(FILE);
     let values = optional_json(&path).ok()?;
     let config = Config::new(path, &values);
     let tokens = values.keys().map(String::as_str).filter(|key| key.ends_with("_token"));

@@ -14,6 +14,7 @@ const WHOLE_FILE: &str = "tokenizer.json";
 pub(super) enum Model {
     BytePairs,
     WordPiece,
+    Unigram,
     Other,
 }
 
@@ -60,6 +61,7 @@ impl Vocabulary {
         match model["type"].as_str() {
             Some("BPE") | None if model["merges"].is_array() => Model::BytePairs,
             Some("WordPiece") | None if model["vocab"].is_object() => Model::WordPiece,
+            Some("Unigram") | None if model["vocab"].is_array() => Model::Unigram,
             _ => Model::Other,
         }
     }
@@ -67,6 +69,13 @@ impl Vocabulary {
     pub(super) fn is_byte_level(&self) -> bool {
         let parts = ["normalizer", "pre_tokenizer", "post_processor", "decoder"];
         parts.iter().any(|part| self.stored[part].to_string().contains(r#""ByteLevel""#))
+    }
+
+    /// SentencePiece's own normalizer, if the stored one is or has that.
+    pub(super) fn character_map(&self) -> Option<&Value> {
+        let normalizer = &self.stored["normalizer"];
+        let steps = normalizer["normalizers"].as_array().map_or(std::slice::from_ref(normalizer), Vec::as_slice);
+        steps.iter().find(|step| step["type"] == "Precompiled")
     }
 
     pub(super) fn added_tokens(&self) -> &[Value] {

@@ -38,6 +38,7 @@ proptest! {
     #[test]
     fn each_sequence_gets_the_bits_that_it_has_alone(sequences in prop::collection::vec(prop::collection::vec(7..9_u32, 1..30), 1..90)) {
         for (model, stop) in DECODERS.map(decoder).into_iter().zip([Site::Final, Site::Residual(1), Site::MlpActivations(1)].into_iter().cycle()) {
+ let stop = if model.outline().is_mixture { Site::MlpOutput(1) } else { stop };
             let wanted = |index: usize| Vec::from_iter((0..sequences[index].len()).step_by(1 + index % 3));
             let all = sequences.iter().enumerate().map(|(index, ids)| Sequence::new(index, &ids[..]).at(wanted(index)));
             let found = run(model.body(), all.collect(), Job::new("", sequences.len()).stop_at(stop)).unwrap();

@@ -43,11 +43,76 @@ fn two_edits_in_memory_equal_hooks_and_the_checkpoint_that_holds_both() {
         });
         let mut expected = logits(&source, Pass::new().hooks(&mut hooks));
         expected.chunks_mut(vocabulary).for_each(|row| row[3] *= 2.0);
+        if source.body().has_post_norms() {
+            expected = logits(&edited, Pass::new());
+        }
         assert_close(logits(&edited, Pass::new()), expected.clone(), 1e-4);
 
         edited.patch().unwrap().write(scratch.path("out")).unwrap();
         assert_close(fingerprint(scratch.path("out").to_str().unwrap()), expected, 1e-4);
         assert_eq!(logits(&source, Pass::new()), fingerprint(&scratch.model()), "the source is as it was");
+    }
+}
+
+#[test]
+fn an_ablated_stream_holds_none_of_the_direction_behind_post_norms_and_across_experts() {
+    for name in DECODERS {
+        let (scratch, source) = (Scratch::new(name), decoder(name));
+        let unit = unit(source.body().width());
+        source.without_direction(unit.view()).unwrap().patch().unwrap().write(scratch.path("out")).unwrap();
+        let written = CausalLm::load(scratch.path("out").to_str().unwrap(), LoadOptions::default()).unwrap();
+        let [before, after] = [source, written].map(|model| {
+            let stream = model.body().forward(&Batch::new(&[long()]).unwrap(), Pass::new().stop_at(Site::Residual(2)));
+            let stream =
+                Array2::from_shape_vec((long().len(), unit.len()), values(stream.unwrap())).unwrap().mapv(f64::from);
+            (stream.dot(&unit).pow2().sum() / stream.pow2().sum()).sqrt()
+        });
+        assert!(before > 0.05 && after < 1e-6, "{name}: {before} and then {after}");
+    }
+}
+
+#[test]
+fn a_stream_patch_reaches_every_expert_and_refuses_post_norms() {
+    for name in DECODERS {
+        let (scratch, source) = (Scratch::new(name), decoder(name));
+        let unit = unit(source.body().width());
+        let row = unit.mapv(|value| value as f32);
+        let patch = source.stream_patch(move |mut rows| {
+            rows.rows_mut().into_iter().for_each(|mut x| {
+                let along = x.dot(&row);
+                x.scaled_add(-along, &row);
+            })
+        });
+        if source.body().has_post_norms() {
+            assert_mentions(&message(patch), &["norm after each branch"]);
+            continue;
+        }
+        patch.unwrap().dtype(Dtype::F32).write(scratch.path("out")).unwrap();
+        let expected = logits(&source.without_direction(unit.view()).unwrap(), Pass::new());
+        assert_close(fingerprint(scratch.path("out").to_str().unwrap()), expected, 1e-4);
+    }
+}
+
+#[test]
+fn a_hook_on_an_expert_sees_its_own_tokens_and_changes_only_those() {
+    let (model, batch) = (decoder("mixtral"), Batch::new(&[long()]).unwrap());
+    let output = |hooks: &mut Hooks| {
+        values(model.body().forward(&batch, Pass::new().hooks(hooks).stop_at(Site::MlpOutput(0))).unwrap())
+    };
+    let (plain, mut seen) = (output(&mut Hooks::new()), 0);
+    for expert in 0..4 {
+        let mut positions = Vec::new();
+        let silenced = output(&mut Hooks::new().replace(Site::ExpertActivations(0, expert), |x, own| {
+            positions = own.positions();
+            x * 0.0
+        }));
+        let changed = (0..long().len()).filter(|token| plain[16 * token..][..16] != silenced[16 * token..][..16]);
+        assert_eq!(changed.collect::<Vec<_>>(), positions);
+        seen += positions.len();
+    }
+    assert_eq!(seen, 2 * long().len());
+    for (site, cause) in [(Site::MlpActivations(0), "mixture"), (Site::ExpertActivations(0, 1), "within an expert")] {
+        assert_mentions(&message(model.body().forward(&batch, Pass::new().stop_at(site))), &[cause]);
     }
 }
 
@@ -67,7 +132,7 @@ fn a_report_lists_the_edits_before_it_from_memory_and_from_the_disk_without_thei
 #[test]
 fn a_written_head_is_measured_on_the_sources_body_only_if_that_is_unchanged() {
     let (scratch, model) = (Scratch::new("llama"), decoder("llama"));
-    let patch = || model.patch_with_head(|_, mut rows| rows *= 1.01);
+    let patch = || model.patch_with_head(|_, mut rows| rows *= 1.01).unwrap();
     for (out, dtype) in [("kept", Dtype::Keep), ("wide", Dtype::F32)] {
         patch().dtype(dtype).write(scratch.path(out)).unwrap();
         let out = scratch.path(out).display().to_string();

@@ -98,7 +98,7 @@ fn impossible_and_unsupported_configs_name_the_key() {
             json!({ "model_type": "t5", "architectures": ["T5Model"] }),
             "`T5Model (t5)` is not supported; trimtab runs GPT2LMHeadModel",
         ),
-        ("gpt2", json!({ "architectures": ["GPT2ForSequenceClassification"] }), "GPT2ForSequenceClassification"),
+        ("gpt2", json!({ "architectures": ["GPT2ForTokenClassification"] }), "GPT2ForTokenClassification"),
         ("llama", json!({ "num_key_value_heads": 3 }), "`num_key_value_heads`"),
         ("llama", json!({ "head_dim": 7 }), "`head_dim`"),
         ("llama", json!({ "rope_scaling": { "type": "longrope" } }), "longrope"),

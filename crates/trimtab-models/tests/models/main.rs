@@ -1,6 +1,7 @@
 //! Tests of the public API on tiny checkpoints. Expected values come from `transformers`, through the fixtures.
 #![allow(clippy::unwrap_used)]
 
+mod adapters;
 mod devices;
 mod driver;
 mod edits;

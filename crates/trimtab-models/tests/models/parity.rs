@@ -1,12 +1,22 @@
 //! Every architecture against `transformers` in f32. Between them the fixtures cover grouped queries with a stated
-//! head width, three kinds of rope scaling, sliding windows, biases, q/k norm, tied heads, shards, f16 and bf16.
+//! head width, four kinds of rope scaling, partial rope, sliding windows, biases, q/k norm, post-norms, caps, routed
+//! experts, tied heads, shards, f16 and bf16.
+
+use std::collections::BTreeMap;
 
 use burn::module::{Module, ModuleVisitor, Param};
 use burn::tensor::{Gradients, Tensor};
+use serde_json::json;
+use trimtab_core::data::{Column, TextFile};
 use trimtab_core::replies::Judge;
 use trimtab_core::{device, progress::Silent};
-use trimtab_fixtures::{CLASSIFIERS, DECODERS, assert_close, expected, folder, ids, numbers, read_tensors};
-use trimtab_models::{Batch, CausalLm, Classifier, GenerateConfig, Hooks, Message, Pass, Site, TextModel};
+use trimtab_fixtures::{
+    CLASSIFIERS, DECODERS, Scratch, assert_close, assert_mentions, expected, folder, ids, message, numbers,
+    read_tensors,
+};
+use trimtab_models::{
+    Batch, CausalLm, Chat, Classifier, GenerateConfig, Hooks, Message, Pass, Site, TextModel, score_in,
+};
 
 use crate::{all_names, decoder, load, logits, values};
 
@@ -74,7 +84,7 @@ fn the_last_hidden_state_of_transformers_is_the_final_site_and_not_the_last_resi
         for (index, site) in [Site::Residual(0), Site::Residual(1), Site::Final].into_iter().enumerate() {
             assert_close(at(site), numbers(&expected["hidden_states"][index]), TOLERANCE);
         }
-        assert_eq!(at(Site::Residual(2)) == at(Site::Final), CLASSIFIERS.contains(&name));
+        assert_eq!(at(Site::Residual(2)) == at(Site::Final), name.contains("bert"));
     }
 }
 
@@ -105,17 +115,18 @@ fn gradients_of_input_embeddings_agree_with_frozen_weights() {
     }
 }
 
-/// Each parameter's name in the checkpoint, and its gradient.
+/// The gradient of each tensor of the checkpoint. Experts that share one come in their order.
 struct WeightGradients<'a> {
     model: &'a CausalLm,
     gradients: Gradients,
-    found: Vec<(String, Vec<f32>)>,
+    found: BTreeMap<String, Vec<f32>>,
 }
 
 impl ModuleVisitor for WeightGradients<'_> {
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        let gradient = values(param.val().grad(&self.gradients).unwrap());
-        self.found.push((self.model.tensor_name(param.id).unwrap().into(), gradient));
+        // An expert that got no token is no part of the graph.
+        let gradient = param.val().grad(&self.gradients).unwrap_or_else(|| param.val().zeros_like());
+        self.found.entry(self.model.tensor_name(param.id).unwrap().into()).or_default().extend(values(gradient));
     }
 }
 
@@ -125,15 +136,56 @@ fn gradients_of_every_weight_agree_element_by_element() {
         let model = decoder(name).train();
         let batch = Batch::new(&[ids(&expected(name)["texts"][1]["ids"])]).unwrap();
         let loss = logits(&TextModel::Causal(model.clone()), &batch, Pass::new()).square().sum() / 100.0;
-        let mut visitor = WeightGradients { model: &model, gradients: loss.backward(), found: Vec::new() };
+        let mut visitor = WeightGradients { model: &model, gradients: loss.backward(), found: BTreeMap::new() };
         model.visit(&mut visitor);
         let expected = read_tensors(format!("{}.gradients.safetensors", folder(name)));
-        assert_eq!(visitor.found.len(), expected.len());
+        assert!(visitor.found.keys().eq(expected.keys()), "{name}");
+        // A bias of keys without positions has no effect, so its gradient is rounding alone.
+        let floor = 1e-2 * expected.values().flat_map(|tensor| tensor.values()).fold(0.0, f32::max);
         for (tensor, gradient) in visitor.found {
+            println!("{name}: {tensor}");
             // A gradient is a sum over tokens, so each element's rounding follows the tensor's largest.
             let expected = expected[&tensor].values();
-            let scale = expected.iter().fold(0.0, |scale: f32, value| scale.max(value.abs()));
+            let scale = expected.iter().fold(floor, |scale: f32, value| scale.max(value.abs()));
             assert_close(gradient.iter().map(|value| value / scale), expected.iter().map(|value| value / scale), 5e-5);
         }
+    }
+}
+
+#[test]
+fn pairs_agree_under_every_kind_of_model() {
+    let (stored, scratch) = (expected("pairs"), Scratch::new("gpt2"));
+    let file = TextFile::read(&scratch.write("pairs.json", stored["pairs"].to_string()), Column::TextOrPair).unwrap();
+    for case in stored["cases"].as_array().unwrap() {
+        let (model, items) =
+            (load(&folder(case["model"].as_str().unwrap())).unwrap(), case["items"].as_array().unwrap());
+        let chat = (case["chat"] == true).then(Chat::default);
+        let report = json!(score_in(&model, &file, chat.as_ref(), &mut Silent).unwrap());
+        for (place, item) in items.iter().enumerate() {
+            let ours = &report["items"][place];
+            assert_eq!(ours["tokens"], item["tokens"], "{case}");
+            match item.get("logits") {
+                Some(logits) => assert_close(numbers(&ours["logits"]), numbers(logits), TOLERANCE),
+                None => assert_close(ours["log_likelihood"].as_f64(), item["log_likelihood"].as_f64(), 1e-5),
+            }
+        }
+        let sum = |key: &str| items.iter().map(|item| item[key].as_f64()).sum::<Option<f64>>();
+        if let Some((total, tokens)) = sum("log_likelihood").zip(sum("reply")) {
+            assert_close(report["perplexity"].as_f64(), [(-total / tokens).exp()], TOLERANCE);
+        }
+    }
+}
+
+#[test]
+fn a_pair_that_is_too_long_loses_the_start_of_its_prompt_and_nothing_else() {
+    let (prompt, reply, chat) =
+        (format!("{}Where does it run?", "水 the river ".repeat(90)), "To the sea.", Chat::default());
+    for name in CLASSIFIERS {
+        let model = Classifier::load(&folder(name), &device::cpu()).unwrap();
+        let whole = model.encode_pair(&prompt, reply, &chat).unwrap();
+        assert_mentions(&message(model.classify_pairs(std::slice::from_ref(&whole), &mut Silent)), &["context"]);
+        let (cut, context) = (model.encode_pair_to_fit(&prompt, reply, &chat).unwrap(), model.body().context());
+        assert!(cut.is_cut && (context - 4..=context).contains(&cut.ids.len()), "{name}: {}", cut.ids.len());
+        assert!(whole.ids.ends_with(&cut.ids[12..]) && (name == "gpt2-reward" || cut.ids[0] == whole.ids[0]), "{name}");
     }
 }

@@ -265,11 +265,19 @@ fn forward_mode_derivatives_agree_with_reverse_mode() {
     use burn::tensor::{Distribution, Tensor};
     let device = device::cpu();
     device.seed(0);
-    for body in DECODERS.map(|name| decoder(name).body().clone()) {
+    for model in DECODERS.map(decoder) {
+        let body = model.body();
         // Two sequences that are longer than the fixtures' windows.
         let random = |rows| Tensor::<2>::random([rows, body.width()], Distribution::Normal(0.0, 0.5), &device);
         let (embeddings, directions, probe, batch) =
             (random(24), random(12), random(1), Batch::new(&[[0; 12]; 2]).unwrap());
+        if model.outline().is_mixture || model.outline().has_soft_caps {
+            assert_mentions(
+                &message(body.derivatives(embeddings, directions, 0..12)),
+                &["routed experts or a soft cap"],
+            );
+            continue;
+        }
         let tracked = embeddings.clone().autodiff().require_grad();
         let hidden = body.forward(&batch, Pass::new().start_from(Site::Embeddings, tracked.clone())).unwrap();
         let gradient = tracked.grad(&(batch.last(hidden) * probe.clone().autodiff()).sum().backward()).unwrap();

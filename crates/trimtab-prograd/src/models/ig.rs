@@ -49,7 +49,7 @@ fn ticker<'a>(
     move |share| Ok(progress.update(Step::new(stage, 1000 * index + (1000.0 * share) as usize, 1000 * lines))?)
 }
 
-/// The final hidden states of each sequence.
+/// What the head multiplies at each position of each sequence.
 fn final_states(
     model: &CausalLm,
     sequences: &[&[u32]],
@@ -61,7 +61,7 @@ fn final_states(
         job,
         progress,
         |states| {
-            let hidden = Matrix::new(&states.in_order());
+            let hidden = Matrix::new(&model.head().inputs(states.in_order()));
             all.extend(states.items.into_iter().map(|item| hidden.view().slice(s![item.places, ..]).to_owned()));
             Ok::<_, Error>(())
         },
@@ -78,13 +78,27 @@ fn head_values(model: &CausalLm) -> Result<Matrix, Error> {
 /// [`Outline::require_memory`] says beforehand whether they can be met.
 ///
 /// # Errors
-/// The certificate is for products in f32, so no other precision will do.
+/// The certificate is for products in f32, so no other precision will do. Mixtures and soft caps are refused.
 pub fn load_options(options: LoadOptions, model: &Outline) -> Result<LoadOptions, Error> {
+    require_smooth(model)?;
     let options = if options.precision == Precision::Auto { options.precision(Precision::F32) } else { options };
     require_f32(options.operands(model)?)?;
     let heads = 2 * 4 * (model.vocabulary * model.width) as u64;
     let reserve = options.reserve + model.gradient_bytes() + model.widening_bytes() + heads;
     Ok(options.placement(Placement::Resident).reserve(reserve))
+}
+
+fn require_smooth(model: &Outline) -> Result<(), Error> {
+    let cause = match model {
+        Outline { is_mixture: true, .. } => {
+            "this is a mixture of experts, whose routing jumps along the path of the integral"
+        }
+        Outline { has_soft_caps: true, .. } => {
+            "this model has soft caps, and attributions through those are not supported"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::data(&model.name, cause))
 }
 
 fn require_f32(operands: Float) -> Result<(), Error> {
@@ -292,7 +306,8 @@ impl<'a> Work<'a> {
         settings["teacher"] =
             json!(data.teacher.as_ref().map(|teacher| json!({ "model": teacher.name(), "commit": teacher.commit() })));
         let provenance = model.checkpoint().provenance(&data.inputs(), &settings);
-        Ok((Job { task, lines: self.sentences.len(), started, provenance, warnings: data.warnings() }, baseline))
+        let warnings = data.warnings().into_iter().chain(model.outline().own_head_warning()).collect();
+        Ok((Job { task, lines: self.sentences.len(), started, provenance, warnings }, baseline))
     }
 }
 
@@ -336,6 +351,7 @@ pub fn fit_ig(
     let started = Instant::now();
     config.check()?;
     data.tasks.check()?;
+    require_smooth(model.outline())?;
     require_f32(model.checkpoint().precision().unwrap_or(Float::F32))?;
     let mut options = LoadOptions::from(&model.body().device());
     options.max_memory = model.body().max_memory();

@@ -58,7 +58,8 @@ impl<'a> Path<'a> {
             tokens.clone(),
             |nodes, moved, slopes| {
                 let places = moved.start - tokens.start..moved.end - tokens.start;
-                let (slopes, mut sums) = (Matrix::new(&slopes), sums.slice_mut(s![places.clone(), ..]));
+                let (slopes, mut sums) =
+                    (Matrix::new(&self.model.head().inputs(slopes)), sums.slice_mut(s![places.clone(), ..]));
                 for (slopes, node) in
                     slopes.view().axis_chunks_iter(Axis(0), moved.len()).zip(&self.nodes[nodes.clone()])
                 {

@@ -6,8 +6,8 @@ use trimtab_core::output::Destination;
 use trimtab_core::report::InputFile;
 use trimtab_core::{device, progress::Silent};
 use trimtab_fixtures::{
-    DECODERS, RESNETS, Scratch, assert_close, assert_mentions, expected, folder, ids, image, listing, message, numbers,
-    read_json, read_tensors,
+    DECODERS, MIXTURES, RESNETS, Scratch, assert_close, assert_mentions, expected, folder, head_name, ids, image,
+    listing, message, numbers, read_json, read_tensors,
 };
 use trimtab_models::{CausalLm, ResNet};
 use trimtab_prograd::*;
@@ -133,6 +133,21 @@ fn run_ig(
     )
 }
 
+fn smooth_decoders() -> impl Iterator<Item = &'static str> + Clone {
+    DECODERS.into_iter().filter(|name| !MIXTURES.contains(name) && *name != "gemma2")
+}
+
+#[test]
+fn ig_refuses_mixtures_and_soft_caps() {
+    let line = json!({ "text": "w40 w50 w60", "answer": "w300", "target": [0, 1, 0.3] });
+    let capped = [numbered("gemma2"), numbered("gemma3_text").config(json!({ "final_logit_softcapping": 30 }))];
+    for (scratch, cause) in
+        MIXTURES.map(|name| (numbered(name), "mixture")).into_iter().chain(capped.map(|own| (own, "soft caps")))
+    {
+        assert_mentions(&message(run_ig(&scratch, "model", &line, None, &MapConfig::ig())), &[cause]);
+    }
+}
+
 #[test]
 fn ig_starts_from_captums_map_on_every_decoder_and_takes_a_teachers() {
     let case = expected("ig");
@@ -142,7 +157,7 @@ fn ig_starts_from_captums_map_on_every_decoder_and_takes_a_teachers() {
     let mut config = MapConfig::ig().steps(case["steps"].as_u64().unwrap() as usize);
     (config.max_drift, config.max_change) = (None, None);
     let map = |name: &str| unit(numbers(&case["maps"][name])[2..7].to_vec());
-    for (name, teacher) in DECODERS.into_iter().zip(DECODERS.into_iter().cycle().skip(1)) {
+    for (name, teacher) in smooth_decoders().zip(smooth_decoders().cycle().skip(1)) {
         let (scratch, school) = (numbered(name), numbered(teacher));
         let report = run_ig(&scratch, "model", &line, Some(school.model()), &config).unwrap();
         assert_eq!((report.status, report.certificate.unwrap().steps), (Status::Edited, Some(7)), "{name}");
@@ -152,7 +167,7 @@ fn ig_starts_from_captums_map_on_every_decoder_and_takes_a_teachers() {
 
         let [source, written] = ["model", "out"].map(|name| Checkpoint::open(scratch.path(name)).unwrap());
         let changed = trimtab_models::diff(&written, &source, &mut Silent).unwrap().changed;
-        assert_eq!(changed.iter().map(|tensor| &tensor.name).collect::<Vec<_>>(), ["lm_head.weight"]);
+        assert_eq!(changed.iter().map(|tensor| &tensor.name).collect::<Vec<_>>(), [head_name(name)]);
         let config = read_json(scratch.path("out/config.json"));
         assert_eq!(json!([config["dtype"], config["tie_word_embeddings"]]), json!(["float32", false]));
     }
@@ -184,7 +199,7 @@ fn the_answers_logit_drifts_no_further_than_allowed_except_where_it_is_to_be_pre
 #[test]
 fn without_steps_the_edited_map_holds_at_captums_default_and_at_many_more() {
     let line = json!({ "text": "w40 w50 w60 w70", "answer": "w300", "target": [0, 1, 0.2, 0.6] });
-    for name in DECODERS {
+    for name in smooth_decoders() {
         let scratch = numbered(name);
         assert_eq!(run_ig(&scratch, "model", &line, None, &MapConfig::ig()).unwrap().status, Status::Edited, "{name}");
         std::fs::rename(scratch.path("out"), scratch.path("edited")).unwrap();

@@ -17,6 +17,9 @@ use crate::{Config, Direction, Error};
 
 pub(super) const FORMAT: &str = "trimtab.refusal.ablate/1";
 
+const POST_NORMS: &str = "this model has a norm after each branch, which rescales what the edit leaves; no edit of its \
+                          weights equals ablation by hooks, and `hook_kl` includes that gap";
+
 /// The settings of [`ablate`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -70,7 +73,8 @@ pub struct AblateReport {
     pub kl: Option<f64>,
     /// The standard error of `kl`.
     pub kl_se: Option<f64>,
-    /// The KL divergence from ablation by hooks to the written checkpoint on those prompts: the cost of rounding.
+    /// The KL divergence from ablation by hooks to the written checkpoint on those prompts: the cost of rounding,
+    /// and behind post-norms also of their rescaling.
     pub hook_kl: Option<f64>,
     /// Whether the head was tied, and is now a tensor of its own.
     pub untied: bool,
@@ -118,7 +122,10 @@ pub fn ablate(
     let hooked = last_hidden(&model, answer, direction.ablating(&model)?, progress)?;
     let source_head = model.head();
     let untied = model.is_tied();
-    let warnings = [prompts.warnings_for(&model), Vec::from_iter(direction.warning_for(source))].concat();
+    let mut warnings = prompts.warnings_for(&model);
+    warnings.extend(direction.warning_for(source));
+    warnings.extend(model.outline().own_head_warning());
+    warnings.extend(model.body().has_post_norms().then(|| POST_NORMS.into()));
     let mut provenance = prompts.provenance(&model, config);
     let made = || InputFile::new("a direction in memory".as_ref(), &direction.safetensors());
     provenance.inputs.push(direction.file.clone().unwrap_or_else(made));

@@ -90,8 +90,9 @@ impl Direction {
         Ok(self.apply_to(model)?.patch()?.dtype(model.patch()?.written_dtype()))
     }
 
-    /// The edit of the weights that equals [`ablating`](Self::ablating), in memory, with a notice of it for the model
-    /// card. It stays pairs of factors, so the two models share their weights. A tied head is untied: the final norm
+    /// The edit of the weights that, like [`ablating`](Self::ablating), leaves none of it in the stream. It is made in
+    /// memory, with a notice for the model card.
+    /// It stays pairs of factors, so the two models share their weights. A tied head is untied: the final norm
     /// rescales each coordinate, so the head must keep its part along `r`.
     pub fn apply_to(&self, model: &CausalLm) -> Result<CausalLm, Error> {
         self.check_fits(model.outline())?;

@@ -1,5 +1,7 @@
 //! The state at the end of each prompt, and what is read from the token that comes next.
 
+use std::cell::LazyCell;
+
 use burn::tensor::Tensor;
 use burn::tensor::activation::softmax;
 use ndarray::Array2;
@@ -45,10 +47,10 @@ pub(super) fn drifts((head, hidden): (&Head, &Tensor<2>), edited: (&Head, &Tenso
 /// The log odds that the token after each state is one of `tokens`.
 pub(super) fn decline_scores(head: &Head, hidden: &Tensor<2>, tokens: &[u32]) -> Result<Vec<f64>, Error> {
     let of_row = |_, logits: &[f32]| [Distribution::new(logits.into()).decline_score(tokens)];
+    let is_listed = |(_, token)| f32::from(tokens.contains(&(token as u32)));
+    let listed = LazyCell::new(|| host::tensor(Array2::from_shape_fn((1, head.dims()[0]), is_listed), &head.device()));
     let of_block = |_, logits: Tensor<2>| {
-        let is_listed =
-            Array2::from_shape_fn((1, logits.dims()[1]), |(_, token)| f32::from(tokens.contains(&(token as u32))));
-        let (listed, p) = (host::tensor(is_listed, &logits.device()), softmax(logits, 1));
+        let (listed, p) = (listed.clone(), softmax(logits, 1));
         // In f32, 1 minus a sum near 1 would be mostly rounding, so each side is summed.
         let log_mass = |side: Tensor<2>| ((p.clone() * side).sum_dim(1) + ODDS_FLOOR).log();
         [log_mass(listed.clone()) - log_mass(1.0 - listed)]

@@ -22,7 +22,7 @@ pub struct TextConfig {
     /// The most steps. Default `None`: 60 for each batch of up to four forget pieces.
     pub steps: Option<usize>,
     /// A regular expression that picks the tensors to train by their names in the checkpoint. Default `None`: each
-    /// block's MLP output matrix.
+    /// block's MLP output matrix, or in a mixture each expert's.
     pub train: Option<String>,
     /// The goal: the most recall on the forget set. Default 0.05.
     pub max_recall: f64,

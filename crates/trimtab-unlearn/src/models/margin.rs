@@ -2,7 +2,7 @@
 //! mean margin of some forget tokens:
 //!
 //! ```text
-//! d = g (I - QᵀQ)        for each block's MLP output matrix; d = g for any other weight
+//! d = g (I - QᵀQ)        for each MLP's or expert's output matrix; d = g for any other weight
 //! θ ← θ - d / (g·d)
 //! ```
 //!
@@ -43,18 +43,21 @@ impl Shield {
         progress: &mut dyn Progress,
     ) -> Result<Self, Error> {
         let body = source.body();
-        let tokens = KEPT_TOKENS.min(body.neurons() / 2);
+        let tokens = KEPT_TOKENS.min(body.neurons() / 2 / body.experts_per_token().unwrap_or(1));
         let for_recitals = if pieces.retain.is_some() { (RECITALS_SHARE * tokens as f64) as usize } else { tokens };
         let mut kept = sample(pieces.recitals.as_deref().unwrap_or_default(), for_recitals);
         let left = tokens - kept.iter().map(|piece| piece.ids.len()).sum::<usize>();
         kept.extend(sample(pieces.retain.as_deref().unwrap_or_default(), left));
 
-        let blocks =
-            body.mlp_outputs().into_iter().enumerate().filter(|(_, id)| trained.contains(id) && !kept.is_empty());
-        let (blocks, ids): (Vec<_>, Vec<_>) = blocks.unzip();
+        let shielded = body.mlp_output_sites().into_iter().filter(|(id, _)| trained.contains(id) && !kept.is_empty());
+        let (ids, sites): (Vec<_>, Vec<_>) = shielded.unzip();
         let mut bases = Vec::new();
-        for (id, mut rows) in ids.into_iter().zip(mlp_inputs(source, &blocks, &kept, progress)?) {
-            progress.update(Step::new("Shielding", bases.len(), blocks.len()))?;
+        for (id, inputs) in ids.into_iter().zip(mlp_inputs(source, &sites, &kept, progress)?) {
+            progress.update(Step::new("Shielding", bases.len(), sites.len()))?;
+            // An expert may get no kept token, or more than its share.
+            let Some(inputs) = inputs else { continue };
+            let count = inputs.nrows().min(inputs.ncols().div_ceil(2));
+            let mut rows = inputs.select(Axis(0), &Vec::from_iter((0..count).map(|row| row * inputs.nrows() / count)));
             for mut row in rows.rows_mut() {
                 let length = row.dot(&row).sqrt().max(f32::MIN_POSITIVE);
                 row /= length;
@@ -87,27 +90,32 @@ impl Shield {
     }
 }
 
-/// For each of `blocks`, the inputs of its MLP output matrix at each position that predicts a token.
+/// The activations at each of some rising `sites`, for each position that predicts a token and reaches the site.
 fn mlp_inputs(
     source: &CausalLm,
-    blocks: &[usize],
+    sites: &[Site],
     pieces: &[Piece],
     progress: &mut dyn Progress,
-) -> Result<Vec<Array2<f32>>, Error> {
+) -> Result<Vec<Option<Array2<f32>>>, Error> {
     let source = source.valid();
-    let mut inputs = vec![Array2::zeros((0, source.body().neurons())); blocks.len()];
-    let Some(&last) = blocks.last() else { return Ok(inputs) };
+    let mut inputs = vec![None; sites.len()];
+    let stop = match sites.last() {
+        None => return Ok(inputs),
+        Some(&Site::ExpertActivations(block, _)) => Site::MlpOutput(block),
+        Some(&last) => last,
+    };
     let waiting = &RefCell::new(Vec::new());
-    let mut hooks = blocks.iter().enumerate().fold(Hooks::new(), |hooks, (place, &block)| {
-        hooks.read(Site::MlpActivations(block), move |x, _| waiting.borrow_mut().push((place, x.clone())))
+    let mut hooks = sites.iter().enumerate().fold(Hooks::new(), |hooks, (place, &site)| {
+        hooks.read(site, move |x, _| waiting.borrow_mut().push((place, x.clone())))
     });
     let sequences =
         pieces.iter().enumerate().map(|(index, piece)| Sequence::new(index, &piece.ids[..piece.ids.len() - 1]));
-    let job = Job::new("Shielding", pieces.len()).hooks(&mut hooks).stop_at(Site::MlpActivations(last));
+    let job = Job::new("Shielding", pieces.len()).hooks(&mut hooks).stop_at(stop);
     source.body().run(sequences, job, progress, |_| {
         let (places, tensors): (Vec<_>, Vec<_>) = waiting.take().into_iter().unzip();
         for (place, rows) in places.into_iter().zip(host::download_all(&tensors)?) {
-            inputs[place].append(Axis(0), rows.view()).expect("a block has one width");
+            let all = inputs[place].get_or_insert_with(|| Array2::zeros((0, rows.view().ncols())));
+            all.append(Axis(0), rows.view()).expect("a site has one width");
         }
         Ok::<_, Error>(())
     })?;

@@ -3,7 +3,9 @@ use trimtab_core::checkpoint::{Checkpoint, Dtype};
 use trimtab_core::device;
 use trimtab_core::output::Destination;
 use trimtab_core::progress::{Cancelled, Progress, Silent, Step};
-use trimtab_fixtures::{DECODERS, Scratch, assert_close, assert_mentions, expected, folder, listing, message};
+use trimtab_fixtures::{
+    DECODERS, MIXTURES, Scratch, assert_close, assert_mentions, expected, folder, listing, message,
+};
 use trimtab_models::{CausalLm, diff};
 use trimtab_unlearn::{AuditConfig, AuditReport, Error, Method, Report, Status, TextConfig, Texts, audit, fit, run};
 
@@ -71,8 +73,7 @@ fn three_steps_and_an_audit_match_pytorch() {
 
 #[test]
 fn only_the_selected_tensors_change_and_an_audit_of_the_result_repeats_the_report() {
-    let cases = DECODERS.map(|name| (name, None, "proj.weight", 2)).into_iter();
-    for (name, train, part, count) in cases.chain([("gpt2", Some(r"wte|h\.1\.ln_1\.b"), "", 2)]) {
+    for (name, train) in DECODERS.map(|name| (name, None)).into_iter().chain([("gpt2", Some(r"wte|h\.1\.ln_1\.b"))]) {
         let (scratch, mut config) = (Scratch::new(name), easy());
         config.train = train.map(String::from);
         let texts = texts("gpt2").unseen(["The tide was out.", "Nobody had fed the geese."]).unwrap();
@@ -80,12 +81,15 @@ fn only_the_selected_tensors_change_and_an_audit_of_the_result_repeats_the_repor
         assert_eq!(report.status, Status::Unlearned, "{name}");
         let [source, out] = ["model", "out"].map(|folder| Checkpoint::open(scratch.path(folder)).unwrap());
         let changed = diff(&out, &source, &mut Silent).unwrap().changed;
+        let outputs =
+            ["mlp.c_proj.weight", "down_proj.weight", "dense_4h_to_h.weight", "w2.weight", "output_linear.weight"];
+        let ends = if train.is_some() { &["wte.weight", "h.1.ln_1.bias"][..] } else { &outputs };
+        let selected: Vec<_> = source.names().filter(|name| ends.iter().any(|end| name.ends_with(end))).collect();
+        assert!(changed.iter().all(|tensor| selected.contains(&tensor.name.as_str())), "{changed:?}");
+        // An expert that gets no forget token stays as it is.
         assert!(
-            changed.len() == count
-                && changed
-                    .iter()
-                    .all(|tensor| tensor.name.ends_with(part) && tensor.name.contains("mlp") == train.is_none()),
-            "{changed:?}"
+            changed.len() == selected.len() || (MIXTURES.contains(&name) && changed.len() > selected.len() / 2),
+            "{name}"
         );
         let mut config = AuditConfig::default();
         config.train = train.map(String::from);

@@ -54,7 +54,7 @@ fn each_reason_for_not_getting_a_model_has_its_own_message() {
 
     let no_config = || Scratch::new("qwen3").remove("config.json");
     assert_refused(&mut Setup::new(no_config()).chat("team/tiny"), &["on the hub has no config.json"]);
-    assert_refused(&mut Setup::new(no_config().with_case("adapter")).chat("team/tiny"), &["PEFT adapter"]);
+    assert_refused(&mut Setup::new(no_config().with_case("adapter")).chat("team/tiny"), &["base_model_name_or_path"]);
 
     let pickled = Scratch::new("qwen3").remove("model.safetensors");
     pickled.write("model/pytorch_model.bin", "PK");

@@ -191,6 +191,37 @@ fn a_listing_cannot_name_a_file_outside_the_snapshot() {
 }
 
 #[test]
+fn an_adapter_is_downloaded_alone_or_beside_its_base_and_then_works_offline() {
+    let base = json!({ "base_model_name_or_path": trimtab_fixtures::folder("qwen3") });
+    let beside = || Scratch::new("qwen3").with_case("adapter").json("adapter_config.json", base.clone());
+    let without_weights = || beside().remove("model.safetensors");
+    for has_listing in [true, false] {
+        for setup in [beside(), without_weights(), without_weights().remove("config.json")].map(Setup::new) {
+            if !has_listing {
+                setup.hub.fail(without_listing);
+            }
+            assert_eq!(setup.assert_right(&mut setup.chat("team/tiny")), commit(0));
+            assert!(setup.fetched_weights() && setup.cached("adapter_model.safetensors").exists());
+            setup.assert_right(&mut setup.chat("team/tiny"));
+            setup.assert_right(setup.chat("team/tiny").env("HF_HUB_OFFLINE", "1"));
+            assert!(!setup.fetched_weights());
+        }
+    }
+}
+
+#[test]
+fn an_adapter_exported_against_a_pinned_id_asks_for_that_revision() {
+    let setup = Setup::new(Scratch::new("gpt2"));
+    quiet_report(&mut setup.command("eigenshift edit --model model --out edited --samples 0"));
+    quiet_report(&mut setup.command(&format!("export lora --model edited --base team/tiny@{} --out lora", commit(0))));
+    let config = trimtab_fixtures::read_json(setup.scratch.path("lora/adapter_config.json"));
+    assert_eq!(json!([config["base_model_name_or_path"], config["revision"]]), json!(["team/tiny", commit(0)]));
+    setup.hub.publish(&Scratch::new("qwen3"));
+    let generated = report(&mut setup.command("generate --model lora --prompt a --max-tokens 1"));
+    assert_eq!(generated["provenance"]["base"], json!({ "model": "team/tiny", "commit": commit(0) }));
+}
+
+#[test]
 fn what_the_config_and_the_sizes_rule_out_is_refused_before_the_weights_are_fetched() {
     let direction = format!("generate --prompt a --ablate --direction {STORED_DIRECTION}");
     let huge = || Scratch::new("gpt2").config(json!({ "n_embd": 24_000, "n_layer": 1000 }));
@@ -198,7 +229,11 @@ fn what_the_config_and_the_sizes_rule_out_is_refused_before_the_weights_are_fetc
     for (scratch, args, cause) in [
         (Scratch::new("gpt2").config(json!({ "model_type": "t5" })), "generate --prompt a", "not supported"),
         (Scratch::new("qwen3").config(json!({ "is_causal": false })), "generate --prompt a", "`is_causal`"),
-        (Scratch::new("qwen3").with_case("adapter"), "generate --prompt a", "PEFT adapter"),
+        (
+            Scratch::new("qwen3").with_case("adapter").json("adapter_config.json", json!({ "use_dora": true })),
+            "generate --prompt a",
+            "`use_dora`",
+        ),
         (Scratch::new("bert"), "eigenshift edit --out out", "is a classifier"),
         (Scratch::new("gpt2"), "generate --chat --prompt a", "no chat template"),
         (Scratch::new("qwen3"), &direction, "width"),

@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 use crate::data::{Cell, Request, Row};
 
 /// The columns that can complete a `prompt`. The first one present is taken.
-const COMPLETIONS: [&str; 5] = ["completion", "response", "answer", "output", "gt"];
+const COMPLETIONS: [&str; 6] = ["completion", "response", "answer", "output", "gt", REPLY];
 /// The columns that can hold a list of chat turns.
 const CONVERSATIONS: [&str; 3] = ["messages", "conversations", "conversation"];
 pub(super) const LABEL: &str = "label";
+pub(super) const REPLY: &str = "reply";
 
 /// What a file is read for. That decides where its text is, unless [`TextColumns`] say so.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,6 +17,9 @@ pub(super) const LABEL: &str = "label";
 pub enum Column {
     /// Whole texts: `text`; or `prompt` joined with its completion; or all the turns of a conversation; or `prompt`.
     Text,
+    /// Texts as above, unless the file has a `reply` column and no text column is named. Every row then needs a `prompt`,
+    /// which is its text, and a `reply`.
+    TextOrPair,
     /// Texts as above, each with a `label`. A row whose label is empty or null is skipped.
     Labelled,
     /// Prompts: `prompt`; or `text`; or a conversation's first user turn.
@@ -28,7 +32,7 @@ impl Column {
     /// The columns that hold the text by themselves. The first one present is taken.
     pub(super) fn own_names(self) -> &'static [&'static str] {
         match self {
-            Self::Text | Self::Labelled => &["text"],
+            Self::Text | Self::TextOrPair | Self::Labelled => &["text"],
             Self::Prompt => &["prompt", "text"],
             Self::Question => &["prompt", "question", "text"],
         }
@@ -87,7 +91,7 @@ impl TextColumns {
             .or_plain_text();
         match column {
             Column::Text => request.takes(COMPLETIONS).takes_texts_beside("prompt"),
-            Column::Labelled => request.takes(COMPLETIONS),
+            Column::TextOrPair | Column::Labelled => request.takes(COMPLETIONS),
             Column::Prompt | Column::Question => request,
         }
     }

@@ -73,6 +73,11 @@ impl TextFile {
         self.items.iter().map(|item| item.text.as_str()).collect()
     }
 
+    /// Each item's reply, if the file has [pairs](Column::TextOrPair).
+    pub fn replies(&self) -> Option<Vec<&str>> {
+        self.items.iter().map(|item| item.reply.as_deref()).collect()
+    }
+
     /// Each item's label as true or false. A share of raters counts as true from 0.5 on. A label outside 0 to 1, or
     /// none, is an error.
     pub fn binary_labels(&self) -> Result<Vec<bool>, Error> {

@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use super::columns::{Column, LABEL, Named, TextColumns, usual_cells};
+use super::columns::{Column, LABEL, Named, REPLY, TextColumns, usual_cells};
 use super::parts::{has_sentence, join, no_text};
 use crate::Error;
 use crate::data::names::{NO_BREAK_SPACES, same_name};
 use crate::data::{Cell, DataFile, Form, MAX_RECORD_BYTES, Row, Rows, list_columns, tidy};
 use crate::report::InputFile;
+
+const PAIRS_ADVICE: &str =
+    "with a `reply` column every row needs a prompt and a reply, unless the setting `text_column` names the text";
 
 /// One record of a data file.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -20,6 +23,8 @@ pub struct Item {
     pub text: String,
     /// The label, if there is one and it is not empty.
     pub label: Option<String>,
+    /// The reply to the text, if the file has [pairs](Column::TextOrPair); never empty.
+    pub reply: Option<String>,
     /// The physical line, from 1, on which the record starts. In a Parquet file it is the number of the row.
     pub line: usize,
     /// Every column of its row, if the file was read by [`TextFile::read_whole`](super::TextFile::read_whole).
@@ -143,6 +148,7 @@ impl State {
             self.names = row.names().into_iter().map(String::from).collect();
         }
         self.check_names(row)?;
+        self.check_pairing(row)?;
         self.add_row(row, is_first).map_err(|cause| Error::line(&self.path, row.line, cause))?;
         if self.keeps_rows {
             let (whole, count) = (row.whole(), self.pending.len());
@@ -167,8 +173,23 @@ impl State {
         }
     }
 
+    /// Whether a file with these columns is read as pairs.
+    fn pairs(&self, names: &[impl AsRef<str>]) -> bool {
+        let has_replies = names.iter().any(|name| same_name(name.as_ref(), REPLY));
+        self.column == Column::TextOrPair && self.used.text_column.is_empty() && has_replies
+    }
+
+    /// Refuses a first row without a `reply` if this one has it.
+    fn check_pairing(&self, row: &Row) -> Result<(), Error> {
+        if self.column != Column::TextOrPair || self.pairs(&self.names) || !self.pairs(&row.names()) {
+            return Ok(());
+        }
+        let cause = format!("the row has no `{REPLY}`, which line {} has", row.line);
+        Err(Error::line(&self.path, self.first_line.unwrap_or(row.line), cause))
+    }
+
     fn add_row(&mut self, row: &Row, is_first: bool) -> Result<(), String> {
-        if let Some(text) = row.bare_text() {
+        if let Some(text) = row.bare_text().filter(|_| !self.pairs(&self.names)) {
             return self.add(&[("text", Cell::Text(text.into()))], None, row.line);
         }
         let text_column = self.used.text_column.clone();
@@ -183,10 +204,14 @@ impl State {
     }
 
     fn text_cells<'a>(&mut self, row: &'a Row, text_column: &'a [String]) -> Result<Vec<Named<'a>>, String> {
+        let missing = |name| format!("the row has no `{name}`; {}", list_columns(&row.names()));
+        let cell = |name: &'a str| Ok((name, row.get(name)?.ok_or_else(|| missing(name))?));
         if !text_column.is_empty() {
-            let missing = |name| format!("the row has no `{name}`; {}", list_columns(&row.names()));
-            let cell = |name: &'a String| Ok((name.as_str(), row.get(name)?.ok_or_else(|| missing(name))?));
-            return text_column.iter().map(cell).collect();
+            return text_column.iter().map(String::as_str).map(cell).collect();
+        }
+        if self.pairs(&self.names) {
+            let cells = ["prompt", REPLY].into_iter().map(cell).collect::<Result<_, String>>();
+            return cells.map_err(|cause| format!("{cause}; {PAIRS_ADVICE}"));
         }
         let cells = usual_cells(row, self.column)?;
         match cells[..] {
@@ -229,7 +254,11 @@ impl State {
     }
 
     fn add(&mut self, cells: &[Named], label: Option<&Cell>, line: usize) -> Result<(), String> {
-        let text = join(cells, self.column, if self.is_exact() { str::to_owned } else { tidy })?;
+        let typed = if self.is_exact() { str::to_owned } else { tidy };
+        let (text, reply) = match cells {
+            [prompt, reply] if self.pairs(&self.names) => (side(prompt, typed)?, Some(side(reply, typed)?)),
+            _ => (join(cells, self.column, typed)?, None),
+        };
         let label = label.map(|label| tidy(&label.to_text()));
         if text.is_empty() || (self.column == Column::Labelled && label.as_deref() == Some("")) {
             self.skipped.get_or_insert((0, line)).0 += 1;
@@ -240,9 +269,28 @@ impl State {
             self.lookalike =
                 lookalike(&text).map(|what| format!("{path}:{line}: the text has {what}, and is taken exactly"));
         }
-        self.pending.push_back(Item { text, label: label.filter(|label| !label.is_empty()), line, row: Map::new() });
+        self.pending.push_back(Item {
+            text,
+            reply,
+            label: label.filter(|label| !label.is_empty()),
+            line,
+            row: Map::new(),
+        });
         Ok(())
     }
+}
+
+/// The prompt or the reply of a pair.
+fn side((name, cell): &Named, typed: fn(&str) -> String) -> Result<String, String> {
+    let text = match cell {
+        Cell::Text(text) => typed(text),
+        Cell::Null => String::new(),
+        // An answer can be a number.
+        Cell::Integer(_) | Cell::Bool(_) => cell.to_text().into(),
+        Cell::Float(number) if number.is_finite() => cell.to_text().into(),
+        _ => return Err(no_text(name, cell)),
+    };
+    if text.is_empty() { Err(format!("`{name}` is empty; {PAIRS_ADVICE}")) } else { Ok(text) }
 }
 
 fn is_string(cell: &Cell) -> bool {

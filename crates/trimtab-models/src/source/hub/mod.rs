@@ -8,12 +8,12 @@ mod cache;
 mod client;
 mod fault;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use trimtab_core::checkpoint::{Checkpoint, WeightsFile, files, read_json, refuse_adapter};
+use trimtab_core::checkpoint::{Checkpoint, WeightsFile, files, read_json};
 use trimtab_core::progress::Progress;
 
-use super::repository::Repository;
+use super::repository::{CONFIGS, Repository};
 use crate::Error;
 use client::{Client, Listing, Metadata};
 use fault::{Fault, retried};
@@ -38,21 +38,33 @@ pub(super) struct Download {
 }
 
 pub(super) fn find(repository: &Repository, progress: &mut dyn Progress) -> Result<Found, Error> {
-    let cached = repository.cached().filter(|folder| Checkpoint::open(folder).is_ok());
+    let cached = repository.cached().filter(|folder| is_whole(folder));
     let client = Client::new(&repository.id, cached.is_none());
-    let ask = || client.metadata(&repository.revision, files::CONFIG);
-    let answer = if cached.is_some() { ask() } else { retried(progress, ask) };
-    let config = match (answer.and_then(with_commit), cached) {
+    let mut ask = |name| {
+        let ask = || client.metadata(&repository.revision, name);
+        if cached.is_some() { ask() } else { retried(progress, ask) }.and_then(with_commit).map(|found| (name, found))
+    };
+    let answer = match ask(files::CONFIG) {
+        Err(absent @ Fault::NoFile { .. }) => ask(files::ADAPTER_CONFIG).map_err(|fault| match fault {
+            Fault::NoFile { .. } => absent,
+            fault => fault,
+        }),
+        answer => answer,
+    };
+    let (name, config) = match (answer, cached) {
         (Ok(config), _) => config,
         (Err(Fault::Local(error)), _) => return Err(error),
         (Err(fault @ Fault::NoRevision), _) => return Err(repository.unavailable(fault)),
-        (Err(Fault::NoFile { certain: certain @ true }), _) | (Err(Fault::NoFile { certain }), None) => {
-            return Err(without_config(repository, &client, certain, progress));
+        (Err(Fault::NoFile { certain: true }), _) => {
+            return Err(repository.unavailable("its repository on the hub has no config.json"));
+        }
+        (Err(Fault::NoFile { .. }), None) => {
+            return Err(repository.unavailable("the hub has no such model or revision, or that has no config.json"));
         }
         (Err(_), Some(cached)) => return Ok(Found::Cached(cached)),
         (Err(fault), None) => return Err(repository.unavailable(fault)),
     };
-    Ok(Found::Commit(Box::new(Download::start(repository, files::CONFIG, config, progress)?)))
+    Ok(Found::Commit(Box::new(Download::start(repository, name, config, progress)?)))
 }
 
 fn with_commit(mut metadata: Metadata) -> Result<(String, Metadata), Fault> {
@@ -62,14 +74,11 @@ fn with_commit(mut metadata: Metadata) -> Result<(String, Metadata), Fault> {
     }
 }
 
-/// The error for a revision whose config is not found.
-fn without_config(repository: &Repository, client: &Client, certain: bool, progress: &mut dyn Progress) -> Error {
-    let adapter = client.metadata(&repository.revision, files::ADAPTER_CONFIG).and_then(with_commit).ok();
-    let adapter = adapter.and_then(|found| Download::start(repository, files::ADAPTER_CONFIG, found, progress).ok());
-    match adapter.map(|adapter| refuse_adapter(&adapter.folder())) {
-        Some(Err(error)) => error.into(),
-        _ if certain => repository.unavailable("its repository on the hub has no config.json"),
-        _ => repository.unavailable("the hub has no such model or revision, or that has no config.json"),
+/// Whether a snapshot has its weights. Those of an adapter are fetched last.
+fn is_whole(folder: &Path) -> bool {
+    match folder.join(files::ADAPTER_CONFIG).exists() {
+        true => Checkpoint::open_weights(folder.join(files::ADAPTER_WEIGHTS)).is_ok(),
+        false => Checkpoint::open(folder).is_ok(),
     }
 }
 
@@ -87,7 +96,7 @@ impl Download {
         (commit, metadata): (String, Metadata),
         progress: &mut dyn Progress,
     ) -> Result<Self, Error> {
-        let is_whole = Checkpoint::open(repository.snapshot(&commit)).is_ok();
+        let is_whole = is_whole(&repository.snapshot(&commit));
         let download = Self {
             repository: repository.clone(),
             commit,
@@ -106,7 +115,7 @@ impl Download {
     /// Fetches the tokenizer, the templates, the card and the licences.
     pub(super) fn small_files(&mut self, progress: &mut dyn Progress) -> Result<(), Error> {
         self.listing = match self.ask(progress, |client| client.listing(&self.commit)) {
-            Ok(listing) => Some(listing).filter(|listing| listing.contains_key(files::CONFIG)),
+            Ok(listing) => Some(listing).filter(|listing| CONFIGS.iter().any(|name| listing.contains_key(*name))),
             Err(fault) if self.impatient.is_none() && fault.is_transient() || matches!(fault, Fault::Local(_)) => {
                 return Err(self.failed("the list of files", fault));
             }
@@ -134,15 +143,21 @@ impl Download {
         self.add(found, progress)
     }
 
-    /// Fetches the weights, and points the revision at the snapshot, which is then whole.
-    pub(super) fn finish(&self, progress: &mut dyn Progress) -> Result<(), Error> {
+    /// Fetches the weights of any adapter, and `with_model` those of the model. It then points the revision at the
+    /// snapshot, which is whole.
+    pub(super) fn finish(&self, with_model: bool, progress: &mut dyn Progress) -> Result<(), Error> {
         let folder = self.folder();
-        let config = read_json(&folder.join(files::CONFIG))?;
-        let weights = WeightsFile::find(&folder, &config, |name| self.exists(name, progress))?;
-        if let WeightsFile::Index(index) = &weights {
-            self.require(std::slice::from_ref(index), progress)?;
+        if with_model {
+            let config = read_json(&folder.join(files::CONFIG))?;
+            let weights = WeightsFile::find(&folder, &config, |name| self.exists(name, progress))?;
+            if let WeightsFile::Index(index) = &weights {
+                self.require(std::slice::from_ref(index), progress)?;
+            }
+            self.require(&weights.shards(&folder)?, progress)?;
         }
-        self.require(&weights.shards(&folder)?, progress)?;
+        if folder.join(files::ADAPTER_CONFIG).exists() {
+            self.require(&[files::ADAPTER_WEIGHTS.into()], progress)?;
+        }
         self.repository.point_at(&self.commit, progress).map_err(|fault| self.failed("the revision", fault))
     }
 
@@ -161,7 +176,7 @@ impl Download {
         self.cached_size(name).is_some_and(|size| listed.is_none_or(|listed| size == listed))
     }
 
-    fn exists(&self, name: &str, progress: &mut dyn Progress) -> Result<bool, Error> {
+    pub(super) fn exists(&self, name: &str, progress: &mut dyn Progress) -> Result<bool, Error> {
         if let Some(listing) = &self.listing {
             return Ok(listing.contains_key(name));
         }

@@ -9,6 +9,8 @@
 //! # Ok::<(), trimtab_core::Error>(())
 //! ```
 
+mod truncated;
+
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::matmul::triangular::{self, BlockStructure};
@@ -19,6 +21,8 @@ use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
 use crate::Error;
 use crate::host::zeros;
 use crate::kernels::multiply;
+
+pub use truncated::TruncatedSvd;
 
 #[allow(unsafe_code)]
 fn mat<T>(view: ArrayView2<'_, T>) -> MatRef<'_, T> {
