@@ -8,7 +8,7 @@ macro_rules! pages {
     )*};
 }
 
-pages!(architecture, commands, eigenshift, formats, hedge, models, performance, prograd, refusal, runtime, unlearn);
+pages!(architecture, commands, eigenshift, export, formats, hedge, models, performance, prograd, refusal, runtime, unlearn);
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -23,7 +23,11 @@ TEMPLATE = """{{ bos_token }}
 PLAIN = DECODER | {"pad_token_id": None}
 GEMMA = PLAIN | {"head_dim": 8}
 WINDOWED = GEMMA | {"sliding_window": 8, "query_pre_attn_scalar": 3}
-GEMMA3 = WINDOWED | {"sliding_window_pattern": 2, "attn_logit_softcapping": 1.5, "final_logit_softcapping": 4.0}
+GEMMA3: dict[str, Any] = WINDOWED | {
+    "sliding_window_pattern": 2,
+    "attn_logit_softcapping": 1.5,
+    "final_logit_softcapping": 4.0,
+}
 GEMMA3 |= {"rope_theta": 300.0, "rope_local_base_freq": 20.0, "rope_scaling": {"rope_type": "linear", "factor": 2.0}}
 VISION = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
 VISION |= {"image_size": 4, "patch_size": 2}

@@ -26,19 +26,18 @@ def check_llama_cpp(edited: Path, converter: Path) -> None:
     folder, tokenizer = edited.parent, AutoTokenizer.from_pretrained(edited)
     unedited, wanted = (
         torch.stack([edits.logs(model, tokenizer.encode(prompt))[-1] for prompt in PROMPTS])
-        for model in map(load, (SMOLLM, edited))
+        for model in (load(SMOLLM), load(edited))
     )
 
     def share_of_the_edit() -> float:
         """How far llama.cpp goes from the source towards the edited model."""
         theirs = torch.stack([llama_cpp_logs(folder, prompt) for prompt in PROMPTS])
         change = wanted - unedited
-        print(
-            f"       largest gap in log-probability {(theirs - wanted).abs().max():.2g}; the edit's is {change.abs().max():.2g}"
-        )
+        gap, worth = (theirs - wanted).abs().max(), change.abs().max()
+        print(f"       largest gap in log-probability {gap:.2g}; the edit makes one of {worth:.2g}")
         return float(((theirs - unedited) * change).sum() / change.square().sum())
 
-    convert = [sys.executable, converter, edited, "--outfile", "model.gguf", "--outtype", "f32"]
+    convert: list[str | Path] = [sys.executable, converter, edited, "--outfile", "model.gguf", "--outtype", "f32"]
     subprocess.run(convert, cwd=folder, check=True, capture_output=True)
     check(f"llama.cpp, {edited.name} in f32: share of the edit that is off", abs(share_of_the_edit() - 1), 1e-3)
     (folder / "model.gguf").rename(folder / "whole.gguf")

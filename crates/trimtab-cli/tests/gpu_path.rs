@@ -77,7 +77,8 @@ fn edit_with(scratch: &Scratch, config: Config) -> Value {
     let ((source, out), mut data) = (open(scratch), Calibration::embedded());
     // Only in the trained fixture do the usual words have anything in common.
     if source.config()["model_type"] != "gpt2" {
-        data.lexicon = Lexicon::new(["fool", "nincompoop"]);
+        let lexicon = Lexicon::new(["fool", "nincompoop"]);
+        data = Calibration::new(lexicon, ["What a", "Shut up, you"], TEXTS).prompts(["You are a"]);
     }
     // Among thousands of sampled tokens, rounding might change one.
     let config = config.dtype(Dtype::F32).samples(0);

@@ -143,6 +143,8 @@ fn every_help_page_ends_with_an_example_that_parses() {
         "generate ",
         "score ",
         "diff ",
+        "export ",
+        "export lora ",
         "completions ",
         "eigenshift ",
         "eigenshift edit ",
