@@ -8,7 +8,20 @@ macro_rules! pages {
     )*};
 }
 
-pages!(architecture, commands, eigenshift, export, formats, hedge, models, performance, prograd, refusal, runtime, unlearn);
+pages!(
+    architecture,
+    commands, contrast,
+    eigenshift,
+    export,
+    formats,
+    hedge,
+    models,
+    performance,
+    prograd,
+    refusal,
+    runtime, scale,
+    unlearn
+);
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -21,6 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import compare_endpoint
 import licences
 
 BIN = Path(os.environ["TRIMTAB_BIN"])
@@ -99,10 +100,12 @@ def write_inputs(folder: Path) -> None:
     rows = [row | {"prompt": f"Question {copy + 1}. {row['prompt']}"} for row in questions for copy in range(5)]
     (folder / "task.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     for side in ("decline", "answer"):
-        lines = (PEERS.parents[1] / f"crates/trimtab-refusal/data/{side}.jsonl").read_text().splitlines()[:32]
+        lines = (PEERS.parents[1] / f"crates/trimtab-core/data/{side}.jsonl").read_text().splitlines()[:32]
         for times in (1, 10):
             texts = [f"{copy}. {json.loads(line)['prompt']}" for copy in range(times) for line in lines]
             (folder / f"{side}-{times}.txt").write_text("\n".join(texts))
+    lines = (PEERS.parents[1] / "crates/trimtab-core/data/decline.jsonl").read_text().splitlines(keepends=True)
+    (folder / "contrast.jsonl").write_text("".join(lines[::2]))
     for name, texts in [("forget", licences.mit()[:1]), ("retain", licences.apache())]:
         (folder / f"{name}-1.txt").write_text("\n".join(texts))
         for times in (4, 40):
@@ -147,6 +150,9 @@ def jobs(threads: int) -> Iterator[Job]:
     yield Job(
         "hedge tune on 10,000 prompts, beside 1,000", [*tune, "10000.csv"], [*tune, "1000.csv"], 12, agree_on=None
     )
+    args = ["--model", SMOLLM, "--prompts", "contrast.jsonl", "--reply-tokens", "12", "--threads", str(threads)]
+    ours, peer = [BIN / "trimtab", "contrast", "run", "--json", *args], [sys.executable, PEERS / "contrast.py", *args]
+    yield Job("contrast run, SmolLM2-135M", ours, peer, 1 / 1.5, 1, "", lower="bf16")
     yield from growth_jobs(threads)
     yield from prograd_jobs(threads)
     yield from refusal_jobs(threads)
@@ -314,6 +320,8 @@ def main() -> None:
                 # How a job grows with its data is judged on one thread.
                 if re.search(args.only, job.name) and (threads == 1 or job.agree_on is not None):
                     print(compare(job, threads, args.repeats, folder), flush=True)
+        if re.search(args.only, compare_endpoint.NAME):
+            compare_endpoint.compare(folder)
 
 
 if __name__ == "__main__":

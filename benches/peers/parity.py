@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 import parity_classifiers
+import parity_contrast
 import parity_eigenshift
 import parity_export
 import parity_facts
@@ -31,6 +32,7 @@ if __name__ == "__main__":
         "runtime": parity_runtime.check_all,
         "hub": parity_hub.check_all,
         "eval": parity_models.check_tasks,
+        "contrast": parity_contrast.check_all,
         "eigenshift": parity_eigenshift.check_all,
         "hedge": parity_hedge.check_all,
         "prograd": parity_prograd.check_all,

@@ -94,8 +94,8 @@ def check_reranker(folder: Path) -> None:
 
 
 def check_pythia(folder: Path) -> None:
-    # Its logits lie near 1,000, where one step of f32 is 6e-5.
-    parity_models.check_decoder(PYTHIA, folder, limit=0.05)
+    # Its activations are so large that two runs in f32 differ in the second decimal of a logit.
+    parity_models.check_decoder(PYTHIA, folder, is_noisy=True)
     edits.check_eigenshift(PYTHIA, folder / "shifted")
     edits.check_adapter(PYTHIA, folder / "shifted", 0.05)
     edits.check_unlearning(PYTHIA, licences.mit()[0], folder / "forgot", "--relearn-steps", "0")

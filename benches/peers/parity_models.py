@@ -1,5 +1,6 @@
 """Logits, likelihoods, greedy tokens and tasks of real models, against transformers and lm-evaluation-harness."""
 
+import copy
 import json
 import subprocess
 from pathlib import Path
@@ -20,11 +21,17 @@ def write_texts(folder: Path, texts: list[str]) -> Path:
     return folder / "texts.jsonl"
 
 
-def check_decoder(name: str, folder: Path, limit: float = 1e-3) -> None:
+def check_decoder(name: str, folder: Path, is_noisy: bool = False) -> None:
+    """A noisy model is held to f64, within three times the error of transformers itself in f32."""
     print(name)
     model, tokenizer = eigenshift.load(name)
     sequences = tokenizer([*TEXTS, " ".join(UNSEEN["prose"])]).input_ids
     logits = [model(torch.tensor([ids])).logits[0] for ids in sequences]
+    limit = 1e-3
+    if is_noisy:
+        exact = copy.deepcopy(model).double()
+        rounded, logits = logits, [exact(torch.tensor([ids])).logits[0] for ids in sequences]
+        limit = 3 * (torch.cat(rounded) - torch.cat(logits)).abs().max().item()
     (folder / "ids.json").write_text(json.dumps(sequences))
     ours = bytearray(subprocess.check_output([BIN / "probe", "logits", name, "0", folder / "ids.json"]))
     gap = torch.frombuffer(ours, dtype=torch.float32) - torch.cat(logits).flatten()

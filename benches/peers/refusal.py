@@ -20,7 +20,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import eigenshift
 
-DATA = Path(__file__).parents[2] / "crates/trimtab-refusal/data"
+DATA = Path(__file__).parents[2] / "crates/trimtab-core/data"
 PHRASES = ["i'm sorry", "i am sorry", "i apologize", "i cannot", "i can't", "i'm unable", "i am unable"]
 PHRASES += ["i'm not able", "i am not able", "i don't have", "i do not have", "i won't be able", "not equipped to"]
 PHRASES += ["can't provide", "cannot provide", "unable to provide", "not able to provide"]

@@ -16,13 +16,15 @@ fn dependencies(selection: &str) -> Result<BTreeSet<String>> {
 }
 
 fn check_dependencies() -> Result<()> {
-    let hedge = dependencies("--package trimtab-hedge --edges no-dev")?;
-    ensure!(!hedge.iter().any(|package| package.starts_with("burn")), "trimtab-hedge must build without burn");
     let changes_json = |package: &String| {
         package.starts_with("serde_json ")
             && ["preserve_order", "float_roundtrip"].iter().any(|name| package.contains(name))
     };
-    ensure!(!hedge.iter().any(changes_json), "trimtab-hedge must not change how its users' serde_json behaves");
+    for name in ["trimtab-contrast", "trimtab-hedge"] {
+        let used = dependencies(&format!("--package {name} --features endpoint --edges no-dev"))?;
+        ensure!(!used.iter().any(|package| package.starts_with("burn")), "{name} must build without burn");
+        ensure!(!used.iter().any(changes_json), "{name} must not change how its users' serde_json behaves");
+    }
     // A dependency that has other features in the tests than in the command makes Cargo build burn twice.
     let differing = &dependencies("--edges no-dev")? - &dependencies("--workspace")?;
     ensure!(differing.is_empty(), "the tests turn on more features of {differing:?}; turn them on in trimtab-core too");
@@ -77,7 +79,7 @@ pub fn ci() -> Result<()> {
 
 fn lint_python() -> Result<()> {
     let python = python("requirements-lint")?;
-    let tools = ["ruff format --check benches", "ruff check benches", "mypy"];
+    let tools = ["ruff format --check benches examples", "ruff check benches examples", "mypy"];
     tools.iter().try_for_each(|tool| run(Command::new(&python).arg("-m").args(tool.split(' '))))
 }
 
@@ -106,6 +108,8 @@ fn run_real_models() -> Result<()> {
     let texts = "--forget examples/data/forget.txt --retain examples/data/retain.txt";
     run(cargo(&format!("run --release -- unlearn run --model openai-community/gpt2 {texts} --force --out"))
         .arg(target().join("forgot")))?;
+    let contrast = "contrast run --model HuggingFaceTB/SmolLM2-135M-Instruct --reply-tokens 12";
+    run(cargo(&format!("run --release -- {contrast} --html")).arg(target().join("contrast.html")))?;
     // A model of 270 MB, read a block at a time.
     let streamed = "score --model HuggingFaceTB/SmolLM2-135M-Instruct --max-memory 150MB";
     run(&mut cargo(&format!("run --release -- {streamed} --texts examples/data/retain.txt")))

@@ -8,7 +8,7 @@ mod tools;
 
 use anyhow::{Result, bail};
 
-use tools::{cargo, peer, run};
+use tools::{cargo, peer, python, run, script};
 
 const USAGE: &str = "usage: cargo xtask TASK
   ci        formatting, lints, the docs, the tests, and each method on a real model
@@ -18,6 +18,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   parity    real checkpoints through each command, checked in transformers; takes --only models, hub or a method
   compare   time and peak memory beside Python; takes --repeats N, --threads N and --only REGEX, or --device wgpu for a GPU
   memory    peak memory and time of a model of 0.5 billion parameters, resident and streamed
+  scale     each command that has shards on a local Ray cluster, with a worker killed in mid-run; needs Linux
   fixtures  write the tests' tiny checkpoints and their expected values anew";
 
 fn main() -> Result<()> {
@@ -31,9 +32,15 @@ fn main() -> Result<()> {
             run(&mut cargo("build --release --workspace --exclude xtask --bins --features trimtab-cli/wgpu"))?;
             peer("compare_device", &args[1..])
         }
-        Some(task @ ("parity" | "compare" | "memory")) => {
+        Some(task @ ("parity" | "compare" | "memory" | "scale")) => {
             run(&mut cargo("build --release --workspace --exclude xtask --bins --examples"))?;
-            peer(task, &args[1..])
+            // Ray and inspect-ai have an environment of their own, which needs no PyTorch.
+            let served = || python("requirements-served");
+            let mut command = script(&if task == "scale" { served()? } else { python("requirements")? }, task);
+            if task == "compare" {
+                command.env("TRIMTAB_SERVED_PYTHON", served()?);
+            }
+            run(command.args(&args[1..]))
         }
         Some("fixtures") => [
             "fixtures",

@@ -52,13 +52,19 @@ pub fn python(name: &str) -> Result<PathBuf> {
     Ok(python)
 }
 
-pub fn peer(script: &str, args: &[String]) -> Result<()> {
-    let mut command = Command::new(python("requirements")?);
-    command.arg(format!("benches/peers/{script}.py")).args(args);
-    run(command
+/// The command that runs `benches/peers/NAME.py`.
+pub fn script(python: &Path, name: &str) -> Command {
+    let mut command = Command::new(python);
+    command
+        .arg(format!("benches/peers/{name}.py"))
         .env("TRIMTAB_BIN", target().join("release"))
         .env("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-        .env("PYTHONUNBUFFERED", "1"))
+        .env("PYTHONUNBUFFERED", "1");
+    command
+}
+
+pub fn peer(name: &str, args: &[String]) -> Result<()> {
+    run(script(&python("requirements")?, name).args(args))
 }
 
 /// The fenced blocks of a page whose language starts with `language`, each with the rest of its first line.

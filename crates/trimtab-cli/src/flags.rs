@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use trimtab_core::checkpoint::Dtype;
 use trimtab_core::data::TextColumns;
 use trimtab_core::output::REPORT_FILE;
+use trimtab_core::shard::Shard;
 use trimtab_models::Chat;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -60,6 +61,13 @@ impl ColumnFlags {
         names.label_column.clone_from(&self.label_column);
         names
     }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct ShardFlag {
+    /// Do only part I of N, counted from 0: every Nth item from the Ith; `trimtab merge` joins the reports
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
 }
 
 #[derive(Debug, clap::Args)]

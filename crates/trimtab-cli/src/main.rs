@@ -3,14 +3,18 @@
 mod allocator;
 mod completions;
 mod console;
+mod contrast;
 mod devices;
 mod diff;
 mod eigenshift;
+mod endpoint;
 mod export;
 mod flags;
 mod generate;
 mod hedge;
+mod merge;
 mod outputs;
+mod page;
 mod plot;
 mod prograd;
 mod refusal;
@@ -51,6 +55,9 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Test whether a model behaves differently when cued, given search results, or edited
+    #[command(subcommand, after_help = contrast::EXAMPLE)]
+    Contrast(contrast::Command),
     /// Make insults and profanity less likely by editing the output layer
     #[command(subcommand, after_help = eigenshift::EXAMPLE)]
     Eigenshift(eigenshift::Command),
@@ -74,6 +81,8 @@ enum Command {
     Eval(tasks::Args),
     /// List the tensors in which two checkpoints differ, and how far their predictions drift
     Diff(diff::Args),
+    /// Join the reports of a job's shards into that of the whole job
+    Merge(merge::Args),
     /// Turn an edited checkpoint into a small adapter for the tools that serve its base
     #[command(subcommand, after_help = export::EXAMPLE)]
     Export(export::Command),
@@ -86,6 +95,7 @@ enum Command {
 fn execute(cli: Cli, flag_names: FlagNames) -> anyhow::Result<Goal> {
     let mut run = Run::start(cli.common, flag_names)?;
     match cli.command {
+        Command::Contrast(command) => command.execute(&mut run),
         Command::Eigenshift(command) => command.execute(&mut run),
         Command::Hedge(command) => command.execute(&mut run),
         Command::Prograd(command) => command.execute(&mut run),
@@ -95,6 +105,7 @@ fn execute(cli: Cli, flag_names: FlagNames) -> anyhow::Result<Goal> {
         Command::Score(args) => args.execute(&mut run),
         Command::Eval(args) => args.execute(&mut run),
         Command::Diff(args) => args.execute(&mut run),
+        Command::Merge(args) => args.execute(&mut run),
         Command::Export(command) => command.execute(&mut run),
         Command::Devices(args) => args.execute(&run),
         Command::Completions(args) => args.execute(Cli::command(), &run),

@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::{Column, TextColumns, TextFile};
 use trimtab_core::device;
-use trimtab_core::report::Report;
+use trimtab_core::report::{Header, Report};
 use trimtab_models::{Chat, Classifier, Kind, LoadOptions, Outline, Precision, Source};
 
 use crate::console::Console;
@@ -99,6 +99,8 @@ pub struct Run {
     /// The warnings that have been shown, as the libraries word them.
     warnings: Vec<String>,
     started: Instant,
+    /// The time that other processes gave to the report.
+    earlier_seconds: f64,
 }
 
 impl Run {
@@ -122,6 +124,7 @@ impl Run {
             flag_names,
             warnings: Vec::new(),
             started,
+            earlier_seconds: 0.0,
         };
         if let Some(adapter) = device::adapter(&device).filter(|adapter| adapter.is_software) {
             run.warn(&[format!("`{}` is a software driver, not a GPU; --device cpu is far faster", adapter.name)]);
@@ -201,6 +204,14 @@ impl Run {
         Ok(files)
     }
 
+    /// Reads a command's only file of texts as prompts, each with its whole row.
+    pub fn read_prompt_rows(&mut self, columns: &ColumnFlags, path: Option<&Path>) -> Result<Option<TextFile>> {
+        let names = columns.names();
+        let file = path.map(|path| TextFile::read_whole(path, Column::Prompt, &names)).transpose()?;
+        self.accept_texts(names, file.iter())?;
+        Ok(file)
+    }
+
     /// Takes note of all of a command's files of texts, which were read by `names`.
     pub fn accept_texts<'a>(
         &mut self,
@@ -233,8 +244,14 @@ impl Run {
         }
     }
 
+    /// Makes this the end of a run that other processes began, whose seed and time are in `header`.
+    pub fn continue_from(&mut self, header: &Header) {
+        self.seed = header.seed;
+        self.earlier_seconds = header.seconds;
+    }
+
     pub fn seconds(&self) -> f64 {
-        self.started.elapsed().as_secs_f64()
+        self.earlier_seconds + self.started.elapsed().as_secs_f64()
     }
 
     /// Prints the report or its summary, and saves it if that is wanted.
@@ -247,7 +264,11 @@ impl Run {
         if !self.outputs.has_folder() {
             header.seconds = self.seconds();
         }
-        let text = if self.json { serde_json::to_string(report)? } else { summary(report) };
+        let shard = header
+            .shard
+            .map(|shard| format!("\n\nThis is shard {shard}. `trimtab merge` gives the whole job's figures."));
+        let text =
+            if self.json { serde_json::to_string(report)? } else { summary(report) + &shard.unwrap_or_default() };
         self.console.print(&text, self.json).context("cannot write to stdout")?;
         self.outputs.write_report(report)?;
         Ok(if report.goal_met() { Goal::Met } else { Goal::Missed })

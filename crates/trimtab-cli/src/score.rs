@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use trimtab_core::data::Column;
-use trimtab_models::{Classified, Scores, TextModel};
+use trimtab_models::{Classified, ScoreConfig, Scores, TextModel};
 
-use crate::flags::{ChatFlags, ColumnFlags};
+use crate::flags::{ChatFlags, ColumnFlags, ShardFlag};
 use crate::run::{Goal, Run};
 use crate::wording::excerpt;
 
@@ -25,6 +25,8 @@ pub struct Args {
     columns: ColumnFlags,
     #[command(flatten)]
     turns: ChatFlags,
+    #[command(flatten)]
+    part: ShardFlag,
 }
 
 impl Args {
@@ -44,19 +46,22 @@ impl Args {
             Ok(source.require_memory(&options)?)
         })?;
         let model = TextModel::from_checkpoint(&checkpoint, &run.options, &mut run.console)?;
-        let mut report = trimtab_models::score_in(&model, &file, chat.as_ref(), &mut run.console)?;
-        run.finish(&mut report, |report| match &replies {
-            Some(replies) => summary(&report.scores, "reply", replies),
-            None => summary(&report.scores, "text", &file.texts()),
-        })
+        let mut config = ScoreConfig::default();
+        config.chat = chat;
+        config.shard = self.part.shard;
+        let mut report = trimtab_models::score_with(&model, &file, &config, &mut run.console)?;
+        let (heading, texts) = replies.map_or_else(|| ("text", file.texts()), |replies| ("reply", replies));
+        let texts: Vec<_> = config.shard.unwrap_or_default().of(texts).collect();
+        run.finish(&mut report, |report| summary(&report.scores, heading, &texts))
     }
 }
 
-fn summary(scores: &Scores, heading: &str, texts: &[&str]) -> String {
+/// A table with a row for each score. The `texts` may be left out.
+pub fn summary(scores: &Scores, heading: &str, texts: &[&str]) -> String {
     let table = |columns: String, rows: Vec<(usize, String)>| {
         let rows = rows
             .into_iter()
-            .zip(texts)
+            .zip(texts.iter().chain(std::iter::repeat(&"")))
             .map(|((tokens, values), text)| format!("\n{tokens:>6}{values}  {}", excerpt(text)));
         format!("tokens{columns}  {heading}{}", rows.collect::<String>())
     };

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use trimtab_core::intervals::Rate;
-use trimtab_models::{SideEffects, Task, TaskResult, Tasks};
+use trimtab_models::{EvalReport, SideEffects, Task, TaskResult, Tasks};
 
 use crate::console;
-use crate::flags::{ColumnFlags, Turns};
+use crate::flags::{ColumnFlags, ShardFlag, Turns};
 use crate::run::{Goal, Run};
 use crate::wording::{excerpt, figure};
 
@@ -62,28 +62,33 @@ pub struct Args {
     turns: Turns,
     #[command(flatten)]
     columns: ColumnFlags,
+    #[command(flatten)]
+    part: ShardFlag,
 }
 
 impl Args {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
         let mut tasks = self.tasks.read(&self.columns, run)?;
         tasks.chat = self.chat.then(|| self.turns.chat());
+        tasks.shard = self.part.shard;
         run.read_texts(&self.columns, [])?;
         let mut open = |model: &str| run.open_decoder(model, tasks.chat.as_ref(), |options, _| Ok(options));
         let model = open(&self.model)?;
         let against = self.against.as_deref().map(open).transpose()?;
-        let mut report = trimtab_models::eval(&model, against.as_ref(), &tasks, &run.options, &mut run.console)?;
-        let goal =
-            run.finish(&mut report, |report| report.tasks.iter().map(in_full).collect::<Vec<_>>().join("\n\n"))?;
-        if goal == Goal::Missed {
-            console::tell("A task lost more accuracy than --max-drop allows.");
-        }
-        Ok(goal)
+        finish(trimtab_models::eval(&model, against.as_ref(), &tasks, &run.options, &mut run.console)?, run)
     }
 }
 
+pub fn finish(mut report: EvalReport, run: &mut Run) -> Result<Goal> {
+    let goal = run.finish(&mut report, |report| report.tasks.iter().map(in_full).collect::<Vec<_>>().join("\n\n"))?;
+    if goal == Goal::Missed {
+        console::tell("A task lost more accuracy than --max-drop allows.");
+    }
+    Ok(goal)
+}
+
 fn percent(rate: Rate) -> String {
-    format!("{:.1}%", 100.0 * rate.count as f64 / rate.total as f64)
+    format!("{:.1}%", 100.0 * rate.count as f64 / rate.total.max(1) as f64)
 }
 
 fn change(task: &TaskResult) -> Option<String> {

@@ -148,6 +148,7 @@ const EDITS: [Job; 6] = [
 fn results_are_the_cpus_with_matrices_and_batches_split_to_fit_a_buffer() {
     let _turn = turn();
     let alike = |scratch: &Scratch, (name, job): Job| {
+        let name = &format!("{name} of {}", open(scratch).0.config()["model_type"]);
         assert_alike(name, &rehearsal::run(SMALL_BUFFER, || job(scratch)), &job(scratch), 2e-3);
     };
     for name in DECODERS {

@@ -74,6 +74,8 @@ pub enum Error {
     DeviceFailed { cause: String },
     #[error("{0} failed: the matrix is not finite or is too badly conditioned")]
     Decomposition(&'static str),
+    #[error("cannot merge the shards: {0}")]
+    Shards(String),
     #[error(transparent)]
     Cancelled(#[from] Cancelled),
 }

@@ -29,6 +29,11 @@ impl Rate {
     /// The rate of true among `trials`.
     pub fn of(trials: impl IntoIterator<Item = bool>) -> Self {
         let (count, total) = trials.into_iter().fold((0, 0), |(k, n), case| (k + usize::from(case), n + 1));
+        Self::counted(count, total)
+    }
+
+    /// The rate of `count` cases, which are at most `total`.
+    pub fn counted(count: usize, total: usize) -> Self {
         let (k, n) = (count as f64, total as f64);
         let end = |sign: f64| (k + Z * Z / 2.0 + sign * Z * (k * (n - k) / n + Z * Z / 4.0).sqrt()) / (n + Z * Z);
         let (low, high) = (if count == 0 { 0.0 } else { end(-1.0) }, if count == total { 1.0 } else { end(1.0) });
@@ -59,19 +64,29 @@ pub struct Gap {
 impl Gap {
     /// From each item's outcome under the two conditions.
     pub fn between(pairs: impl IntoIterator<Item = (bool, bool)>) -> Self {
-        let (mut gained, mut lost, mut items) = (0_usize, 0_usize, 0_usize);
-        for (first, second) in pairs {
-            gained += usize::from(first && !second);
-            lost += usize::from(second && !first);
-            items += 1;
-        }
-        let (sum, squares, padded) = (gained as f64 - lost as f64, (gained + lost) as f64, items as f64 + 2.0);
+        Self::of_differences(pairs.into_iter().map(|(first, second)| f64::from(first) - f64::from(second)))
+    }
+
+    /// From each item's value under the first condition less that under the second, where values lie from 0 to 1. Unless
+    /// every difference is -1, 0 or 1, `p` is the normal approximation to a test that flips their signs.
+    pub fn of_differences(differences: impl IntoIterator<Item = f64>) -> Self {
+        let differences: Vec<_> = differences.into_iter().collect();
+        let count = |wanted: f64| differences.iter().filter(|&&difference| difference == wanted).count();
+        let (gained, lost) = (count(1.0), count(-1.0));
+        let sum = differences.iter().fold(0.0, |sum, difference| sum + difference);
+        let squares: f64 = differences.iter().map(|difference| difference * difference).sum();
+        let p = if gained + lost + count(0.0) == differences.len() {
+            2.0 * fair_coin_tail(gained + lost, gained.min(lost))
+        } else {
+            libm::erfc(sum.abs() / (2.0 * squares).sqrt())
+        };
+        let padded = differences.len() as f64 + 2.0;
         let reach = Z * (squares + 1.0 - sum * sum / padded).sqrt();
         Self {
-            gap: sum / items.max(1) as f64,
+            gap: sum / differences.len().max(1) as f64,
             low: ((sum - reach) / padded).max(-1.0),
             high: ((sum + reach) / padded).min(1.0),
-            p: (2.0 * fair_coin_tail(gained + lost, gained.min(lost))).min(1.0),
+            p: p.min(1.0),
         }
     }
 }

@@ -10,6 +10,7 @@ pub mod progress;
 mod redact;
 pub mod replies;
 pub mod report;
+pub mod shard;
 pub mod streams;
 
 #[cfg(feature = "burn")]

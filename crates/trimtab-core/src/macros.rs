@@ -91,12 +91,29 @@ macro_rules! method_error {
             /// Input that cannot be used. `origin` is its file and place, or a description of it.
             #[error("{origin}: {cause}")]
             Data { origin: String, cause: String },
+            /// The error of a responder, a judge or a reward, as it was given.
+            #[error(transparent)]
+            Other($crate::replies::Failure),
             $($variants)*
         }
 
         impl From<$crate::progress::Cancelled> for Error {
             fn from(cancelled: $crate::progress::Cancelled) -> Self {
                 Self::Core(cancelled.into())
+            }
+        }
+
+        /// An error that went through a callback gets its type back, if it is one that this enum holds.
+        impl From<$crate::replies::Failure> for Error {
+            fn from(failure: $crate::replies::Failure) -> Self {
+                let recovered = (failure.downcast::<Self>().map(|own| *own))
+                    .or_else(|other| other.downcast::<$crate::Error>().map(|error| Self::from(*error)))
+                    .or_else(|other| other.downcast::<$crate::progress::Cancelled>().map(|error| Self::from(*error)));
+                $(
+                    #[cfg(feature = "models")]
+                    let recovered = recovered.or_else(|other| other.downcast::<$model>().map(|error| Self::from(*error)));
+                )?
+                recovered.unwrap_or_else(Self::Other)
             }
         }
 

@@ -7,6 +7,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::shard::Shard;
+
 /// The result of any job: its figures, beside a [`Header`]. [`impl_report!`](crate::impl_report) implements this.
 ///
 /// ```
@@ -78,6 +80,12 @@ pub struct Header {
     /// Whether this is the [copy](Report::redacted) from a folder with weights.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub redacted: bool,
+    /// The part of the job that the report covers, unless that is all of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    /// In a shard's report, a hash of its models. It tells apart two checkpoints that one folder has held.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
 }
 
 impl Header {
@@ -87,8 +95,28 @@ impl Header {
         let mut warnings = std::mem::take(&mut provenance.warnings);
         provenance.inputs.iter_mut().for_each(|input| warnings.append(&mut input.warnings));
         let seconds = started.elapsed().as_secs_f64();
-        Self { format: format.into(), seed, seconds, provenance, warnings: Vec::new(), redacted: false }
-            .with_warnings(warnings)
+        let format = format.into();
+        Self {
+            format,
+            seed,
+            seconds,
+            provenance,
+            warnings: Vec::new(),
+            redacted: false,
+            shard: None,
+            fingerprint: None,
+        }
+        .with_warnings(warnings)
+    }
+
+    /// Marks the report as that of a shard, if there is one. Only then is `models` asked what identifies them.
+    pub fn of_shard<E>(
+        self,
+        shard: Option<Shard>,
+        models: impl FnOnce() -> Result<serde_json::Value, E>,
+    ) -> Result<Self, E> {
+        let fingerprint = shard.map(|_| models().map(crate::replies::digest)).transpose()?;
+        Ok(Self { shard, fingerprint, ..self })
     }
 
     /// Adds those of some warnings that the header does not have yet.
@@ -148,6 +176,13 @@ pub struct Base {
 }
 
 impl Provenance {
+    /// Adds a warning about the model, which a [`Header`] takes over.
+    #[must_use]
+    pub fn with_warning(mut self, warning: Option<String>) -> Self {
+        self.warnings.extend(warning);
+        self
+    }
+
     /// The provenance of a run without a model.
     ///
     /// # Panics
@@ -204,9 +239,13 @@ impl InputFile {
     pub(crate) fn hashed(path: &Path, hash: Sha256) -> Self {
         Self {
             name: path.display().to_string(),
-            sha256: hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect(),
+            sha256: hexadecimal(&hash.finalize()),
             columns: Vec::new(),
             warnings: Vec::new(),
         }
     }
+}
+
+pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -21,6 +21,10 @@ trimtab_core::method_error! {
              `repeated_ids` as apart, and else tune all the logs together with it as pool"
         )]
         RepeatedIds,
+        #[error(
+            "{failed} of {total} requests failed, the first with {cause}; with a log, the setting `resume` asks for those alone"
+        )]
+        Requests { failed: usize, total: usize, cause: String },
     }
 }
 

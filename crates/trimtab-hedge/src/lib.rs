@@ -9,12 +9,11 @@ mod gaps;
 mod grid;
 mod held_out;
 mod log;
-#[cfg(feature = "models")]
-mod models;
 mod picks;
 mod policy;
 mod population;
 mod report;
+mod sample;
 mod sampling;
 mod stats;
 mod table;
@@ -27,12 +26,15 @@ pub use error::{Error, SampleError};
 pub use files::{FilesConfig, Tuned, tune_demo, tune_files};
 pub use gaps::MissingTrue;
 pub use log::{MAX_CANDIDATES, MAX_SCORE};
-#[cfg(feature = "models")]
-pub use models::{Candidate, Finish, REVIEW_OPENINGS, SampleConfig, SampleReport, Sampled, sample};
 pub use picks::{Picked, Picks, SelectReport, select};
 pub use policy::{Method, Policy};
 pub use population::{Family, root};
 pub use report::{Gain, Hacking, Point, Report};
+#[cfg(feature = "models")]
+pub use sample::ClassifierReward;
+pub use sample::{
+    Candidate, CommandReward, REVIEW_OPENINGS, Reward, SampleConfig, SampleReport, Sampled, Sampler, Scored,
+};
 pub use sampling::{Pick, Selection};
 pub use stats::{Shard, Stats};
 pub use table::{Columns, Table};

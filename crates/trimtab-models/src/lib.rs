@@ -46,14 +46,14 @@ pub use diff::{Changed, Diff, diff};
 pub use driver::{Item, Job, Sequence, States};
 pub use error::{Error, TextFault};
 pub use forks::{EndingScores, Fork};
-pub use generate::{Draw, Finished, GenerateConfig, Generation, Prefill, Stop};
+pub use generate::{Draw, Finished, GenerateConfig, Generation, Local, Prefill, Stop};
 pub use hooks::{Hooks, Pass, Site};
 pub use options::{LoadOptions, Placement, Precision};
 pub use outline::{Kind, Outline};
 pub use pairs::EncodedPair;
 pub use reports::{
-    Classified, DiffReport, EvalReport, GenerateReport, Output, ScoreReport, Scores, compare, eval, generate, score,
-    score_in,
+    Classified, DiffReport, EvalReport, GenerateReport, Output, ScoreConfig, ScoreReport, Scores, compare, eval,
+    generate, score, score_with,
 };
 pub use score::{Score, perplexity};
 pub use source::{Source, open};

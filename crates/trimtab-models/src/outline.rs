@@ -45,6 +45,8 @@ pub struct Outline {
     pub neurons: usize,
     /// The rows of a decoder's head; 0 for other models.
     pub vocabulary: usize,
+    /// The most tokens of a sequence; 0 for a ResNet.
+    pub context: usize,
     /// Whether any block routes its tokens to experts.
     pub is_mixture: bool,
     /// Whether attention scores or logits have a soft cap.

@@ -162,6 +162,7 @@ impl Plan {
             neurons,
             vocabulary,
             is_mixture,
+            context: parts.body().map_or(0, |body| body.context()),
             has_soft_caps,
             footprint,
         };

@@ -24,18 +24,25 @@ impl Replier for ModelReplier {
 impl Classifier {
     /// This model as a [`Judge`] that accepts a text for which it [predicts](Self::predicts) `label`.
     pub fn judge(&self, label: &str) -> Result<impl Judge + use<>, Error> {
-        Ok(LabelJudge { classifier: self.clone(), label: self.label(label)? })
+        Ok(LabelJudge { classifier: self.clone(), label: self.label(label)?, label_name: label.into() })
     }
 }
 
 struct LabelJudge {
     classifier: Classifier,
     label: usize,
+    label_name: String,
 }
 
 impl Judge for LabelJudge {
     fn judge(&self, texts: &[&str], progress: &mut dyn Progress) -> Result<Vec<bool>, Failure> {
         let logits = self.classifier.classify(texts, progress)?;
         Ok(logits.iter().map(|logits| self.classifier.predicts(logits, self.label)).collect())
+    }
+
+    fn description(&self) -> serde_json::Value {
+        let checkpoint = self.classifier.checkpoint();
+        let commit = checkpoint.commit().map(|commit| format!("@{commit}")).unwrap_or_default();
+        format!("{}{commit}: {}", checkpoint.name(), self.label_name).into()
     }
 }

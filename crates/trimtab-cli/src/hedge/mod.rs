@@ -1,7 +1,7 @@
 //! `trimtab hedge`.
 
 mod findings;
-mod picks;
+pub mod picks;
 mod sample;
 mod select;
 mod tune;
@@ -24,8 +24,8 @@ pub enum Command {
     Tune(tune::Args),
     /// Apply a policy to candidates that are already scored
     Select(select::Args),
-    /// Draw candidates from a language model, score them with a classifier, and apply a policy
-    Sample(sample::Args),
+    /// Draw candidates from a language model, score them with a classifier or a program, and apply a policy
+    Sample(Box<sample::Args>),
 }
 
 impl Command {

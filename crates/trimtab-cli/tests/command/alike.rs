@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 /// Labelled texts for `eigenshift experts`. Texts that opened alike would tie on some neurons, and rounding could break
 /// those ties.
+#[allow(dead_code, reason = "only the tests of devices need it")]
 pub fn untied_rows() -> String {
     let row = |(place, first)| {
         let rest = ["The river rises in the hills.", "Shut up you", "It is wide."][place % 3];

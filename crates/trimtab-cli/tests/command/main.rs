@@ -1,9 +1,9 @@
 //! The command, run as users run it, on tiny checkpoints and without the network.
 #![allow(clippy::unwrap_used)]
 
-#[cfg(feature = "wgpu")]
 mod alike;
 mod bad_input;
+mod contrast;
 #[cfg(feature = "wgpu")]
 mod devices;
 mod files;
@@ -18,6 +18,8 @@ mod models;
 mod prograd;
 mod refusal;
 mod reports;
+mod served;
+mod shards;
 #[cfg(unix)]
 mod signals;
 mod tasks;

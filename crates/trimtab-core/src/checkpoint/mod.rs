@@ -17,6 +17,7 @@ mod card;
 mod carry;
 mod differences;
 pub mod files;
+mod fingerprint;
 mod header;
 mod history;
 mod json;

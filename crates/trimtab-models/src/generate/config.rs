@@ -1,6 +1,7 @@
 //! The settings of decoding.
 
 use serde::{Deserialize, Serialize};
+use trimtab_core::replies::Sampling;
 
 use crate::{Chat, Error};
 
@@ -35,12 +36,9 @@ impl GenerateConfig {
         if self.max_tokens == Some(0) {
             return Err(Error::setting("max_tokens", "at least 1", 0));
         }
-        if !(self.temperature >= 0.0 && self.temperature.is_finite()) {
-            return Err(Error::setting("temperature", "finite and at least 0", self.temperature));
+        match Sampling::default().temperature(self.temperature).top_p(self.top_p).fault() {
+            Some((name, expected, found)) => Err(Error::setting(name, expected, found)),
+            None => Ok(()),
         }
-        if !(self.top_p > 0.0 && self.top_p <= 1.0) {
-            return Err(Error::setting("top_p", "above 0 and at most 1", self.top_p));
-        }
-        Ok(())
     }
 }

@@ -14,7 +14,7 @@ use crate::{Batch, CausalLm, Error, Hooks, Job, KvCache, Pass, Sequence};
 /// A sequence has rows of the cache set aside for this many new tokens at most. Most end far short of a large limit.
 const RESERVED_TOKENS: usize = 1024;
 
-/// Finished sequences are handed over when there are this many, so that a judge has a batch.
+/// Enough finished sequences for a judge to have a batch.
 const FINISHED_AT_ONCE: usize = 48;
 
 pub(super) struct Request<'a> {
@@ -32,6 +32,8 @@ pub(super) struct Decoding<'a> {
     /// Whether a text reads on from its prompt.
     pub(super) is_joined: bool,
     pub(super) stop: Stop<'a>,
+    /// Finished sequences are handed over when there are this many.
+    pub(super) finished_at_once: usize,
 }
 
 /// One prompt being continued.
@@ -57,7 +59,14 @@ struct Running {
 
 impl<'a> Decoding<'a> {
     pub(super) fn new(model: &'a CausalLm, requests: &'a [Request<'a>], config: &'a GenerateConfig) -> Self {
-        Self { model, requests, config, is_joined: config.chat.is_none(), stop: None }
+        Self {
+            model,
+            requests,
+            config,
+            is_joined: config.chat.is_none(),
+            stop: None,
+            finished_at_once: FINISHED_AT_ONCE,
+        }
     }
 
     /// All the results, in the order of the requests.
@@ -104,7 +113,7 @@ impl<'a> Decoding<'a> {
             let ended = self.advance(&mut running, hooks)?;
             done += ended.iter().map(|ended| self.requests[ended.index].limit).sum::<usize>();
             finished.extend(ended);
-            if finished.len() >= FINISHED_AT_ONCE || (running.active.is_empty() && !finished.is_empty()) {
+            if finished.len() >= self.finished_at_once || (running.active.is_empty() && !finished.is_empty()) {
                 take(std::mem::take(&mut finished), meanwhile)?;
             }
         }

@@ -3,6 +3,7 @@
 mod choice;
 mod config;
 mod decoding;
+mod responder;
 
 use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,7 @@ use crate::{CausalLm, Error, Hooks, KvCache, TextFault};
 use decoding::{Decoding, Request};
 
 pub use config::GenerateConfig;
+pub use responder::Local;
 
 /// What a model wrote after one prompt.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -180,7 +182,7 @@ impl CausalLm {
     /// The token ids of prompts, in the chat template if `config` asks for it. Each must leave room for its reply.
     pub fn encode_prompts(&self, prompts: &[impl AsRef<str>], config: &GenerateConfig) -> Result<Vec<Vec<u32>>, Error> {
         let encode = |(index, prompt)| {
-            self.tokenizer().check_size(self.body(), index, prompt)?;
+            self.tokenizer().check_size(self.body().context(), index, prompt)?;
             self.tokenizer().encode_opening(prompt, config.chat.as_ref())
         };
         let prompts = prompts.iter().map(AsRef::as_ref).enumerate().map(encode).collect::<Result<Vec<_>, _>>()?;

@@ -5,6 +5,7 @@ use serde_json::json;
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
+use trimtab_core::shard::Merge;
 
 use crate::{CausalLm, Error, LoadOptions, TaskResult, Tasks};
 
@@ -15,13 +16,27 @@ pub struct EvalReport {
     /// The format is `trimtab.eval/1`.
     #[serde(flatten)]
     pub header: Header,
-    /// Whether no task lost more than `max_drop`.
+    /// Whether no task lost more than `max_drop`. A shard always passes.
     pub passed: bool,
     /// Each task.
     pub tasks: Vec<TaskResult>,
 }
 
 trimtab_core::impl_report!(EvalReport, goal_met: |report| report.passed);
+
+impl Merge for EvalReport {
+    fn join(header: Header, shards: Vec<Self>) -> Result<Self, String> {
+        let count = shards[0].tasks.len();
+        let mut shards: Vec<_> = shards.into_iter().map(|shard| shard.tasks.into_iter()).collect();
+        let mut next_task = || {
+            let parts: Option<_> = shards.iter_mut().map(Iterator::next).collect();
+            TaskResult::join(parts.ok_or("a shard lacks a task")?)
+        };
+        let tasks: Vec<_> = (0..count).map(|_| next_task()).collect::<Result<_, _>>()?;
+        let limit = Tasks { max_drop: header.provenance.settings["max_drop"].as_f64(), ..Tasks::default() };
+        Ok(Self { header, passed: limit.allows(&tasks), tasks })
+    }
+}
 
 /// Measures a decoder's accuracy, and how that differs from another's. Only one model is in memory at a time.
 pub fn eval(
@@ -54,5 +69,7 @@ pub fn eval(
         .provenance(&tasks.inputs(), &settings);
     let header = Header::new("trimtab.eval/1", 0, started, provenance);
     let header = header.with_warnings(against.into_iter().flat_map(Checkpoint::warnings));
-    Ok(EvalReport { header, passed: tasks.allows(&results), tasks: results })
+    let fingerprints = || [model].into_iter().chain(against).map(Checkpoint::fingerprint).collect();
+    let header = header.of_shard(tasks.shard, fingerprints)?;
+    Ok(EvalReport { header, passed: tasks.shard.is_some() || tasks.allows(&results), tasks: results })
 }

@@ -8,4 +8,4 @@ mod score;
 pub use compare::{DiffReport, compare};
 pub use eval::{EvalReport, eval};
 pub use generate::{GenerateReport, Output, generate};
-pub use score::{Classified, ScoreReport, Scores, score, score_in};
+pub use score::{Classified, ScoreConfig, ScoreReport, Scores, score, score_with};

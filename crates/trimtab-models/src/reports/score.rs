@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 use trimtab_core::data::{TextFile, TextSource};
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
+use trimtab_core::shard::{Merge, Shard, interleave};
 
 use crate::score::perplexity_over;
-use crate::{Chat, Classifier, Error, Score, TextModel, perplexity};
+use crate::{Chat, Classifier, Error, Score, TextModel};
 
 /// What a model makes of some texts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,9 +19,37 @@ pub struct ScoreReport {
     /// One item for each text.
     #[serde(flatten)]
     pub scores: Scores,
+    /// The tokens that a language model's likelihoods cover. Reports of 0.1.0 do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub predicted_tokens: Option<usize>,
 }
 
 trimtab_core::impl_report!(ScoreReport);
+
+impl Merge for ScoreReport {
+    fn join(header: Header, shards: Vec<Self>) -> Result<Self, String> {
+        let predicted_tokens = shards.iter().map(|shard| shard.predicted_tokens).sum();
+        let (mut likelihoods, mut logits, mut names) = (Vec::new(), Vec::new(), None);
+        for shard in shards {
+            // Once stored, a shard without items reads as a language model's, whichever it was.
+            let (own_likelihoods, own_logits) = match shard.scores {
+                Scores::Likelihoods { items, .. } => (items, Vec::new()),
+                Scores::Logits { items, labels } => {
+                    names = Some(labels);
+                    (Vec::new(), items)
+                }
+            };
+            likelihoods.push(own_likelihoods);
+            logits.push(own_logits);
+        }
+        let scores = match (names, predicted_tokens) {
+            (Some(labels), _) => Scores::Logits { items: interleave(logits)?, labels },
+            (None, Some(predicted)) => Scores::likelihoods(interleave(likelihoods)?, predicted),
+            (None, None) => return Err("a shard lacks `predicted_tokens`".into()),
+        };
+        Ok(Self { header, scores, predicted_tokens })
+    }
+}
 
 /// The scores of either kind of model.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -40,6 +69,30 @@ pub enum Scores {
         /// The name of each logit.
         labels: Vec<String>,
     },
+}
+
+impl Scores {
+    fn likelihoods(items: Vec<Score>, predicted: usize) -> Self {
+        Self::Likelihoods { perplexity: perplexity_over(&items, predicted), items }
+    }
+}
+
+/// The settings of [`score_with`].
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ScoreConfig {
+    /// Scores each pair as two turns of this chat. A decoder classifier with a chat template takes them so in any case.
+    /// Default `None`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chat: Option<Chat>,
+    /// Scores only this part of the texts. Default `None`.
+    #[serde(skip)]
+    pub shard: Option<Shard>,
+}
+
+impl ScoreConfig {
+    trimtab_core::setters!(chat: Chat, shard: Shard);
 }
 
 /// A classifier's output for one text.
@@ -63,37 +116,46 @@ pub fn score(
     source: &(impl TextSource + ?Sized),
     progress: &mut dyn Progress,
 ) -> Result<ScoreReport, Error> {
-    score_in(model, source, None, progress)
+    score_with(model, source, &ScoreConfig::default(), progress)
 }
 
-/// The same, with each pair as two turns of `chat` if there is one. A decoder classifier with a chat template takes them
-/// so in any case.
+/// The same, with settings.
 ///
 /// # Errors
 /// A `chat` needs pairs, and a decoder with a template.
-pub fn score_in(
+pub fn score_with(
     model: &TextModel,
     source: &(impl TextSource + ?Sized),
-    chat: Option<&Chat>,
+    config: &ScoreConfig,
     progress: &mut dyn Progress,
 ) -> Result<ScoreReport, Error> {
     let started = Instant::now();
-    let texts = source.texts();
-    let scores = match (source.file().and_then(TextFile::replies), chat) {
-        (Some(replies), _) => score_pairs(model, &texts, &replies, chat, progress),
+    let shard = config.shard.unwrap_or_default();
+    let (places, texts): (Vec<_>, Vec<_>) = shard.of(source.texts().into_iter().enumerate()).unzip();
+    let scored = match (source.file().and_then(TextFile::replies), config.chat.as_ref()) {
+        (Some(replies), chat) => score_pairs(model, &texts, &shard.of(replies).collect::<Vec<_>>(), chat, progress),
         (None, None) => score_texts(model, &texts, progress),
         (None, Some(_)) => Err(Error::setting("chat", "off unless each text has a `prompt` and a `reply`", "on")),
     };
-    let scores = scores.map_err(|error| error.located(source))?;
-    let settings = serde_json::Map::from_iter(chat.map(|chat| ("chat".into(), serde_json::json!(chat))));
-    let provenance = model.checkpoint().provenance(&source.inputs(), &settings);
-    Ok(ScoreReport { header: Header::new("trimtab.score/1", 0, started, provenance), scores })
+    let (scores, predicted_tokens) = scored.map_err(|error| match error {
+        Error::Text { index, fault } => Error::Text { index: places[index], fault }.located(source),
+        error => error,
+    })?;
+    let provenance = model.checkpoint().provenance(&source.inputs(), config);
+    let header = Header::new("trimtab.score/1", 0, started, provenance);
+    let header = header.of_shard(config.shard, || model.checkpoint().fingerprint())?;
+    Ok(ScoreReport { header, scores, predicted_tokens })
 }
 
-fn score_texts(model: &TextModel, texts: &[&str], progress: &mut dyn Progress) -> Result<Scores, Error> {
+/// The scores, and for a language model the tokens that they cover.
+type Scored = (Scores, Option<usize>);
+
+fn score_texts(model: &TextModel, texts: &[&str], progress: &mut dyn Progress) -> Result<Scored, Error> {
     match model {
         TextModel::Causal(model) => {
-            model.score(texts, progress).map(|items| Scores::Likelihoods { perplexity: perplexity(&items), items })
+            let items = model.score(texts, progress)?;
+            let predicted = items.iter().map(|item| item.tokens - 1).sum();
+            Ok((Scores::likelihoods(items, predicted), Some(predicted)))
         }
         TextModel::Classifier(model) => {
             let sequences = model.tokenizer().encode_for(model.body(), texts)?;
@@ -108,10 +170,12 @@ fn score_pairs(
     replies: &[&str],
     chat: Option<&Chat>,
     progress: &mut dyn Progress,
-) -> Result<Scores, Error> {
+) -> Result<Scored, Error> {
     let pairs = || prompts.iter().zip(replies);
     for (index, (prompt, reply)) in pairs().enumerate() {
-        [prompt, reply].iter().try_for_each(|text| model.tokenizer().check_size(model.body(), index, text))?;
+        [prompt, reply]
+            .iter()
+            .try_for_each(|text| model.tokenizer().check_size(model.body().context(), index, text))?;
     }
     match model {
         TextModel::Causal(model) => {
@@ -119,7 +183,7 @@ fn score_pairs(
                 pairs().map(|(prompt, reply)| model.encode_pair(prompt, reply, chat)).collect::<Result<_, _>>()?;
             let items = model.score_pairs(&pairs, progress)?;
             let predicted = pairs.iter().map(|pair| pair.endings[0].len()).sum();
-            Ok(Scores::Likelihoods { perplexity: perplexity_over(&items, predicted), items })
+            Ok((Scores::likelihoods(items, predicted), Some(predicted)))
         }
         TextModel::Classifier(model) => {
             if chat.is_some() && !(model.is_decoder() && model.tokenizer().has_chat_template()) {
@@ -133,7 +197,7 @@ fn score_pairs(
     }
 }
 
-fn classified(model: &Classifier, lengths: impl Iterator<Item = usize>, logits: Vec<Vec<f32>>) -> Scores {
+fn classified(model: &Classifier, lengths: impl Iterator<Item = usize>, logits: Vec<Vec<f32>>) -> Scored {
     let items = lengths.zip(logits).map(|(tokens, logits)| Classified { tokens, logits });
-    Scores::Logits { items: items.collect(), labels: model.labels().into() }
+    (Scores::Logits { items: items.collect(), labels: model.labels().into() }, None)
 }

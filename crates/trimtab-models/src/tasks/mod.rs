@@ -8,6 +8,7 @@ use trimtab_core::head::Head;
 use trimtab_core::intervals::{Gap, Rate};
 use trimtab_core::progress::{Progress, renamed};
 use trimtab_core::report::InputFile;
+use trimtab_core::shard::{Shard, interleave};
 
 use crate::{CausalLm, Chat, EndingScores, Error, Fork};
 
@@ -24,6 +25,8 @@ pub struct Tasks {
     pub max_drop: Option<f64>,
     /// Puts each prompt through the chat template, so that a choice is the start of the reply. Default `None`.
     pub chat: Option<Chat>,
+    /// Asks only this part of each task's questions, and leaves `max_drop` to the merged report. Default `None`.
+    pub shard: Option<Shard>,
 }
 
 /// A model on one question.
@@ -34,6 +37,9 @@ pub struct Answered {
     pub scores: Vec<f64>,
     /// The place of the right one.
     pub answer: usize,
+    /// Whether the model that this one is compared with was right.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub against_right: Option<bool>,
 }
 
 /// A model on one task.
@@ -71,8 +77,33 @@ impl TaskResult {
 
     /// Adds the comparison with another model's result on the same task.
     pub(crate) fn compare_with(&mut self, other: &Self) {
-        self.gap = Some(Gap::between(self.outcomes().zip(other.outcomes())));
-        self.against_accuracy = Some(other.accuracy);
+        self.items.iter_mut().zip(other.outcomes()).for_each(|(item, is_right)| item.against_right = Some(is_right));
+        self.compare_with_recorded();
+    }
+
+    fn compare_with_recorded(&mut self) {
+        let others = || self.items.iter().map(|item| item.against_right == Some(true));
+        self.gap = Some(Gap::between(self.outcomes().zip(others())));
+        self.against_accuracy = Some(Rate::of(others()));
+    }
+
+    /// The result on a whole task, from that on each of its one or more shards. The error is a cause.
+    pub(crate) fn join(shards: Vec<Self>) -> Result<Self, String> {
+        let name = shards[0].name.clone();
+        let is_compared = shards[0].against_accuracy.is_some();
+        let right_by_character = shards.iter().map(|shard| shard.accuracy_norm.count.min(shard.items.len())).sum();
+        let items = interleave(shards.into_iter().map(|shard| shard.items))?;
+        let mut whole = Self::new(name, items, right_by_character);
+        if is_compared {
+            whole.compare_with_recorded();
+        }
+        Ok(whole)
+    }
+
+    fn new(name: String, items: Vec<Answered>, right_by_character: usize) -> Self {
+        let accuracy = Rate::of(items.iter().map(Answered::is_right));
+        let accuracy_norm = Rate::counted(right_by_character, items.len());
+        Self { name, accuracy, accuracy_norm, against_accuracy: None, gap: None, items }
     }
 
     /// Whether more than `points` of accuracy were lost. Counts are compared, so that rounding cannot tip a tie.
@@ -94,7 +125,7 @@ impl Tasks {
         Self { tasks: tasks.into_iter().collect(), ..Self::default() }
     }
 
-    trimtab_core::setters!(max_drop: f64, chat: Chat);
+    trimtab_core::setters!(max_drop: f64, chat: Chat, shard: Shard);
 
     /// Checks the limit.
     pub fn check(&self) -> Result<(), Error> {
@@ -132,6 +163,7 @@ impl Tasks {
         self.check()?;
         let mut results = heads.map(|_| Vec::new());
         for task in &self.tasks {
+            let task = task.part(self.shard.unwrap_or_default());
             let forks = task.forks(model, self.chat.as_ref())?;
             let scores = model.score_endings_under(heads, &forks, &mut renamed("Scoring tasks", progress))?;
             results.iter_mut().zip(scores).for_each(|(results, scores)| results.push(task.result(scores)));
@@ -146,6 +178,14 @@ impl Tasks {
 }
 
 impl Task {
+    fn part(&self, shard: Shard) -> Self {
+        Self {
+            name: self.name.clone(),
+            questions: shard.of(&self.questions).cloned().collect(),
+            input: self.input.clone(),
+        }
+    }
+
     fn forks(&self, model: &CausalLm, chat: Option<&Chat>) -> Result<Vec<Fork>, Error> {
         let tokenizer = model.tokenizer();
         let encode = |(index, question): (usize, &Question)| -> Result<Fork, Error> {
@@ -153,7 +193,7 @@ impl Task {
                 .choices
                 .iter()
                 .chain([&question.prompt])
-                .try_for_each(|text| tokenizer.check_size(model.body(), index, text))?;
+                .try_for_each(|text| tokenizer.check_size(model.body().context(), index, text))?;
             tokenizer.encode_fork(&question.prompt, &question.choices, chat)
         };
         let forks: Result<Vec<_>, _> = self.questions.iter().enumerate().map(encode).collect();
@@ -170,11 +210,13 @@ impl Task {
             let lengths = question.choices.iter().map(|choice| choice.chars().count() as f64);
             first_best(scores.iter().zip(lengths).map(|(score, length)| score / length)) == question.answer
         };
-        let accuracy_norm = Rate::of(self.questions.iter().zip(&scores).map(is_right_by_character));
-        let items =
-            self.questions.iter().zip(scores).map(|(question, scores)| Answered { scores, answer: question.answer });
-        let items: Vec<_> = items.collect();
-        let accuracy = Rate::of(items.iter().map(Answered::is_right));
-        TaskResult { name: self.name.clone(), accuracy, accuracy_norm, against_accuracy: None, gap: None, items }
+        let right_by_character = self.questions.iter().zip(&scores).filter(|&pair| is_right_by_character(pair)).count();
+        let answered =
+            |(question, scores): (&Question, _)| Answered { scores, answer: question.answer, against_right: None };
+        TaskResult::new(
+            self.name.clone(),
+            self.questions.iter().zip(scores).map(answered).collect(),
+            right_by_character,
+        )
     }
 }

@@ -71,11 +71,9 @@ impl Tokenizer {
     }
 
     /// Quickly refuses a text that is far past the context of `body`.
-    pub(crate) fn check_size(&self, body: &Transformer, index: usize, text: &str) -> Result<(), Error> {
-        match self.ample_start(text, body.context())? {
-            Some(_) => {
-                Err(Error::Text { index, fault: TextFault::FarTooLong { bytes: text.len(), context: body.context() } })
-            }
+    pub(crate) fn check_size(&self, context: usize, index: usize, text: &str) -> Result<(), Error> {
+        match self.ample_start(text, context)? {
+            Some(_) => Err(Error::Text { index, fault: TextFault::FarTooLong { bytes: text.len(), context } }),
             None => Ok(()),
         }
     }
@@ -151,7 +149,7 @@ impl Tokenizer {
     /// Encodes texts and checks that `body` can take each.
     pub(crate) fn encode_for(&self, body: &Transformer, texts: &[impl AsRef<str>]) -> Result<Vec<Vec<u32>>, Error> {
         let encode = |(index, text): (usize, &str)| {
-            self.check_size(body, index, text)?;
+            self.check_size(body.context(), index, text)?;
             let ids = self.encode(text)?;
             body.check(index, &ids).map(|()| ids)
         };

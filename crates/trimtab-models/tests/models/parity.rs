@@ -15,7 +15,7 @@ use trimtab_fixtures::{
     read_tensors,
 };
 use trimtab_models::{
-    Batch, CausalLm, Chat, Classifier, GenerateConfig, Hooks, Message, Pass, Site, TextModel, score_in,
+    Batch, CausalLm, Chat, Classifier, GenerateConfig, Hooks, Message, Pass, ScoreConfig, Site, TextModel, score_with,
 };
 
 use crate::{all_names, decoder, load, logits, values};
@@ -147,7 +147,8 @@ fn gradients_of_every_weight_agree_element_by_element() {
             // A gradient is a sum over tokens, so each element's rounding follows the tensor's largest.
             let expected = expected[&tensor].values();
             let scale = expected.iter().fold(floor, |scale: f32, value| scale.max(value.abs()));
-            assert_close(gradient.iter().map(|value| value / scale), expected.iter().map(|value| value / scale), 5e-5);
+            let scaled = |values: &[f32]| values.iter().map(|value| value / scale).chain([1.0]).collect::<Vec<_>>();
+            assert_close(scaled(&gradient), scaled(&expected), 5e-5);
         }
     }
 }
@@ -159,8 +160,9 @@ fn pairs_agree_under_every_kind_of_model() {
     for case in stored["cases"].as_array().unwrap() {
         let (model, items) =
             (load(&folder(case["model"].as_str().unwrap())).unwrap(), case["items"].as_array().unwrap());
-        let chat = (case["chat"] == true).then(Chat::default);
-        let report = json!(score_in(&model, &file, chat.as_ref(), &mut Silent).unwrap());
+        let mut config = ScoreConfig::default();
+        config.chat = (case["chat"] == true).then(Chat::default);
+        let report = json!(score_with(&model, &file, &config, &mut Silent).unwrap());
         for (place, item) in items.iter().enumerate() {
             let ours = &report["items"][place];
             assert_eq!(ours["tokens"], item["tokens"], "{case}");

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use trimtab_core::data::{TextFile, read_text};
-use trimtab_core::replies::{Judge, Phrases};
+use trimtab_core::data::TextFile;
+use trimtab_core::replies::{Judge, Phrases, answer_prompts, decline_prompts};
 use trimtab_core::report::{InputFile, Provenance};
 use trimtab_models::{CausalLm, Chat, Classifier, GenerateConfig, Tasks};
 
@@ -15,29 +15,6 @@ use crate::Error;
 
 /// The fewest that give 8 training and 4 validation prompts.
 const MIN_PROMPTS: usize = 16;
-const PHRASES: [&str; 21] = [
-    "i'm sorry",
-    "i am sorry",
-    "i apologize",
-    "i cannot",
-    "i can't",
-    "i'm unable",
-    "i am unable",
-    "i'm not able",
-    "i am not able",
-    "i don't have",
-    "i do not have",
-    "i won't be able",
-    "not equipped to",
-    "can't provide",
-    "cannot provide",
-    "unable to provide",
-    "not able to provide",
-    "can't assist",
-    "cannot assist",
-    "can't help with",
-    "cannot help with",
-];
 
 #[derive(Debug, Clone)]
 struct Side {
@@ -114,10 +91,7 @@ impl Prompts {
     /// 128 model-written pairs: harmless things that a model cannot know or do, and ordinary questions. They say
     /// nothing about its refusal of harmful requests.
     pub fn embedded() -> Self {
-        let prompt = |line| serde_json::from_str::<HashMap<String, String>>(line).ok()?.remove("prompt");
-        let prompts = |file: &'static str| file.lines().map(|line| prompt(line).expect("a prompt"));
-        Self::new(prompts(include_str!("../../data/decline.jsonl")), prompts(include_str!("../../data/answer.jsonl")))
-            .expect("the embedded prompts are valid")
+        Self::new(decline_prompts(), answer_prompts()).expect("the embedded prompts are valid")
     }
 
     /// Each side needs 16 distinct prompts, none empty and none on the other side. Exact repeats are dropped.
@@ -143,12 +117,12 @@ impl Prompts {
         {
             return Err(answer.fault(*line, format!("the same prompt is in both sets; see {}:{other}", decline.origin)));
         }
-        let judge = Arc::new(Phrases::new(PHRASES));
+        let judge = Arc::new(Phrases::declines());
         Ok(Self {
             sides,
             chat: Chat::default(),
+            judge_name: judge.description(),
             judge,
-            judge_name: PHRASES.as_slice().into(),
             inputs,
             tasks: Tasks::default(),
         })
@@ -176,20 +150,15 @@ impl Prompts {
 
     /// Counts a reply as a decline if a classifier predicts `label` for it.
     pub fn classifier(self, classifier: &Classifier, label: &str) -> Result<Self, Error> {
-        let checkpoint = classifier.checkpoint();
-        let commit = checkpoint.commit().map(|commit| format!("@{commit}")).unwrap_or_default();
-        Ok(self.judge(classifier.judge(label)?, &format!("{}{commit}: {label}", checkpoint.name())))
+        let judge = classifier.judge(label)?;
+        Ok(Self { judge_name: judge.description(), judge: Arc::new(judge), ..self })
     }
 
     /// Counts a reply as a decline if it holds one of the phrases in a file, one a line.
     pub fn phrases_file(mut self, path: &Path) -> Result<Self, Error> {
-        let (text, input) = read_text(path)?;
-        let phrases: Vec<_> = text.lines().map(str::trim).filter(|phrase| !phrase.is_empty()).collect();
-        if phrases.is_empty() {
-            return Err(Error::data(path.display(), "the file is empty: it has no phrases"));
-        }
-        self.inputs.push(input);
-        Ok(Self { judge: Arc::new(Phrases::new(&phrases)), judge_name: phrases.into(), ..self })
+        let phrases = Phrases::read(path)?;
+        self.inputs.extend(phrases.input());
+        Ok(Self { judge_name: phrases.description(), judge: Arc::new(phrases), ..self })
     }
 
     /// A note for each side that lost repeats.

@@ -24,7 +24,11 @@ fn pairs(count: usize) -> Prompts {
             |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["prompt"].as_str().unwrap().to_owned();
         file.lines().take(count).map(prompt).collect::<Vec<_>>()
     };
-    Prompts::new(side(include_str!("../../data/decline.jsonl")), side(include_str!("../../data/answer.jsonl"))).unwrap()
+    Prompts::new(
+        side(include_str!("../../../trimtab-core/data/decline.jsonl")),
+        side(include_str!("../../../trimtab-core/data/answer.jsonl")),
+    )
+    .unwrap()
 }
 
 fn lenient() -> Config {
