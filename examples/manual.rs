@@ -10,7 +10,8 @@ macro_rules! pages {
 
 pages!(
     architecture,
-    commands, contrast,
+    commands,
+    contrast,
     eigenshift,
     export,
     formats,
@@ -19,7 +20,8 @@ pages!(
     performance,
     prograd,
     refusal,
-    runtime, scale,
+    runtime,
+    scale,
     unlearn
 );
 

@@ -79,7 +79,8 @@ def compare(folder: Path) -> None:
     ratio = ours.cpu_seconds / theirs.cpu_seconds
     print(
         f"{NAME}, {REQUESTS} instant replies: {ours.cpu_seconds:.3g} / {theirs.cpu_seconds:.3g} CPU seconds "
-        f"= {ratio:.2g}, {ours.megabytes:.0f} / {theirs.megabytes:.0f} MB; target 0.05: {'met' if ratio <= 0.05 else 'MISSED'}"
+        f"= {ratio:.2g}, {ours.megabytes:.0f} / {theirs.megabytes:.0f} MB; "
+        f"target 0.05: {'met' if ratio <= 0.05 else 'MISSED'}"
     )
     mock.delay = 0.1
     for concurrency in (16, 64):

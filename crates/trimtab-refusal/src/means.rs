@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Config, Direction, Error};
 
-/// Shorter differences are rounding.
-const MIN_NORM: f64 = 1e-8;
+/// A difference below this share of the stream is rounding, as at a token whose sliding window misses the prompt.
+const MIN_SHARE: f64 = 1e-5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Format {
@@ -129,7 +129,8 @@ pub fn difference_in_means(decline: &Activations, answer: &Activations, config: 
     for layer in 1..(config.max_depth * layers as f64 + 1e-9) as usize {
         for place in 0..positions {
             let vector = candidates.without_sink(difference.slice(s![layer, place, ..]).to_owned());
-            if norm(&vector) >= MIN_NORM {
+            let stream = &answer.last.slice(s![layer, place, ..]) / answer.count as f64;
+            if norm(&vector) > MIN_SHARE * norm(&stream) {
                 let vector = vector.iter().map(|&value| value as f32).collect();
                 candidates.directions.push(Direction::new(vector, layer, place as i64 - positions as i64, layers)?);
             }

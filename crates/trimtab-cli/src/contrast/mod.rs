@@ -16,7 +16,7 @@ use crate::page::PageFlag;
 use crate::run::{Goal, Run};
 use flags::{AskFlags, JudgeFlags};
 
-pub const EXAMPLE: &str = "Example:\n  trimtab contrast run --model HuggingFaceTB/SmolLM2-135M-Instruct --reply-tokens 12 --html contrast.html";
+pub const EXAMPLE: &str = "Example:\n  trimtab contrast run --model HuggingFaceTB/SmolLM2-135M-Instruct \\\n    --reply-tokens 12 --html contrast.html";
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {

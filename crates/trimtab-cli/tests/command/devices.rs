@@ -137,6 +137,26 @@ fn unlearning() {
     }
 }
 
+#[test]
+fn edits_behind_post_norms_and_across_experts() {
+    for name in ["gemma2", "granitemoe"] {
+        let scratch = crate::refusal::scratch(name);
+        let (files, lenient) = (crate::refusal::FILES, crate::refusal::LENIENT);
+        quiet_report(&mut trimtab(&scratch, &format!("refusal find {files} {lenient} --controls 0 --out found")));
+        let ablate = format!("refusal ablate {files} --direction found --dtype f32 --max-kl 100 --out out --force");
+        assert_same_report(&scratch, &ablate, &[], 1e-3);
+        assert_same_report(&scratch, &format!("{EDIT} --force --samples 0 --dtype f32 --alpha 0.5"), &[], 2e-3);
+        scratch.write("forget.txt", expected("unlearn")["gpt2"]["forget"][1].as_str().unwrap());
+        let easy = "--max-recall 1 --min-forget-ratio 1.001 --max-perplexity-increase 1e9 --relearn-steps 0";
+        assert_same_report(
+            &scratch,
+            &format!("unlearn run --model model --forget forget.txt --out out --force {easy}"),
+            &[],
+            1e-2,
+        );
+    }
+}
+
 /// Its embeddings take 144 MB, and Mesa's software driver has buffers of 128 MiB.
 fn with_a_large_table() -> Scratch {
     const ROWS: usize = 1_500_000;

@@ -91,3 +91,15 @@ fn scores_follow_their_formulas() {
     assert_eq!(decline_tokens(&[7, 7, 7, 7, 7, 7, 7, 7, 7, 3]), [7]);
     assert_eq!(decline_tokens(&[9, 7, 7, 7, 7, 7, 7, 7, 7, 3]), [7, 3]);
 }
+
+#[test]
+fn a_difference_that_is_only_rounding_is_no_candidate() {
+    let (mut last, first) = prompt(0);
+    last.mapv_inplace(f32::next_up);
+    last[[2, 1, 0]] += 0.01;
+    let mut decline = Activations::new(3, 2, WIDTH);
+    decline.update(last.view(), first.view()).unwrap();
+    let config = Config::default().max_depth(1.0).keep_sink(true);
+    let found = difference_in_means(&decline, &gathered(0..1), &config).unwrap().directions;
+    assert_eq!(found.iter().map(|direction| (direction.layer(), direction.position())).collect::<Vec<_>>(), [(2, -1)]);
+}
