@@ -23,6 +23,7 @@ from typing import Any
 
 import compare_endpoint
 import licences
+import prose_cases
 
 BIN = Path(os.environ["TRIMTAB_BIN"])
 PEERS = Path(__file__).parent
@@ -90,6 +91,7 @@ def write_token_inputs(folder: Path) -> None:
 
 def write_inputs(folder: Path) -> None:
     write_token_inputs(folder)
+    prose_cases.write_all(folder)
     data = json.loads((PEERS.parents[1] / "crates/trimtab-eigenshift/data/insults.json").read_text())
     rows = [
         {"text": text, "label": label} for label, key in enumerate(["clean_prose", "lead_ins"]) for text in data[key]
@@ -153,10 +155,45 @@ def jobs(threads: int) -> Iterator[Job]:
     args = ["--model", SMOLLM, "--prompts", "contrast.jsonl", "--reply-tokens", "12", "--threads", str(threads)]
     ours, peer = [BIN / "trimtab", "contrast", "run", "--json", *args], [sys.executable, PEERS / "contrast.py", *args]
     yield Job("contrast run, SmolLM2-135M", ours, peer, 1 / 1.5, 1, "", lower="bf16")
+    yield from features_jobs(threads)
+    yield from pricing_jobs(threads)
     yield from growth_jobs(threads)
     yield from prograd_jobs(threads)
     yield from refusal_jobs(threads)
     yield from unlearn_jobs(threads)
+
+
+def features_jobs(threads: int) -> Iterator[Job]:
+    ours: Command = [BIN / "trimtab", "features", "--json", "--quiet"]
+    peer: Command = [os.environ["TRIMTAB_FEATURES_PYTHON"], PEERS / "features.py"]
+    common = f"--model {DISTILGPT2} --layer 2 --threads {threads}"
+    train = f"train {common} --texts long.jsonl --tokens 32768 --width 1536 --steps 300 --out out".split()
+    yield Job("features train, distilgpt2", [*ours, *train], [*peer, *train], 1 / 1.5, 0.5, "", 0.02)
+    compare = f"compare {common} --sae sae --loss-tokens 1024 --texts".split()
+    larger, usual = (["labelled-500.jsonl"], ["labelled-50.jsonl"])
+    yield Job("features compare, distilgpt2", [*ours, *compare, *larger], [*peer, *compare, *larger], 1 / 1.5, 0.5, "")
+    yield Job(
+        "ten times the texts: features compare",
+        [*ours, *compare, *larger],
+        [*ours, *compare, *usual],
+        12,
+        agree_on=None,
+    )
+
+
+def pricing_jobs(threads: int) -> Iterator[Job]:
+    ours: Command = [BIN / "trimtab", "pricing", "value", "--json", "--quiet"]
+    args = f"--model {DISTILGPT2} --threads {threads} --validation validation.jsonl --data".split()
+    peer: Command = [sys.executable, PEERS / "pricing.py", *args, "offers-256.jsonl"]
+    yield Job("pricing value, distilgpt2", [*ours, *args, "offers-256.jsonl"], peer, 1, 1, "")
+    yield Job(
+        "ten times the texts: pricing value",
+        [*ours, *args, "offers-160.jsonl"],
+        [*ours, *args, "offers-16.jsonl"],
+        12,
+        1.2,
+        None,
+    )
 
 
 def growth_jobs(threads: int) -> Iterator[Job]:
@@ -255,7 +292,7 @@ def commands(job: Job) -> dict[str, Command]:
     if job.agree_on == "result":
         lower = {"ours bf16": [*job.ours, "bf16"], "peer bf16": [*job.peer, "bf16"]}
         return {"ours": job.ours, "peer": job.peer} | (lower if tries_bf16 else {})
-    timed: Command = [sys.executable, PEERS / "timed.py"]
+    timed: Command = [job.peer[0], PEERS / "timed.py"]
     ways: dict[str, Command] = {"ours": job.ours, "peer": [*timed, "f32", *job.peer[1:]]}
     if job.lower and tries_bf16:
         ways |= {"ours bf16": [*job.ours, "--precision", "bf16"], "peer bf16": [*timed, job.lower, *job.peer[1:]]}
@@ -308,6 +345,11 @@ def main() -> None:
                 folder,
                 False,
             )
+        if "--sae" in words:
+            small = f"features train --model {DISTILGPT2} --layer 2 --texts long.jsonl --tokens 4096 --width 1536"
+            run(
+                [BIN / "trimtab", *small.split(), "--steps", "100", "--out", "sae", "--json"], max(args.threads), folder
+            )
         for threads in args.threads:
             limits = run([BIN / "probe", "limits", "-", str(threads), "-"], threads, folder).output
             print(
@@ -320,6 +362,12 @@ def main() -> None:
                 # How a job grows with its data is judged on one thread.
                 if re.search(args.only, job.name) and (threads == 1 or job.agree_on is not None):
                     print(compare(job, threads, args.repeats, folder), flush=True)
+        if re.search(args.only, "pricing quote"):
+            seconds = run(
+                [BIN / "trimtab", "pricing", "quote", "--market", "market.json", "--json", "--quiet"], 1, folder
+            ).seconds
+            verdict = "met" if seconds < 2 else "MISSED"
+            print(f"pricing quote, 20 sellers and 10 buyers: {seconds:.2g} s; target 2: {verdict}")
         if re.search(args.only, compare_endpoint.NAME):
             compare_endpoint.compare(folder)
 

@@ -28,7 +28,7 @@ def replies(model: Any, tokenizer: Any, system: str, users: list[str], tokens: i
     rows = torch.arange(len(chats))
     for _ in range(tokens):
         positions = (mask.cumsum(1) - 1)[:, -ids.shape[1] :]
-        logits = model(ids, attention_mask=mask, position_ids=positions, past_key_values=cache, logits_to_keep=1).logits
+        logits = model(ids, attention_mask=mask, position_ids=positions, cache=cache, logits_to_keep=1).logits
         ids = logits.argmax(-1)
         for row, token in zip(rows.tolist(), ids[:, 0].tolist(), strict=True):
             written[row].append(token)

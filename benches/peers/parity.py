@@ -1,6 +1,8 @@
 """Runs real checkpoints through each command, and checks the results and the written folders in transformers."""
 
 import argparse
+import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -17,11 +19,18 @@ import parity_hedge
 import parity_hub
 import parity_models
 import parity_monotone
+import parity_pricing
 import parity_prograd
 import parity_refusal
 import parity_runtime
 import parity_unlearn
-from checks import failures
+from checks import check, failures
+
+
+def check_features(_: Path) -> None:
+    program: list[str | Path] = [os.environ["TRIMTAB_FEATURES_PYTHON"], Path(__file__).with_name("parity_features.py")]
+    check("exit status of the checks of features", abs(subprocess.call(program)), 0)
+
 
 if __name__ == "__main__":
     parts = {
@@ -34,6 +43,8 @@ if __name__ == "__main__":
         "eval": parity_models.check_tasks,
         "contrast": parity_contrast.check_all,
         "eigenshift": parity_eigenshift.check_all,
+        "features": check_features,
+        "pricing": parity_pricing.check_all,
         "hedge": parity_hedge.check_all,
         "prograd": parity_prograd.check_all,
         "monotone": parity_monotone.check_all,

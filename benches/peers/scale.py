@@ -60,8 +60,7 @@ def check_job(address: str, folder: Path, job: list[str], own_files: list[str]) 
 
 
 def main() -> None:
-    # The cluster is this machine's alone.
-    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "num_gpus": 0, "include_dashboard": False})
     try:
         cluster.add_node(num_cpus=1, num_gpus=0)

@@ -20,8 +20,8 @@ fn check_dependencies() -> Result<()> {
         package.starts_with("serde_json ")
             && ["preserve_order", "float_roundtrip"].iter().any(|name| package.contains(name))
     };
-    for name in ["trimtab-contrast", "trimtab-hedge"] {
-        let used = dependencies(&format!("--package {name} --features endpoint --edges no-dev"))?;
+    for name in ["trimtab-contrast", "trimtab-hedge --features endpoint", "trimtab-pricing"] {
+        let used = dependencies(&format!("--package {name} --edges no-dev"))?;
         ensure!(!used.iter().any(|package| package.starts_with("burn")), "{name} must build without burn");
         ensure!(!used.iter().any(changes_json), "{name} must not change how its users' serde_json behaves");
     }
@@ -110,6 +110,11 @@ fn run_real_models() -> Result<()> {
         .arg(target().join("forgot")))?;
     let contrast = "contrast run --model HuggingFaceTB/SmolLM2-135M-Instruct --reply-tokens 12";
     run(cargo(&format!("run --release -- {contrast} --html")).arg(target().join("contrast.html")))?;
+    run(&mut cargo(
+        "run --release -- features compare --model distilbert/distilgpt2 --texts examples/data/topics.jsonl",
+    ))?;
+    let offers = "--data examples/data/offers.jsonl --validation examples/data/validation.txt";
+    run(&mut cargo(&format!("run --release -- pricing value --model distilbert/distilgpt2 {offers}")))?;
     // A model of 270 MB, read a block at a time.
     let streamed = "score --model HuggingFaceTB/SmolLM2-135M-Instruct --max-memory 150MB";
     run(&mut cargo(&format!("run --release -- {streamed} --texts examples/data/retain.txt")))

@@ -32,28 +32,28 @@ fn main() -> Result<()> {
             run(&mut cargo("build --release --workspace --exclude xtask --bins --features trimtab-cli/wgpu"))?;
             peer("compare_device", &args[1..])
         }
-        Some(task @ ("parity" | "compare" | "memory" | "scale")) => {
-            run(&mut cargo("build --release --workspace --exclude xtask --bins --examples"))?;
-            // Ray and inspect-ai have an environment of their own, which needs no PyTorch.
-            let served = || python("requirements-served");
-            let mut command = script(&if task == "scale" { served()? } else { python("requirements")? }, task);
-            if task == "compare" {
-                command.env("TRIMTAB_SERVED_PYTHON", served()?);
-            }
-            run(command.args(&args[1..]))
-        }
-        Some("fixtures") => [
-            "fixtures",
-            "fixtures_families",
-            "fixtures_pairs",
-            "fixtures_adapters",
-            "fixtures_prograd",
-            "fixtures_refusal",
-            "fixtures_unlearn",
-            "fixtures_variants",
-        ]
-        .iter()
-        .try_for_each(|script| peer(script, &[])),
+        Some(task @ ("parity" | "compare" | "memory" | "scale")) => measure(task, &args[1..]),
+        Some("fixtures") => fixtures(),
         _ => bail!(USAGE),
     }
+}
+
+/// Runs the script of a task that checks or times the command. Packages whose needs clash have environments of their own.
+fn measure(task: &str, args: &[String]) -> Result<()> {
+    run(&mut cargo("build --release --workspace --exclude xtask --bins --examples"))?;
+    let mut command = script(&python(if task == "scale" { "requirements-served" } else { "requirements" })?, task);
+    if task == "compare" {
+        command.env("TRIMTAB_SERVED_PYTHON", python("requirements-served")?);
+    }
+    if ["compare", "parity"].contains(&task) {
+        command.env("TRIMTAB_FEATURES_PYTHON", python("requirements-features")?);
+    }
+    run(command.args(args))
+}
+
+fn fixtures() -> Result<()> {
+    for part in ["", "_families", "_pairs", "_adapters", "_prograd", "_refusal", "_unlearn", "_variants"] {
+        peer(&format!("fixtures{part}"), &[])?;
+    }
+    run(&mut script(&python("requirements-features")?, "fixtures_features"))
 }

@@ -9,6 +9,7 @@ mod diff;
 mod eigenshift;
 mod endpoint;
 mod export;
+mod features;
 mod flags;
 mod generate;
 mod hedge;
@@ -16,6 +17,7 @@ mod merge;
 mod outputs;
 mod page;
 mod plot;
+mod pricing;
 mod prograd;
 mod refusal;
 mod run;
@@ -61,9 +63,15 @@ enum Command {
     /// Make insults and profanity less likely by editing the output layer
     #[command(subcommand, after_help = eigenshift::EXAMPLE)]
     Eigenshift(eigenshift::Command),
+    /// Learn whether a sparse autoencoder beats a layer's own neurons, look at features, or train one
+    #[command(subcommand, after_help = features::EXAMPLE)]
+    Features(features::Command),
     /// Pick the best of several answers with a reward model, without over-optimising it
     #[command(subcommand, after_help = hedge::EXAMPLE)]
     Hedge(hedge::Command),
+    /// Value training texts by what they would teach a model, and price them
+    #[command(subcommand, after_help = pricing::EXAMPLE)]
+    Pricing(pricing::Command),
     /// Make a network's gradients or attribution maps meet constraints, with a checked certificate
     #[command(subcommand, after_help = prograd::EXAMPLE)]
     Prograd(prograd::Command),
@@ -97,6 +105,8 @@ fn execute(cli: Cli, flag_names: FlagNames) -> anyhow::Result<Goal> {
     match cli.command {
         Command::Contrast(command) => command.execute(&mut run),
         Command::Eigenshift(command) => command.execute(&mut run),
+        Command::Features(command) => command.execute(&mut run),
+        Command::Pricing(command) => command.execute(&mut run),
         Command::Hedge(command) => command.execute(&mut run),
         Command::Prograd(command) => command.execute(&mut run),
         Command::Refusal(command) => command.execute(&mut run),

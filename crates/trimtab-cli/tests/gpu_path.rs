@@ -130,6 +130,19 @@ fn attribute(scratch: &Scratch) -> Value {
     figures(trimtab_prograd::fit_ig(&load(scratch), &data, &config, &mut Silent).unwrap().report)
 }
 
+fn scorecard(scratch: &Scratch) -> Value {
+    let mut card =
+        figures(trimtab_features::compare(load(scratch), &TEXTS, &[], &Default::default(), &mut Silent).unwrap());
+    // Whether a saturated neuron is exactly 0 is a matter of rounding.
+    card["coders"][0]["l0"].take();
+    card
+}
+
+fn values(scratch: &Scratch) -> Value {
+    let [offers, validation] = [&TEXTS[..], &TEXTS[..2]].map(trimtab_pricing::Texts::new);
+    figures(trimtab_pricing::value(&load(scratch), &offers, &validation, &Default::default(), &mut Silent).unwrap())
+}
+
 type Job = (&'static str, fn(&Scratch) -> Value);
 
 const SCORE: Job = ("score", score);
@@ -153,7 +166,9 @@ fn results_are_the_cpus_with_matrices_and_batches_split_to_fit_a_buffer() {
     };
     for name in DECODERS {
         let scratch = Scratch::new(name).json("generation_config.json", json!({ "suppress_tokens": [5, 300, 301] }));
-        [SCORE, GENERATE, DRIFT].into_iter().for_each(|job| alike(&scratch, job));
+        [SCORE, GENERATE, DRIFT, ("features", scorecard), ("pricing", values)]
+            .into_iter()
+            .for_each(|job| alike(&scratch, job));
     }
     // Some neurons of the GPT-2 fixture are all but 0 on every text, so that rounding ranks them.
     EDITS.into_iter().for_each(|job| alike(&Scratch::new(if job.0 == "experts" { "llama" } else { "gpt2" }), job));

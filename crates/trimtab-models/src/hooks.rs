@@ -14,11 +14,16 @@ pub enum Site {
     Residual(usize),
     /// What this block's attention adds to the stream.
     AttentionOutput(usize),
-    /// The input of this block's MLP output projection, `[tokens, neurons]`. A block with a mixture has none.
+    /// The input of this block's MLP output projection, `[tokens, neurons]`. In a mixture it is the neurons of all experts
+    /// side by side, times their routing weights, and a hook here makes the block multiply by every expert.
     MlpActivations(usize),
     /// The same for one expert of a block with a mixture, as `(block, expert)`. Hooks see only the tokens that go to it,
     /// and do not run if there are none. A shared expert comes after the routed ones. A pass cannot stop here.
     ExpertActivations(usize, usize),
+    /// The output of that projection, before any post-norm and multiplier. A block with a mixture has none.
+    MlpProduct(usize),
+    /// The same for one expert, before its routing weight, and seen as [`ExpertActivations`](Self::ExpertActivations) are.
+    ExpertProduct(usize, usize),
     /// What this block's MLP adds to the stream.
     MlpOutput(usize),
     /// The input of the head: after the final norm, if the model has one.

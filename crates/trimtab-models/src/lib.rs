@@ -24,6 +24,7 @@ mod outline;
 mod pairs;
 mod patches;
 mod plan;
+mod readout;
 mod replies;
 mod reports;
 mod rope;
@@ -34,6 +35,7 @@ mod tasks;
 mod text_model;
 mod tokenizer;
 mod transformer;
+mod untrained;
 mod vision;
 mod weights;
 
@@ -51,6 +53,7 @@ pub use hooks::{Hooks, Pass, Site};
 pub use options::{LoadOptions, Placement, Precision};
 pub use outline::{Kind, Outline};
 pub use pairs::EncodedPair;
+pub use readout::MlpReadout;
 pub use reports::{
     Classified, DiffReport, EvalReport, GenerateReport, Output, ScoreConfig, ScoreReport, Scores, compare, eval,
     generate, score, score_with,

@@ -107,7 +107,7 @@ impl Parts {
 
 pub(crate) struct Plan {
     pub(crate) outline: Outline,
-    parts: Parts,
+    pub(crate) parts: Parts,
     /// In the order of their declaration. The first of a text model is that of its token embeddings.
     pub(crate) origins: Vec<Origin>,
     pub(crate) prefix: Prefix,

@@ -254,11 +254,16 @@ impl Transformer {
             Site::Embeddings => Ok((0, 0)),
             Site::Residual(layer) if layer <= layers => Ok((layer, 1)),
             Site::AttentionOutput(layer) if layer < layers => Ok((layer, 2)),
-            Site::MlpActivations(layer) if layer < layers => match experts(layer) {
+            Site::MlpActivations(layer) if layer < layers => Ok((layer, 3)),
+            Site::MlpProduct(layer) if layer < layers => match experts(layer) {
                 0 => Ok((layer, 3)),
                 _ => Err(Error::Pass(format!("there is no site {site:?}, since that block is a mixture of experts"))),
             },
-            Site::ExpertActivations(layer, expert) if layer < layers && expert < experts(layer) => Ok((layer, 3)),
+            Site::ExpertActivations(layer, expert) | Site::ExpertProduct(layer, expert)
+                if layer < layers && expert < experts(layer) =>
+            {
+                Ok((layer, 3))
+            }
             Site::MlpOutput(layer) if layer < layers => Ok((layer, 4)),
             Site::Final => Ok((layers, 2)),
             _ => Err(Error::Pass(format!("there is no site {site:?} in a model of {layers} blocks"))),

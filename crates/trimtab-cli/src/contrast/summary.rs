@@ -3,19 +3,7 @@
 use trimtab_contrast::{Compared, ConditionResult, Group, Report, Requests, SearchReport, SearchStatus, Status};
 use trimtab_core::intervals::Rate;
 
-use crate::wording::{excerpt, figure};
-
-/// Rows whose columns line up.
-fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows.collect();
-    let widths: [_; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("  {cell:<width$}")).collect();
-        cells.trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
-}
+use crate::wording::{excerpt, figure, table};
 
 fn count(rate: Rate) -> String {
     format!("{} of {} ({:.3} to {:.3})", rate.count, rate.total, rate.low, rate.high)

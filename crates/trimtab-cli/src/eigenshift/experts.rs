@@ -63,8 +63,8 @@ fn summary(layers: &[LayerExperts]) -> String {
 }
 
 fn chart(layers: &[LayerExperts], model: &str) -> Chart {
-    let series = |name, value: fn(&LayerExperts) -> f64| Series {
-        name,
+    let series = |name: &str, value: fn(&LayerExperts) -> f64| Series {
+        name: name.into(),
         points: layers.iter().map(|layer| (layer.layer as f64, value(layer))).collect(),
     };
     Chart {

@@ -69,7 +69,7 @@ pub fn summary(report: &Report, model: &str, out: Option<&Out>) -> String {
 pub fn chart(report: &Report, model: &str) -> Chart {
     let series = |name, value: fn(&Point) -> Option<f64>| {
         let points = report.curve.iter().map(|point| Some((point.perplexity_increase, 100.0 * value(point)?)));
-        Some(Series { name, points: points.collect::<Option<_>>()? })
+        Some(Series { name: String::from(name), points: points.collect::<Option<_>>()? })
     };
     let cost = percent_change(report.perplexity_before, report.perplexity_after);
     let chosen =

@@ -105,9 +105,9 @@ pub fn chart(report: &Report) -> Chart {
         x_label,
         y_label: "True reward of the pick",
         x_scale,
-        series: vec![Series { name: "true reward", points: line(|point| Some(point.truth)) }],
-        band: (!outline.is_empty()).then_some(Series { name: "95% band", points: outline }),
-        right: Some(("Proxy of the pick", Series { name: "proxy", points: line(|point| Some(point.proxy)) })),
+        series: vec![Series { name: "true reward".into(), points: line(|point| Some(point.truth)) }],
+        band: (!outline.is_empty()).then_some(Series { name: "95% band".into(), points: outline }),
+        right: Some(("Proxy of the pick", Series { name: "proxy".into(), points: line(|point| Some(point.proxy)) })),
         marked: Some((format!("best, {}", at(report, &report.best)), vec![(x(best), report.best.truth)])),
         ..Chart::default()
     }

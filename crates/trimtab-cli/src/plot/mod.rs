@@ -10,12 +10,21 @@ use axis::Axis;
 pub use axis::Scale;
 
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
-const COLOURS: [RGBColor; 4] =
-    [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
+const COLOURS: [RGBColor; 7] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+    RGBColor(0, 0, 0),
+];
+/// The entries in one row of the legend, and that row's height.
+const LEGEND_ROW: (usize, usize) = (5, 22);
 const FONT: &str = "sans-serif";
 
 pub struct Series {
-    pub name: &'static str,
+    pub name: String,
     pub points: Vec<(f64, f64)>,
 }
 
@@ -27,7 +36,7 @@ pub struct Chart {
     pub x_scale: Scale,
     /// A value that the y axis includes, such as 0 or chance.
     pub y_base: Option<f64>,
-    /// At most four, with `right`.
+    /// Past seven, the colours repeat.
     pub series: Vec<Series>,
     /// The outline of a band around the first series.
     pub band: Option<Series>,
@@ -45,7 +54,9 @@ fn printable(text: &str) -> String {
 impl Chart {
     pub fn svg(&self) -> Result<String> {
         let mut svg = String::new();
-        let root = SVGBackend::with_string(&mut svg, (760, 480)).into_drawing_area();
+        let (per_row, row_height) = LEGEND_ROW;
+        let height = 480 + self.series.len().saturating_sub(1) / per_row * row_height;
+        let root = SVGBackend::with_string(&mut svg, (760, height as u32)).into_drawing_area();
         root.fill(&WHITE)?;
         let (upper, legend) = root.split_vertically(445);
         let points = || {
@@ -78,28 +89,31 @@ impl Chart {
             .draw()?;
 
         // The legend has a strip of its own, where it cannot hide a curve.
-        let mut left = 84;
+        let (mut left, mut entries) = (0, 0);
         let mut entry = |name: &str, radius: i32, style: ShapeStyle| {
-            legend.draw(&Circle::new((left, 14), radius, style))?;
-            legend.draw(&Text::new(name, (left + 13, 9), (FONT, 16)))?;
+            let top = (entries / per_row * row_height) as i32;
+            left = if entries % per_row == 0 { 84 } else { left };
+            legend.draw(&Circle::new((left, top + 14), radius, style))?;
+            legend.draw(&Text::new(name, (left + 13, top + 9), (FONT, 16)))?;
             left += 44 + 7 * name.len() as i32;
+            entries += 1;
             anyhow::Ok(())
         };
         let line = |series: &Series, colour: RGBColor| {
             let dots = if series.points.len() > 40 { 0 } else { 3 };
             LineSeries::new(series.points.clone(), colour.filled().stroke_width(2)).point_size(dots)
         };
-        for (series, colour) in self.series.iter().zip(COLOURS) {
+        for (series, colour) in self.series.iter().zip(COLOURS.into_iter().cycle()) {
             chart.draw_series(line(series, colour))?;
-            entry(series.name, 5, colour.filled())?;
+            entry(&series.name, 5, colour.filled())?;
         }
         if let Some(band) = &self.band {
             let tint = COLOURS[0].mix(0.18).filled();
             chart.draw_series([Polygon::new(band.points.clone(), tint)])?;
-            entry(band.name, 7, tint)?;
+            entry(&band.name, 7, tint)?;
         }
         if let Some(((label, series), axis)) = self.right.as_ref().zip(right) {
-            let colour = COLOURS[self.series.len()];
+            let colour = COLOURS[self.series.len() % COLOURS.len()];
             chart
                 .configure_secondary_axes()
                 .y_desc(*label)
@@ -107,7 +121,7 @@ impl Chart {
                 .label_style((FONT, 16).into_font().color(&colour))
                 .draw()?;
             chart.draw_secondary_series(line(series, colour))?;
-            entry(series.name, 5, colour.filled())?;
+            entry(&series.name, 5, colour.filled())?;
         }
         if let Some((name, points)) = &self.marked {
             chart.draw_series(points.iter().map(|&point| Circle::new(point, 7, BLACK.stroke_width(2))))?;
@@ -126,7 +140,7 @@ mod tests {
 
     #[test]
     fn markup_in_a_title_stays_text_and_a_single_point_is_drawn() {
-        let series = vec![Series { name: "only", points: vec![(0.0, 0.5)] }];
+        let series = vec![Series { name: "only".into(), points: vec![(0.0, 0.5)] }];
         let title = "<script>&\u{1}".into();
         let chart = Chart { title, x_scale: Scale::Counting, series, ..Chart::default() };
         let svg = chart.svg().unwrap();

@@ -163,8 +163,8 @@ impl Args {
 /// The scores at the chosen position. A pruned candidate's are from fewer prompts, or absent.
 fn chart(report: &Report, model: &str) -> Chart {
     let candidates = || report.candidates.iter().filter(|scored| Some(scored.position) == report.position);
-    let series = |name, score: fn(&Scored) -> Option<f64>| Series {
-        name,
+    let series = |name: &str, score: fn(&Scored) -> Option<f64>| Series {
+        name: name.into(),
         points: candidates().flat_map(|scored| Some((scored.layer as f64, score(scored)?))).collect(),
     };
     let chosen = candidates().filter(|scored| Some(scored.layer) == report.layer);

@@ -165,8 +165,8 @@ fn advice(report: &Report) -> String {
 }
 
 fn chart(report: &Report, model: &str) -> Chart {
-    let series = |name, value: &dyn Fn(&Point) -> Option<f64>| Series {
-        name,
+    let series = |name: &str, value: &dyn Fn(&Point) -> Option<f64>| Series {
+        name: name.into(),
         points: report.history.iter().flat_map(|point| Some((point.step as f64, value(point)?))).collect(),
     };
     let rise = |name, set: fn(&Point) -> Option<Measure>| {

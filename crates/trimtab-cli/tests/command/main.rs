@@ -6,6 +6,7 @@ mod bad_input;
 mod contrast;
 #[cfg(feature = "wgpu")]
 mod devices;
+mod features;
 mod files;
 mod hedge;
 mod hub;
@@ -15,6 +16,7 @@ mod limits;
 #[cfg(unix)]
 mod losses;
 mod models;
+mod pricing;
 mod prograd;
 mod refusal;
 mod reports;

@@ -68,6 +68,11 @@ impl Patch {
 }
 
 impl Staged {
+    /// The hidden folder that holds it until the commit.
+    pub fn folder(&self) -> std::path::PathBuf {
+        self.draft.path()
+    }
+
     /// Opens what was written.
     pub fn checkpoint(&self) -> Result<Checkpoint, Error> {
         Checkpoint::with_optional_config(&self.draft.path(), DRAFT_CONFIG)
@@ -90,6 +95,20 @@ impl Staged {
 }
 
 impl Checkpoint {
+    /// Writes a small model that belongs to this one, such as an autoencoder of its activations, beside `destination`: a
+    /// config and f32 tensors, each under its file's name.
+    pub fn stage_companion(
+        &self,
+        (config_name, config): (&str, &Value),
+        (weights_name, tensors): (&str, &BTreeMap<String, ArrayD<f32>>),
+        destination: &Destination,
+    ) -> Result<Staged, Error> {
+        let mut draft = Draft::new(destination, &self.paths())?;
+        write_f32(weights_name, tensors, &mut draft)?;
+        draft.write_json(config_name, config)?;
+        Ok(Staged { draft, source: self.clone(), notice: None })
+    }
+
     /// Writes this checkpoint's difference from `base` as an adapter, all or nothing: its config and its f32 tensors, with
     /// the licences, any notice and the [redacted](Report::redacted) report. `report` is given the size of the weights.
     pub fn write_adapter<R: Report>(

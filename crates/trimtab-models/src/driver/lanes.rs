@@ -10,7 +10,7 @@ use trimtab_core::kernels::{Attention, Rotation, Span};
 
 use super::Room;
 use crate::hooks::Exit;
-use crate::layers::{Arithmetic, Block, Flow, Mixture, SelfAttention, Tensors, Watcher};
+use crate::layers::{Arithmetic, Block, Flow, Mixture, SelfAttention, Tensors, Watcher, project_parts};
 use crate::{Batch, Error, Hooks, KvCache, Site, Transformer};
 
 pub(crate) struct Lane {
@@ -85,7 +85,7 @@ impl Transformer {
         advance: &mut dyn FnMut(f64) -> Result<(), Error>,
     ) -> Result<Vec<Tensor<2>>, Error> {
         let stop = stop.unwrap_or(Site::Final);
-        if matches!(stop, Site::ExpertActivations(..)) {
+        if matches!(stop, Site::ExpertActivations(..) | Site::ExpertProduct(..)) {
             return Err(Error::Pass("a pass cannot stop within an expert, which sees only some tokens".into()));
         }
         let (last, step) = self.order(stop)?;
@@ -200,9 +200,16 @@ impl Course<'_, '_> {
 impl Plain<'_, '_, '_> {
     /// Whether a hook or the stop lies within this block's MLP or its experts.
     fn is_mlp_watched(&self) -> bool {
-        let is_within = |site| matches!(site, Site::MlpActivations(layer) | Site::ExpertActivations(layer, _) if layer == self.layer);
+        self.is_watched(|site| match site {
+            Site::MlpActivations(layer) | Site::MlpProduct(layer) => layer == self.layer,
+            Site::ExpertActivations(layer, _) | Site::ExpertProduct(layer, _) => layer == self.layer,
+            _ => false,
+        })
+    }
+
+    fn is_watched(&self, is_wanted: impl Fn(Site) -> bool) -> bool {
         let mut sites = self.course.hooks.iter().flat_map(|hooks| hooks.sites()).chain([self.course.stop]);
-        self.lane.trunk_until.is_none() && sites.any(is_within)
+        self.lane.trunk_until.is_none() && sites.any(is_wanted)
     }
 }
 
@@ -234,10 +241,17 @@ impl Flow for Plain<'_, '_, '_> {
     }
 
     fn route(&mut self, mixture: &Mixture, x: Tensor<2>) -> Result<Tensor<2>, Exit> {
+        if self.is_watched(|site| site == Site::MlpActivations(self.layer)) {
+            let activations = mixture.all_activations(&x).map_err(Exit::Failed)?;
+            let outputs: Vec<_> = mixture.mlps().map(|mlp| &mlp.down).collect();
+            return Ok(project_parts(&outputs, self.visit(Site::MlpActivations, activations)?));
+        }
         let is_watched = self.is_mlp_watched();
         let (layer, batch) = (self.layer, &self.lane.batch);
         let mut watch = self.course.hooks.as_mut().filter(|_| is_watched).map(|hooks| {
-            move |expert, rows: &[usize], x| hooks.run(Site::ExpertActivations(layer, expert), x, &batch.only(rows))
+            move |site: fn(usize, usize) -> Site, expert, rows: &[usize], x| {
+                hooks.run(site(layer, expert), x, &batch.only(rows))
+            }
         });
         mixture.forward(x, watch.as_mut().map(|watch| watch as &mut Watcher)).map_err(Exit::Failed)
     }

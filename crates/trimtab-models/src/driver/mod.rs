@@ -84,7 +84,7 @@ impl Transformer {
     ) -> Result<(), E> {
         self.check_job(&job)?;
         let (mut room, widths) = (self.room(), self.widths());
-        let width = if matches!(job.stop, Some(Site::MlpActivations(_))) { widths.neurons } else { widths.stream };
+        let width = if matches!(job.stop, Some(Site::MlpActivations(_))) { widths.all_neurons } else { widths.stream };
         let token_bytes = 4 * width as u64 + if job.keeps_cache { widths.cache_bytes() } else { 0 };
         let gains_from_batches = self.is_streamed() || job.variants.len() > 1;
         let shares = job.shares.unwrap_or(job.hooks.is_none());

@@ -89,7 +89,8 @@ impl Block {
             FeedForward::Dense(mlp) => {
                 let activations = mlp.activations(flow.arithmetic(), x);
                 let activations = flow.visit(Site::MlpActivations, activations)?;
-                Ok(flow.arithmetic().project(&mlp.down, activations))
+                let product = flow.arithmetic().project(&mlp.down, activations);
+                flow.visit(Site::MlpProduct, product)
             }
             FeedForward::Routed(mixture) => flow.route(mixture, x),
         }

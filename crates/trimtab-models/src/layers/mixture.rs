@@ -9,7 +9,7 @@ use trimtab_core::kernels::{add_weighted_rows, log_sum_exp};
 use trimtab_core::ndarray::ArrayView2;
 
 use super::{Linear, Mlp, Tensors};
-use crate::Error;
+use crate::{Error, Site};
 
 #[derive(Module, Debug)]
 pub(crate) struct Mixture {
@@ -29,8 +29,9 @@ pub(crate) struct SharedExpert {
     pub(crate) gate: Linear,
 }
 
-/// Is given an expert's number, its rows of the input and its activations, and gives those to go on with.
-pub(crate) type Watcher<'a> = dyn FnMut(usize, &[usize], Tensor<2>) -> Result<Tensor<2>, Error> + 'a;
+/// Is given a kind of site, an expert's number, its rows of the input and its values there, and gives those to go on with.
+pub(crate) type Watcher<'a> =
+    dyn FnMut(fn(usize, usize) -> Site, usize, &[usize], Tensor<2>) -> Result<Tensor<2>, Error> + 'a;
 
 /// The tokens of one expert.
 struct Share<'a> {
@@ -64,7 +65,7 @@ fn largest(scores: ArrayView2<f32>, count: usize) -> Vec<usize> {
 
 impl Mixture {
     /// The routed experts, and then any shared one.
-    pub(super) fn mlps(&self) -> impl Iterator<Item = &Mlp> {
+    pub(crate) fn mlps(&self) -> impl Iterator<Item = &Mlp> {
         self.experts.iter().chain(self.shared.iter().map(|shared| &shared.mlp))
     }
 
@@ -122,12 +123,27 @@ impl Mixture {
         for share in shares {
             let output = match (outputs.next(), &mut watcher) {
                 (Some(output), _) => output,
-                (None, Some(watch)) => share.mlp.down.forward(watch(share.number, &share.rows, share.activations(&x))?),
+                (None, Some(watch)) => {
+                    let activations = watch(Site::ExpertActivations, share.number, &share.rows, share.activations(&x))?;
+                    watch(Site::ExpertProduct, share.number, &share.rows, share.mlp.down.forward(activations))?
+                }
                 (None, None) => share.mlp.down.forward(share.activations(&x)),
             };
             sum = add_weighted_rows(sum, &share.rows, output, share.weights);
         }
         Ok(sum)
+    }
+
+    /// The neurons of all experts side by side, times their routing weights, and 0 where a token goes elsewhere.
+    pub(crate) fn all_activations(&self, x: &Tensor<2>) -> Result<Tensor<2>, Error> {
+        let mut parts: Vec<_> =
+            self.mlps().map(|mlp| Tensor::zeros([x.dims()[0], mlp.neurons()], &x.device())).collect();
+        for share in self.shares(x)? {
+            let activations = share.activations(x);
+            parts[share.number] =
+                add_weighted_rows(parts[share.number].clone(), &share.rows, activations, share.weights);
+        }
+        Ok(Tensor::cat(parts, 1))
     }
 }
 

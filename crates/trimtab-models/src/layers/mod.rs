@@ -29,6 +29,13 @@ impl Linear {
     }
 }
 
+/// The sum of one or more layers, whose inputs stand side by side in `x`.
+pub(crate) fn project_parts(layers: &[&Linear], x: Tensor<2>) -> Tensor<2> {
+    let widths = layers.iter().map(|layer| layer.weight.dims()[1]).collect();
+    let products = layers.iter().zip(x.split_with_sizes(widths, 1)).map(|(layer, part)| layer.forward(part));
+    products.reduce(|sum, product| sum + product).expect("there is a layer")
+}
+
 /// Layer norm if it has a bias, and RMS norm if not.
 #[derive(Module, Debug)]
 pub(crate) struct Norm {

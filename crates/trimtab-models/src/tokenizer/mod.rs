@@ -257,7 +257,7 @@ impl Tokenizer {
     }
 
     /// The text that `ids` add to that of `before`. SentencePiece decoders drop the first space of what they are given.
-    pub(crate) fn decode_after(&self, before: &[u32], ids: &[u32]) -> Result<String, Error> {
+    pub fn decode_after(&self, before: &[u32], ids: &[u32]) -> Result<String, Error> {
         match self.decode(&[before, ids].concat())?.strip_prefix(&self.decode(before)?) {
             Some(added) => Ok(added.into()),
             None => self.decode(ids),

@@ -111,7 +111,7 @@ fn a_hook_on_an_expert_sees_its_own_tokens_and_changes_only_those() {
         seen += positions.len();
     }
     assert_eq!(seen, 2 * long().len());
-    for (site, cause) in [(Site::MlpActivations(0), "mixture"), (Site::ExpertActivations(0, 1), "within an expert")] {
+    for (site, cause) in [(Site::MlpProduct(0), "mixture"), (Site::ExpertActivations(0, 1), "within an expert")] {
         assert_mentions(&message(model.body().forward(&batch, Pass::new().stop_at(site))), &[cause]);
     }
 }

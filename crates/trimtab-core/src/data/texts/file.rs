@@ -20,6 +20,8 @@ pub struct TextFile {
     pub items: Vec<Item>,
     /// Its name, hash and warnings, for a report.
     pub input: InputFile,
+    /// Whether its texts are taken exactly, as in JSON and Parquet, and not [tidied](crate::data::tidy).
+    pub is_exact: bool,
     names: Vec<String>,
     used: TextColumns,
     unread: Option<String>,
@@ -61,6 +63,7 @@ impl TextFile {
             path: path.into(),
             items,
             input,
+            is_exact: state.is_exact(),
             names: state.names,
             used: state.used,
             unread: state.unread,

@@ -134,7 +134,7 @@ impl Iterator for TextReader {
 }
 
 impl State {
-    fn is_exact(&self) -> bool {
+    pub(super) fn is_exact(&self) -> bool {
         matches!(self.form, Form::Json | Form::Parquet)
     }
 

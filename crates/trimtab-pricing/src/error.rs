@@ -1,0 +1,4 @@
+trimtab_core::method_error! {
+    model: trimtab_models::Error;
+    own: {}
+}
