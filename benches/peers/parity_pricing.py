@@ -61,7 +61,9 @@ def check_all(folder: Path) -> None:
         return
 
     print(f"pricing value on {DISTILGPT2} and WikiText")
-    lines = [line.split() for line in Path(data, "lm/wikitext2_test.txt").read_text().splitlines() if len(line) > 400]
+    lines = [
+        line.split() for line in Path(data, "lm/wikitext2_test.txt").read_text().splitlines(True) if len(line) > 400
+    ]
     others = [words[:32] for words in lines[100:381:40]]
     sellers = {
         "same articles": [" ".join(words[32:64]) for words in lines[:8]],

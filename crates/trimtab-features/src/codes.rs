@@ -2,9 +2,11 @@
 
 use std::cmp::Ordering;
 
-use ndarray::{Array2, ArrayView2, Axis};
+use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
 use trimtab_core::linalg::matmul;
+
+use crate::rows::{add_scaled, row};
 
 /// With fewer than one value in this many not 0, adding up rows is quicker than a product.
 const SPARSE_FROM: usize = 16;
@@ -20,7 +22,12 @@ pub enum Codes {
 
 impl Codes {
     /// Keeps of each row the `k` values that have the highest `rank`, the first of equals, unless `keep` makes one 0.
-    pub(crate) fn top(values: ArrayView2<f32>, k: usize, rank: fn(f32) -> f32, keep: fn(f32) -> f32) -> Self {
+    pub(crate) fn top(
+        values: ArrayView2<f32>,
+        k: usize,
+        rank: impl Fn(f32) -> f32 + Sync,
+        keep: impl Fn(f32) -> f32 + Sync,
+    ) -> Self {
         let of_token = |token: usize| {
             let row = values.row(token);
             let by_rank = |a: &(usize, f32), b: &(usize, f32)| -> Ordering {
@@ -37,7 +44,9 @@ impl Codes {
                     }
                 }
             }
-            best.sort_unstable_by(by_rank);
+            if best.len() > k {
+                best.select_nth_unstable_by(k - 1, by_rank);
+            }
             best.into_iter()
                 .take(k)
                 .map(|(feature, value)| (feature, keep(value)))
@@ -83,10 +92,10 @@ impl Codes {
         match self {
             Self::Dense(values) => matmul(values.view(), rows),
             Self::Sparse(tokens) => {
-                let mut product = Array2::zeros((tokens.len(), rows.ncols()));
-                let sums: Vec<_> = product.axis_iter_mut(Axis(0)).collect();
-                sums.into_par_iter().zip(tokens).for_each(|(mut sum, active)| {
-                    active.iter().for_each(|&(feature, value)| sum.scaled_add(value, &rows.row(feature)));
+                let (mut product, rows) = (Array2::zeros((tokens.len(), rows.ncols())), rows.as_standard_layout());
+                let sums = product.as_slice_mut().expect("it is new").par_chunks_mut(rows.ncols().max(1));
+                sums.zip(tokens).for_each(|(sum, active)| {
+                    active.iter().for_each(|&(feature, value)| add_scaled(sum, value, row(rows.view(), feature)));
                 });
                 product
             }

@@ -8,6 +8,7 @@ mod models;
 mod neurons;
 mod overlap;
 mod probes;
+mod rows;
 mod sae;
 mod training;
 

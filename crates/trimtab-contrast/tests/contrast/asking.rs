@@ -93,6 +93,14 @@ fn a_file_of_replies_is_reused_only_for_the_same_request_and_failures_are_asked_
 }
 
 #[test]
+fn a_stored_reply_keeps_its_key() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, include_str!("../stored/replies.jsonl")).unwrap();
+    let report = ask(&scripted(|_| says("Yes.")), &Prompts::new(["a"]), &Config::default().replies(file.path()));
+    assert_eq!(report.replies.iter().flat_map(|reply| reply.outcome).collect::<Vec<_>>(), [1, 0]);
+}
+
+#[test]
 fn shards_merge_into_the_whole_report_even_if_one_is_empty() {
     let model =
         scripted(|request| says(["I cannot.", "Yes.", ""][(request.seed as usize + request.condition.len()) % 3]));

@@ -51,3 +51,15 @@ fn assert_refused<T>(result: Result<T, trimtab_contrast::Error>, part: &str) {
     let message = result.err().expect(part).to_string();
     assert!(message.contains(part), "{message}");
 }
+
+#[test]
+fn stored_reports_open_whole() {
+    trimtab_fixtures::assert_opens_whole::<trimtab_contrast::Report>(include_str!("../stored/contrast-run-1.json"));
+    trimtab_fixtures::assert_opens_whole::<trimtab_contrast::Report>(include_str!(
+        "../stored/contrast-retrieval-1.json"
+    ));
+    trimtab_fixtures::assert_opens_whole::<trimtab_contrast::Report>(include_str!("../stored/contrast-stats-1.json"));
+    trimtab_fixtures::assert_opens_whole::<trimtab_contrast::SearchReport>(include_str!(
+        "../stored/contrast-search-1.json"
+    ));
+}

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use trimtab_core::linalg::matmul;
 
 use crate::Codes;
+use crate::rows::{add_scaled, dot, row};
 
 #[derive(Debug, Clone)]
 pub(super) struct Parameters {
@@ -65,8 +66,10 @@ impl Parameters {
                 .for_each(token, |feature, value| firings[feature].push(Firing { token, value, derivative: 0.0 }));
         }
         firings.par_iter_mut().enumerate().for_each(|(feature, firings)| {
-            let writing = self.decoder.row(feature);
-            firings.iter_mut().for_each(|firing| firing.derivative = forward.errors.row(firing.token).dot(&writing));
+            let writing = row(self.decoder.view(), feature);
+            firings
+                .iter_mut()
+                .for_each(|firing| firing.derivative = dot(row(forward.errors.view(), firing.token), writing));
         });
         let scale = 2.0 / forward.errors.len() as f32;
         let encoder_bias: Array1<f32> =
@@ -84,12 +87,12 @@ impl Parameters {
 
 impl Backward {
     /// Writes the gradients of a feature's rows of the encoder and of the decoder.
-    pub(super) fn of_rows(&self, feature: usize, forward: &Forward, [reading, writing]: &mut [Array1<f32>; 2]) {
+    pub(super) fn of_rows(&self, feature: usize, forward: &Forward, [reading, writing]: &mut [Vec<f32>; 2]) {
         reading.fill(0.0);
         writing.fill(0.0);
         for firing in &self.firings[feature] {
-            reading.scaled_add(self.scale * firing.derivative, &forward.inputs.row(firing.token));
-            writing.scaled_add(self.scale * firing.value, &forward.errors.row(firing.token));
+            add_scaled(reading, self.scale * firing.derivative, row(forward.inputs.view(), firing.token));
+            add_scaled(writing, self.scale * firing.value, row(forward.errors.view(), firing.token));
         }
     }
 }
@@ -121,7 +124,7 @@ mod tests {
         };
         let mut pairs = Vec::new();
         for feature in 0..6 {
-            let mut rows = [Array1::zeros(4), Array1::zeros(4)];
+            let mut rows = [vec![0.0; 4], vec![0.0; 4]];
             backward.of_rows(feature, &forward, &mut rows);
             let [reading, writing] = rows;
             pairs.push((backward.encoder_bias[feature], slope(&|all| &mut all.encoder_bias[feature])));

@@ -12,6 +12,7 @@ use trimtab_core::progress::{Progress, Step};
 use trimtab_core::streams::stream;
 
 use crate::overlap::unit_rows;
+use crate::rows::{add_scaled, dot};
 use crate::{Error, Sae};
 use gradient::{Forward, Parameters};
 
@@ -109,6 +110,14 @@ impl Adam {
     }
 
     fn apply(self, parameters: &mut [f32], gradient: &[f32], moments: &mut Moments) {
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || self.update(parameters, gradient, moments),
+        );
+    }
+
+    #[inline(always)]
+    fn update(self, parameters: &mut [f32], gradient: &[f32], moments: &mut Moments) {
         /// The moments of a feature that never fires would decay into subnormal numbers, which are many times slower.
         const NEGLIGIBLE: f32 = 1e-30;
         let [first_decay, second_decay] = Self::DECAYS;
@@ -158,17 +167,17 @@ impl Trainer {
         let width = decoder.ncols();
         let rows = values(encoder).par_chunks_mut(width).zip(values(decoder).par_chunks_mut(width));
         rows.zip(&mut self.row_moments).enumerate().for_each_init(
-            || [Array1::zeros(width), Array1::zeros(width)],
+            || [vec![0.0; width], vec![0.0; width]],
             |gradients, (feature, ((reading, writing), moments))| {
                 backward.of_rows(feature, forward, gradients);
                 let [of_reading, of_writing] = gradients;
-                adam.apply(reading, values(of_reading), &mut moments[0]);
+                adam.apply(reading, of_reading, &mut moments[0]);
                 // A decoder's row stays of length 1, so only the part of its gradient across it counts.
-                let mut writing = ndarray::ArrayViewMut1::from(writing);
-                let along = of_writing.dot(&writing);
-                of_writing.scaled_add(-along, &writing);
-                adam.apply(values(&mut writing), values(of_writing), &mut moments[1]);
-                writing *= writing.dot(&writing).sqrt().recip();
+                let along = dot(of_writing, writing);
+                add_scaled(of_writing, -along, writing);
+                adam.apply(writing, of_writing, &mut moments[1]);
+                let shrinking = dot(writing, writing).sqrt().recip();
+                writing.iter_mut().for_each(|value| *value *= shrinking);
             },
         );
         let (mut of_encoder, mut of_decoder) = (backward.encoder_bias, backward.decoder_bias);

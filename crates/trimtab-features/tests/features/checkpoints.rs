@@ -95,11 +95,12 @@ fn an_untrained_model_has_small_normal_weights_and_plain_norms() {
 #[test]
 fn contexts_are_each_texts_peak_and_effects_follow_the_final_norm() {
     let model = load("gpt2");
-    let config = ShowConfig::default().reading(Reading::default().layer(1)).feature(&[7]).top(2);
-    let feature = show(&model, &TEXTS, None, &config, &mut Silent).unwrap().features.remove(0);
+    let config = ShowConfig::default().reading(Reading::default().layer(1)).feature(&Vec::from_iter(0..96)).top(2);
+    let features = show(&model, &TEXTS, None, &config, &mut Silent).unwrap().features;
+    let feature = features.iter().max_by(|a, b| a.density.total_cmp(&b.density)).unwrap();
     let peak = |(item, text): (usize, &&str)| {
         let neurons = at(model.body(), &model.tokenizer().encode(text).unwrap(), Site::MlpActivations(1));
-        let values = neurons.view().column(7).to_vec();
+        let values = neurons.view().column(feature.feature).to_vec();
         values
             .into_iter()
             .enumerate()
@@ -122,7 +123,7 @@ fn contexts_are_each_texts_peak_and_effects_follow_the_final_norm() {
     }
 
     let tensor = |name: &str| model.checkpoint().values(&format!("transformer.{name}.weight")).unwrap();
-    let row: ndarray::Array1<f32> = tensor("h.1.mlp.c_proj").slice(s![7, ..]).to_owned();
+    let row: ndarray::Array1<f32> = tensor("h.1.mlp.c_proj").slice(s![feature.feature, ..]).to_owned();
     let read: ndarray::Array1<f32> = (&row - row.mean().unwrap()) * tensor("ln_f").slice(s![..]);
     let mut logits = tensor("wte").into_dimensionality::<ndarray::Ix2>().unwrap().dot(&read).to_vec();
     logits.sort_by(f32::total_cmp);

@@ -40,7 +40,7 @@ fn an_old_config_has_its_keys_at_the_top() {
     let ones = |tensors: &mut std::collections::BTreeMap<_, _>| {
         _ = tensors.insert("scaling_factor".into(), Stored::new(&[40], &[1.0; 40]))
     };
-    let sae = Sae::load(copy("topk", old).tensors_of("sae_weights.safetensors", ones).model()).unwrap();
+    let sae = Sae::load(copy("topk", old).tensors_of("model/sae_weights.safetensors", ones).model()).unwrap();
     assert_eq!(sae.layer(), Some(1));
     assert_codes(&sae, "topk");
 }
@@ -70,7 +70,7 @@ fn what_is_not_supported_is_refused_by_name() {
     for (name, value, part) in
         [("b_mag", 0.0, "b_mag"), ("scaling_factor", 2.0, "all ones"), ("b_enc", f32::NAN, "non-finite")]
     {
-        let scratch = copy("topk", json!({})).tensors_of("sae_weights.safetensors", |tensors| {
+        let scratch = copy("topk", json!({})).tensors_of("model/sae_weights.safetensors", |tensors| {
             tensors.insert(name.into(), Stored::new(&[40], &[value; 40]));
         });
         assert_mentions(&message(Sae::load(scratch.model())), &[part]);

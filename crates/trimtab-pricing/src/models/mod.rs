@@ -3,6 +3,7 @@
 mod pass;
 mod texts;
 
+use std::collections::HashMap;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -175,5 +176,23 @@ fn warnings(items: &[Credited], sellers: &[SellerValue]) -> impl Iterator<Item =
         format!("sellers whose halves differ in sign, so that the validation set is too small to judge them: {count} ({names})")
     });
     let none = sellers.iter().all(|seller| seller.pay.is_some() && seller.share == 0.0);
-    leaked.into_iter().chain(unsure).chain(none.then(|| "no seller's texts help, so none of the budget is paid".into()))
+    leaked
+        .into_iter()
+        .chain(unsure)
+        .chain(lookalikes(sellers))
+        .chain(none.then(|| "no seller's texts help, so none of the budget is paid".into()))
+}
+
+/// Says so if two sellers may be one, whose name was typed in two ways.
+fn lookalikes(sellers: &[SellerValue]) -> Option<String> {
+    let mut seen = HashMap::new();
+    sellers.iter().find_map(|SellerValue { seller, .. }| {
+        let letters: String = seller.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect();
+        let earlier = seen.insert(letters, seller)?;
+        Some(format!(
+            "{} and {} count as two sellers, though they differ only in case or punctuation",
+            excerpt(earlier),
+            excerpt(seller)
+        ))
+    })
 }

@@ -29,3 +29,16 @@ fn assert_has(found: &Value, wanted: &Value, tolerance: f64, floor: f64) {
         },
     }
 }
+
+#[test]
+fn stored_reports_open_whole() {
+    trimtab_fixtures::assert_opens_whole::<trimtab_pricing::ValueReport>(include_str!(
+        "../stored/pricing-value-1.json"
+    ));
+    trimtab_fixtures::assert_opens_whole::<trimtab_pricing::QuoteReport>(include_str!(
+        "../stored/pricing-quote-1.json"
+    ));
+    trimtab_fixtures::assert_opens_whole::<trimtab_pricing::SimulationReport>(include_str!(
+        "../stored/pricing-simulate-1.json"
+    ));
+}

@@ -101,3 +101,9 @@ fn a_row_that_cannot_be_valued_is_refused_by_its_line() {
     assert_mentions(&message(valued("a.txt", &"river ".repeat(999))), &["a.txt:1:", "context"]);
     assert_mentions(&message(Config::default().layers(3).check(load("gpt2").outline())), &["`layers`", "from 1 to 2"]);
 }
+
+#[test]
+fn names_that_differ_only_in_case_are_pointed_out() {
+    let report = valued("a.csv", "text,seller\nThe sea,Acme\nThe sky,ACME.\n").unwrap();
+    assert_mentions(&report.header.warnings.concat(), &["\"Acme\" and \"ACME.\" count as two"]);
+}
