@@ -20,7 +20,13 @@ fn check_dependencies() -> Result<()> {
         package.starts_with("serde_json ")
             && ["preserve_order", "float_roundtrip"].iter().any(|name| package.contains(name))
     };
-    for name in ["trimtab-contrast", "trimtab-hedge --features endpoint", "trimtab-pricing"] {
+    for name in [
+        "trimtab-contrast",
+        "trimtab-explain",
+        "trimtab-hedge --features endpoint",
+        "trimtab-pricing",
+        "trimtab-raters",
+    ] {
         let used = dependencies(&format!("--package {name} --edges no-dev"))?;
         ensure!(!used.iter().any(|package| package.starts_with("burn")), "{name} must build without burn");
         ensure!(!used.iter().any(changes_json), "{name} must not change how its users' serde_json behaves");

@@ -8,6 +8,7 @@ mod devices;
 mod diff;
 mod eigenshift;
 mod endpoint;
+mod explain;
 mod export;
 mod features;
 mod flags;
@@ -19,6 +20,7 @@ mod page;
 mod plot;
 mod pricing;
 mod prograd;
+mod raters;
 mod refusal;
 mod run;
 mod score;
@@ -28,6 +30,7 @@ mod wording;
 
 use std::process::ExitCode;
 
+use clap::builder::StyledStr;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use devices::DeviceName;
@@ -63,6 +66,9 @@ enum Command {
     /// Make insults and profanity less likely by editing the output layer
     #[command(subcommand, after_help = eigenshift::EXAMPLE)]
     Eigenshift(eigenshift::Command),
+    /// Find the facts that settle an additive model's decision, and what would reverse it
+    #[command(subcommand, after_help = explain::EXAMPLE)]
+    Explain(explain::Command),
     /// Learn whether a sparse autoencoder beats a layer's own neurons, look at features, or train one
     #[command(subcommand, after_help = features::EXAMPLE)]
     Features(features::Command),
@@ -75,6 +81,9 @@ enum Command {
     /// Make a network's gradients or attribution maps meet constraints, with a checked certificate
     #[command(subcommand, after_help = prograd::EXAMPLE)]
     Prograd(prograd::Command),
+    /// Find which groups of raters see harm that the majority hides
+    #[command(subcommand, after_help = raters::EXAMPLE)]
+    Raters(raters::Command),
     /// Find the direction behind a chat model's refusals, audit it, and remove or export it
     #[command(subcommand, after_help = refusal::EXAMPLE)]
     Refusal(refusal::Command),
@@ -107,6 +116,8 @@ fn execute(cli: Cli, flag_names: FlagNames) -> anyhow::Result<Goal> {
         Command::Eigenshift(command) => command.execute(&mut run),
         Command::Features(command) => command.execute(&mut run),
         Command::Pricing(command) => command.execute(&mut run),
+        Command::Explain(command) => command.execute(&mut run),
+        Command::Raters(command) => command.execute(&mut run),
         Command::Hedge(command) => command.execute(&mut run),
         Command::Prograd(command) => command.execute(&mut run),
         Command::Refusal(command) => command.execute(&mut run),
@@ -133,9 +144,30 @@ fn silence_caught_panics() {
     }));
 }
 
+/// Lists the commands under three headings, which clap cannot do by itself.
+fn with_grouped_help(command: clap::Command) -> clap::Command {
+    const CHANGING: [&str; 4] = ["eigenshift", "prograd", "refusal", "unlearn"];
+    const MEASURING: [&str; 6] = ["contrast", "explain", "features", "hedge", "pricing", "raters"];
+    let group_of = |name: &str| [&CHANGING[..], &MEASURING].iter().position(|names| names.contains(&name)).unwrap_or(2);
+    let mut template = String::from("{about}\n\n{usage-heading} {usage}\n");
+    for (group, heading) in
+        ["Change a model", "Measure a model, its data or its raters", "Tools"].into_iter().enumerate()
+    {
+        template += &format!("\n{heading}:\n");
+        for own in command.get_subcommands().filter(|own| group_of(own.get_name()) == group) {
+            template += &format!(
+                "  {:<12} {}\n",
+                own.get_name(),
+                own.get_about().map(StyledStr::to_string).unwrap_or_default()
+            );
+        }
+    }
+    command.help_template(template + "\nOptions:\n{options}{after-help}")
+}
+
 fn main() -> ExitCode {
     silence_caught_panics();
-    let mut command = Cli::command();
+    let mut command = with_grouped_help(Cli::command());
     let matches = command.get_matches_mut();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let flag_names = FlagNames::new(&command, &matches);

@@ -67,3 +67,8 @@ pub fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String 
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
+
+/// A number to three decimals, or a dash.
+pub fn fixed(value: Option<f64>) -> String {
+    value.map_or("-".into(), |value| format!("{value:.3}"))
+}

@@ -7,7 +7,7 @@ use trimtab_features::{CompareReport, Config, Probe, Scorecard};
 
 use super::{EXAMPLE, LayerFlags, load_sae};
 use crate::run::{Goal, Run};
-use crate::wording::{excerpt, figure, table};
+use crate::wording::{excerpt, figure, fixed, table};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLE)]
@@ -41,10 +41,6 @@ impl Args {
         let mut report = trimtab_features::compare(model, &texts, &saes, &config, &mut run.console)?;
         run.finish(&mut report, summary)
     }
-}
-
-fn fixed(value: Option<f64>) -> String {
-    value.map_or("-".into(), |value| format!("{value:.3}"))
 }
 
 fn summary(report: &CompareReport) -> String {

@@ -1,7 +1,8 @@
-//! Plots as SVG: line charts here, and heat [`maps`].
+//! Plots as SVG: line charts here, heat [`maps`], and named [`rows`].
 
 mod axis;
 pub mod maps;
+pub mod rows;
 
 use anyhow::Result;
 use plotters::prelude::*;

@@ -24,6 +24,7 @@ mod served;
 mod shards;
 #[cfg(unix)]
 mod signals;
+mod tables;
 mod tasks;
 mod unlearn;
 

@@ -41,7 +41,7 @@ pub use request::Request;
 pub use row::Row;
 pub use rows::{DataFile, Form, Rows};
 pub use texts::{Column, Item, TextColumns, TextFile, TextReader, TextSource};
-pub use typed::{read_document, read_records, read_text};
+pub use typed::{read_document, read_limited, read_records, read_text};
 
 /// The longest line or record of a file of texts, in bytes.
 pub const MAX_RECORD_BYTES: usize = 4 << 20;

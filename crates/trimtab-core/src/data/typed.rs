@@ -22,7 +22,8 @@ pub fn read_text(path: &Path) -> Result<(String, InputFile), Error> {
     read_limited(path, MAX_RECORD_BYTES)
 }
 
-fn read_limited(path: &Path, limit: usize) -> Result<(String, InputFile), Error> {
+/// The same for a file of up to `limit` bytes.
+pub fn read_limited(path: &Path, limit: usize) -> Result<(String, InputFile), Error> {
     let (source, kind, bytes) = Source::open(path)?;
     if kind == Kind::Parquet {
         return Err(Error::file(path, "this is a Parquet file, but text is needed here"));

@@ -1,10 +1,10 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use trimtab_fixtures::{assert_close, assert_mentions, message};
+use trimtab_fixtures::{assert_close, assert_has, assert_mentions, message};
 use trimtab_pricing::{Buyer, Error, Market, Seller, Silent, Simulation, Valued, credit, quote, simulate};
 
-use crate::{assert_has, vectors};
+use crate::vectors;
 
 fn read(market: &Value) -> Result<Market, Error> {
     let folder = tempfile::tempdir().unwrap();

@@ -4,11 +4,11 @@ use trimtab_core::burn::tensor::{Gradients, Tensor};
 use trimtab_core::data::{Column, TextColumns, TextFile};
 use trimtab_core::host::{self, Matrix};
 use trimtab_core::kernels::log_sum_exp;
-use trimtab_fixtures::{DECODERS, Scratch, assert_close, assert_mentions, folder, message};
+use trimtab_fixtures::{DECODERS, Scratch, assert_close, assert_has, assert_mentions, folder, message};
 use trimtab_models::{Batch, CausalLm, LoadOptions, Pass};
 use trimtab_pricing::{Config, Error, Silent, Texts, ValueReport, value};
 
-use crate::{assert_has, vectors};
+use crate::vectors;
 
 fn load(name: &str) -> CausalLm {
     CausalLm::load(&folder(name), LoadOptions::default()).unwrap()

@@ -1,0 +1,3 @@
+trimtab_core::method_error! {
+    own: {}
+}
