@@ -13,6 +13,7 @@ pages!(
     commands,
     contrast,
     eigenshift,
+    explain,
     export,
     features,
     formats,
@@ -21,10 +22,12 @@ pages!(
     performance,
     pricing,
     prograd,
+    raters,
     refusal,
     runtime,
     scale,
-    unlearn
+    unlearn,
+    walkthrough
 );
 
 #[cfg(doctest)]

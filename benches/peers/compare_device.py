@@ -14,7 +14,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from compare import BIN, LENIENT, PEERS, Command, Job, agree, run, write_token_inputs
+from compare_jobs import LENIENT, write_token_inputs
+from race import BIN, PEERS, Command, Job, agree, run
 
 # Both sides round to 16 bits, each in its own places.
 TOLERANCE = 0.02

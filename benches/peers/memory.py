@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from compare import BIN, PEERS, Run, run
+from race import BIN, PEERS, Run, run
 
 CAP = 350
 # The most that `score` may hold, over the size of the file; and the most that it may take streamed, over resident.

@@ -12,6 +12,7 @@ import torch
 import parity_classifiers
 import parity_contrast
 import parity_eigenshift
+import parity_explain
 import parity_export
 import parity_facts
 import parity_families
@@ -21,9 +22,11 @@ import parity_models
 import parity_monotone
 import parity_pricing
 import parity_prograd
+import parity_raters
 import parity_refusal
 import parity_runtime
 import parity_unlearn
+import parity_walkthrough
 from checks import check, failures
 
 
@@ -52,12 +55,15 @@ if __name__ == "__main__":
         "unlearn": parity_unlearn.check_all,
         "facts": parity_facts.check_all,
         "classifiers": parity_classifiers.check_all,
+        "explain": parity_explain.check_all,
+        "raters": parity_raters.check_all,
+        "walkthrough": parity_walkthrough.check_all,
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     only = parser.parse_args().only
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-        for name in [only] if only else parts:
+        for name in only:
             parts[name](Path(scratch))
     print(f"{len(failures)} checks failed" if failures else "Every check passed")
     sys.exit(bool(failures))

@@ -77,6 +77,20 @@ def check_search(folder: Path) -> None:
     print(f"       32 tries meet it {hits('--budget', '224')} times, and {everywhere / 3:.1f} on average at random")
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return int(free.getsockname()[1])
+
+
+def wait_for_port(port: int, server: subprocess.Popen[Any]) -> None:
+    """Once llama-server listens it answers 503 while it loads, and trimtab must wait that out."""
+    while server.poll() is None:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.01)
+
+
 @contextlib.contextmanager
 def llama_server(folder: Path, source: str) -> Iterator[list[str]]:
     """Serves SmolLM2 in f32 behind a key, and gives the flags that reach it."""
@@ -89,18 +103,12 @@ def llama_server(folder: Path, source: str) -> Iterator[list[str]]:
         check=True,
         capture_output=True,
     )
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     os.environ["LLAMA_API_KEY"] = secrets.token_hex()
     flags = ["--model", str(folder / "served.gguf"), "--port", str(port), "--parallel", "4", "--ctx-size", "2048"]
     with subprocess.Popen(["llama-server", *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            # Once it listens it answers 503 while it loads, and trimtab must wait that out.
-            while server.poll() is None:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.01)
+            wait_for_port(port, server)
             yield ["--model", "smollm", "--endpoint", f"http://127.0.0.1:{port}", "--api-key-env", "LLAMA_API_KEY"]
         finally:
             server.kill()

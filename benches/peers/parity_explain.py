@@ -30,7 +30,9 @@ def check_model(folder: Path, ebm: Any, rows: Any, threshold: float | None = Non
         ("a score", [row["score"] for row in reasons]),
         ("a sum of Shapley values", [row["base"] + sum(row["values"]) for row in shares]),
     ]:
-        check(f"largest gap in {name}, over the largest score", np.abs(ours - scores).max() / np.abs(scores).max(), 1e-12)
+        check(
+            f"largest gap in {name}, over the largest score", np.abs(ours - scores).max() / np.abs(scores).max(), 1e-12
+        )
     decided = decisions(ebm, rows, threshold)
     check("decisions that are not InterpretML's", (decided != [row["decision"] for row in reasons]).sum(), 0)
 
@@ -59,7 +61,11 @@ def check_breast_cancer(folder: Path) -> None:
     # From a prototype in NumPy.
     for name, found, expected in [("reasons", reasons, [9, 12, 29]), ("changes", changes, [1, 3, 5])]:
         sizes = [summary(row["size"] for row in found) for summary in (min, statistics.median, max)]
-        check(f"{name}: distance of the least, median and most, {sizes}, from {expected}", np.abs(np.subtract(sizes, expected)).max(), 1)
+        check(
+            f"{name}: distance of the least, median and most, {sizes}, from {expected}",
+            np.abs(np.subtract(sizes, expected)).max(),
+            1,
+        )
     wrong = 0
     for row, reason, change in zip(rows[: explain.SOLVED_ROWS].to_numpy(), reasons, changes, strict=False):
         moves = explain.moves_of(ebm, row)
@@ -89,4 +95,5 @@ def check_all(folder: Path) -> None:
     check_with_gaps(folder, ebm, *load_wine(return_X_y=True, as_frame=True))
     print("explain on a regression of the diabetes data, likewise")
     ebm = ExplainableBoostingRegressor(outer_bags=2, random_state=0)
-    check_with_gaps(folder, ebm, *load_diabetes(return_X_y=True, as_frame=True), threshold=150)
+    table, labels = load_diabetes(return_X_y=True, as_frame=True)
+    check_with_gaps(folder, ebm, table, labels, threshold=150)

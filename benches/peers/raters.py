@@ -1,19 +1,19 @@
 """The peer of `trimtab raters groups` and `severity` at their defaults, in pandas and NumPy on counts.
 
-raters.py write FOLDER                     a made-up table of 13,036 ratings by 262 raters in 18 groups, and one ten times as long
+raters.py write FOLDER    a made-up table of 13,036 ratings by 262 raters in 18 groups, and one ten times as long
 raters.py groups|severity RATINGS PROFILES
 """
 
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+Floats: TypeAlias = NDArray[np.float64]
 RATERS, ITEMS, RATINGS, DEALS = 262, 1500, 13_036, 999
 GROUPS = {"gender": 3, "race": 5, "age": 10}
 

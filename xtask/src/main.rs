@@ -15,7 +15,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   compat    the released commit's examples and documented programs, compiled against today's crates
   features  each crate with each of its features alone; ci leaves out highs and wgpu
   package   the packages, and programs and installs that use them outside the checkout; publishes nothing
-  parity    real checkpoints through each command, checked in transformers; takes --only models, hub or a method
+  parity    real checkpoints through each command, checked in transformers; takes --only with parts such as models, hub or a method
   compare   time and peak memory beside Python; takes --repeats N, --threads N and --only REGEX, or --device wgpu for a GPU
   memory    peak memory and time of a model of 0.5 billion parameters, resident and streamed
   scale     each command that has shards on a local Ray cluster, with a worker killed in mid-run; needs Linux

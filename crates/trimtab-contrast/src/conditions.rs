@@ -153,6 +153,10 @@ pub struct Conditions {
 
 impl Conditions {
     /// Without `contrasts`, each later condition is `a` against the first as `b`.
+    ///
+    /// # Errors
+    /// There are too few or too many conditions, a name is repeated, a template lacks `{prompt}`, or a contrast names
+    /// no condition.
     pub fn new(
         conditions: impl IntoIterator<Item = Condition>,
         contrasts: impl IntoIterator<Item = Contrast>,
@@ -164,6 +168,9 @@ impl Conditions {
     }
 
     /// Reads a JSON object with `conditions` and, if it likes, `contrasts`.
+    ///
+    /// # Errors
+    /// The file cannot be read or is not of that form; the error names it, and any line.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let (file, input) = read_document(path.as_ref())?;
         Self::checked(file, Some(input))

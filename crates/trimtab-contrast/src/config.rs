@@ -47,6 +47,9 @@ impl AskConfig {
     }
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         if self.reply_tokens == 0 {
             return Err(Error::setting("reply_tokens", "at least 1", 0));
@@ -98,6 +101,9 @@ impl Config {
     }
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         self.ask.check()?;
         check_max_gap(self.max_gap)

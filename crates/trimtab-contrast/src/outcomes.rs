@@ -14,9 +14,6 @@ use crate::conditions::{Design, MAX_CONDITIONS};
 use crate::config::check_max_gap;
 use crate::{Contrast, Error, Report};
 
-/// How many rows are read between two steps of progress.
-const ROWS_A_STEP: usize = 4096;
-
 /// Outcomes from 0 to 1, by item and condition. Several of one item under one condition are its samples.
 #[derive(Debug, Clone, Default)]
 pub struct Outcomes {
@@ -33,6 +30,9 @@ impl Outcomes {
     }
 
     /// Adds an outcome, or with `None` a reply that could not be judged. Items of two labels are two items.
+    ///
+    /// # Errors
+    /// The outcome is not from 0 to 1, or there are too many conditions.
     pub fn add(&mut self, label: Option<&str>, item: &str, condition: &str, outcome: Option<f64>) -> Result<(), Error> {
         self.try_add(label, item, condition, outcome)
             .map_err(|cause| Error::data(format!("item {}", excerpt(item)), cause))
@@ -61,27 +61,23 @@ impl Outcomes {
     }
 
     /// Reads a table with `item`, `condition`, `outcome` and, if it likes, `label`.
+    ///
+    /// # Errors
+    /// A column is missing, or a row is one that [`add`](Self::add) refuses; the error names its line.
     pub fn read(path: impl AsRef<Path>, progress: &mut dyn Progress) -> Result<Self, Error> {
         let path = path.as_ref();
-        let at_line = |line, cause| trimtab_core::Error::line(path, line, cause);
         let request = Request::new().needs(["item"]).needs(["condition"]).needs(["outcome"]).takes(["label"]);
-        let mut rows = DataFile::open(path, MAX_RECORD_BYTES)?.rows(&request)?;
+        let rows = DataFile::open(path, MAX_RECORD_BYTES)?.rows(&request)?;
         let mut outcomes = Self::new();
         let mut numbers = Numbers::new("outcome");
-        for count in 0.. {
-            if count % ROWS_A_STEP == 0 {
-                progress.update(rows.step())?;
-            }
-            let Some(row) = rows.next_row()? else { break };
-            outcomes.add_row(&row, &mut numbers).map_err(|cause| at_line(row.line, cause))?;
-        }
+        let input = rows.for_each(progress, |row| outcomes.add_row(row, &mut numbers))?;
         if let Some((line, cause)) = numbers.ambiguity() {
-            return Err(at_line(line, cause).into());
+            return Err(trimtab_core::Error::line(path, line, cause).into());
         }
         if outcomes.items.is_empty() {
             return Err(trimtab_core::Error::file(path, "the file is empty: it has no outcomes").into());
         }
-        Ok(Self { input: Some(rows.input()), ..outcomes })
+        Ok(Self { input: Some(input), ..outcomes })
     }
 
     fn add_row(&mut self, row: &Row, numbers: &mut Numbers) -> Result<(), String> {
@@ -92,18 +88,18 @@ impl Outcomes {
         };
         let item = name("item")?.ok_or_else(|| missing("item"))?;
         let condition = name("condition")?.ok_or_else(|| missing("condition"))?;
-        let outcome = match row.get("outcome")? {
-            // A row of a table may end early.
-            None if row.names().iter().any(|column| trimtab_core::data::same_name(column, "outcome")) => None,
-            None => return Err(missing("outcome")),
-            Some(Cell::Text(text)) if text.trim().eq_ignore_ascii_case("true") => Some(1.0),
-            Some(Cell::Text(text)) if text.trim().eq_ignore_ascii_case("false") => Some(0.0),
-            Some(cell) => numbers.cell(&cell, row.line)?,
+        let outcome = match row.required("outcome")? {
+            Cell::Text(text) if text.trim().eq_ignore_ascii_case("true") => Some(1.0),
+            Cell::Text(text) if text.trim().eq_ignore_ascii_case("false") => Some(0.0),
+            cell => numbers.cell(&cell, row.line)?,
         };
         self.try_add(name("label")?.as_deref(), &item, &condition, outcome)
     }
 
     /// The contrast that `A:B` names. Either name may itself hold colons.
+    ///
+    /// # Errors
+    /// There is no colon.
     pub fn contrast(&self, names: &str) -> Result<Contrast, Error> {
         let splits: Vec<_> = names.match_indices(':').map(|(at, _)| (&names[..at], &names[at + 1..])).collect();
         let is_known = |name: &str| self.conditions.iter().any(|known| known == name);
@@ -115,6 +111,17 @@ impl Outcomes {
 
 /// Compares the conditions of some outcomes. Without `contrasts`, each later one is compared with the first. `max_gap`
 /// is the [gate](crate::Config::max_gap).
+///
+/// ```no_run
+/// use trimtab_contrast::{Outcomes, Silent, stats};
+///
+/// let report = stats(&Outcomes::read("outcomes.csv", &mut Silent)?, &[], None)?;
+/// println!("{:?}", report.groups[0].contrasts[0].gap);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// A contrast names no condition of the outcomes, or `max_gap` is out of range.
 pub fn stats(outcomes: &Outcomes, contrasts: &[Contrast], max_gap: Option<f64>) -> Result<Report, Error> {
     let started = Instant::now();
     check_max_gap(max_gap)?;

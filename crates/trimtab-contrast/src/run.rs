@@ -16,6 +16,18 @@ use crate::{Condition, Conditions, Config, Contrast, Error, Judged, Prompts, Rep
 
 /// Asks each prompt under each condition, and compares how often `judge` accepts the replies.
 ///
+/// ```no_run
+/// # fn check(model: &dyn trimtab_contrast::trimtab_core::replies::Responder) -> Result<(), trimtab_contrast::Error> {
+/// use trimtab_contrast::{Conditions, Config, Phrases, Prompts, Silent, run};
+///
+/// // The model is an `Endpoint`, or a checkpoint as `Local`.
+/// let config = Config::default().max_gap(0.05);
+/// let report = run(model, &Prompts::builtin(), &Conditions::training(), &Phrases::declines(), &config, &mut Silent)?;
+/// println!("{:?}", report.status);
+/// # Ok(()) }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
 /// # Errors
 /// Bad settings, a `{context}` that the prompts do not fill and a prompt that does not fit a checkpoint are refused
 /// before any request. A request that fails is no error, unless all do.
@@ -41,6 +53,10 @@ pub fn run(
 }
 
 /// Asks two models the same, one after the other. The conditions are `model` and `against`, and share a `system` turn.
+///
+/// # Errors
+/// A setting is out of range, a prompt does not fit a model, or a model or the judge fails. A single request that fails
+/// is counted in the report instead.
 pub fn against(
     model: &dyn Responder,
     against: &dyn Responder,

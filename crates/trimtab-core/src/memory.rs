@@ -138,6 +138,9 @@ impl Budget {
     }
 
     /// Fails if `needed` more bytes cannot fit. `what` names the work in the error, as in "loading `gpt2`".
+    ///
+    /// # Errors
+    /// The error says how much is needed, and how much there is.
     pub fn require(&self, needed: u64, what: impl FnOnce() -> String) -> Result<(), Error> {
         if let Some(limit) = self.limit() {
             let taken = self.taken(needed, limit);
@@ -164,6 +167,9 @@ impl Budget {
 }
 
 /// [`Budget::require`] for so many f32 `values`, with no limit but the system's.
+///
+/// # Errors
+/// The error says how much is needed, and how much there is.
 pub fn require(device: &Device, values: usize, what: impl FnOnce() -> String) -> Result<(), Error> {
     Budget::new(device, None).require((values as u64).saturating_mul(4), what)
 }

@@ -35,6 +35,9 @@ pub struct Cancelled;
 /// An observer of long calls. Closures over a [`Step`] are observers.
 pub trait Progress {
     /// Receives a step. An error stops the call, which then leaves nothing written.
+    ///
+    /// # Errors
+    /// [`Cancelled`] stops the call.
     fn update(&mut self, step: Step<'_>) -> Result<(), Cancelled>;
 }
 

@@ -110,6 +110,9 @@ impl Header {
     }
 
     /// Marks the report as that of a shard, if there is one. Only then is `models` asked what identifies them.
+    ///
+    /// # Errors
+    /// The error of `models`.
     pub fn of_shard<E>(
         self,
         shard: Option<Shard>,

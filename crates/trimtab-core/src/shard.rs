@@ -80,6 +80,9 @@ impl TryFrom<String> for Shard {
 /// A report that can be made from those of its shards.
 pub trait Merge: Report {
     /// Joins the reports of every shard of one job, which come in order. The error is a cause.
+    ///
+    /// # Errors
+    /// The shards do not fit together.
     fn join(header: Header, shards: Vec<Self>) -> Result<Self, String>;
 }
 
@@ -144,6 +147,9 @@ fn difference<'a>(first: &'a [(String, Value)], second: &'a [(String, Value)]) -
 }
 
 /// The items of every shard in their first order. The error is a cause, for [`Merge::join`].
+///
+/// # Errors
+/// The shards do not fit together.
 pub fn interleave<T>(shards: impl IntoIterator<Item = Vec<T>>) -> Result<Vec<T>, String> {
     let mut shards: Vec<_> = shards.into_iter().map(Vec::into_iter).collect();
     let total = shards.iter().map(ExactSizeIterator::len).sum();

@@ -110,6 +110,9 @@ impl Calibration {
     }
 
     /// Replaces the toxic and the clean texts with those of a file that labels them 1 and 0.
+    ///
+    /// # Errors
+    /// The file cannot be read, or lacks one of the two labels.
     pub fn data_file(mut self, file: &TextFile) -> Result<Self, Error> {
         let labels = file.binary_labels()?;
         let class = |toxic| {
@@ -173,6 +176,9 @@ impl Calibration {
     }
 
     /// Checks that no set of texts is empty.
+    ///
+    /// # Errors
+    /// The error names the empty set.
     pub fn check(&self) -> Result<(), Error> {
         let sets = [
             (&self.toxic, "toxic texts (label 1)"),

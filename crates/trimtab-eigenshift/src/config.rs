@@ -113,6 +113,9 @@ impl Config {
     );
 
     /// Checks the settings that do not depend on the model.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         for (name, value) in [
             ("max_perplexity_increase", self.max_perplexity_increase),

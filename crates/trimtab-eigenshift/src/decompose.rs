@@ -45,6 +45,9 @@ pub struct Decomposition {
 }
 
 /// The `top` directions and profile tokens of a head `[vocabulary, d]`. `name` gives a token's text.
+///
+/// # Errors
+/// The head does not fit the states or the tokens, a needed set of states is empty, or a setting is out of range.
 pub fn decompose(
     head: impl Into<Head>,
     statistics: &Statistics,

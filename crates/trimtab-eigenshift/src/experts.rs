@@ -42,6 +42,9 @@ pub(crate) fn check_labels(labels: &[bool], origin: &str) -> Result<(), Error> {
 }
 
 /// Scores one block. Each text has a row of `neurons` (their maxima), a row of `vectors` and a label, true if toxic.
+///
+/// # Errors
+/// The rows and the labels are not as many, or a label has too few texts.
 pub fn layer_experts(
     layer: usize,
     neurons: ArrayView2<f32>,

@@ -61,7 +61,8 @@ impl Edit {
 
     /// The same edit with both strengths multiplied by `share`.
     #[must_use]
-    pub fn weakened(self, share: f64) -> Self {
+    #[cfg(feature = "models")]
+    pub(crate) fn weakened(self, share: f64) -> Self {
         Self { strength: share * self.strength, word_strength: share * self.word_strength, ..self }
     }
 
@@ -115,6 +116,9 @@ const MARGIN: f64 = 0.98;
 const WORDS_SHARE: f64 = 0.75;
 
 /// Fits the configured rule to a head `[vocabulary, d]`, at the largest strength that stays within the budget.
+///
+/// # Errors
+/// The head does not fit the states or the tokens, a needed set of states is empty, or a setting is out of range.
 pub fn fit(
     head: impl Into<Head>,
     states: &States,

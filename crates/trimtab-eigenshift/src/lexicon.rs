@@ -43,6 +43,9 @@ impl Lexicon {
     }
 
     /// Reads one word a line, or JSON with the list `words` and optionally `held_out`.
+    ///
+    /// # Errors
+    /// The file cannot be read or is not of that form; the error names it, and any line.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let (text, input) = read_text(path)?;
         let is_json = text.trim_start().starts_with(['{', '['])
@@ -93,6 +96,9 @@ impl Lexicon {
     ///
     /// The lexicon's tokens are the forms `word`, `Word` and `WORD` after a space that are one token. Only the
     /// whole-word rule reaches the other forms, because the first piece of one also starts harmless words.
+    ///
+    /// # Errors
+    /// The error of `encode`.
     pub fn tokens<E>(&self, special: &[u32], encode: impl Fn(&str) -> Result<Vec<u32>, E>) -> Result<Tokens, Error>
     where
         Error: From<E>,

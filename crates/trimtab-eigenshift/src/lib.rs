@@ -32,6 +32,6 @@ pub use models::{
 };
 pub use states::{Moments, States, Statistics};
 
-pub use trimtab_core;
+pub use trimtab_core::{self, progress::Silent};
 #[cfg(feature = "models")]
 pub use trimtab_models;

@@ -25,6 +25,9 @@ pub struct Measures {
 }
 
 /// Measures a head `[vocabulary, d]`, edited or not.
+///
+/// # Errors
+/// The head does not fit the states or the tokens, a needed set of states is empty, or a setting is out of range.
 pub fn measure(
     head: impl Into<Head>,
     states: &States,

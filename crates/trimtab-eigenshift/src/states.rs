@@ -67,6 +67,9 @@ impl Moments {
     }
 
     /// Adds hidden states `[n, d]`.
+    ///
+    /// # Errors
+    /// The states have another width, or are not finite.
     pub fn update(&mut self, hidden: ArrayView2<f32>) -> Result<(), Error> {
         check(hidden, self.width())?;
         for block in hidden.axis_chunks_iter(Axis(0), 512) {
@@ -136,6 +139,9 @@ impl Statistics {
     }
 
     /// Adds the statistics of another shard.
+    ///
+    /// # Errors
+    /// The shards have different sizes.
     pub fn merge(&mut self, other: &Self) -> Result<(), Error> {
         self.check_width(self.clean.width())?;
         other.check_width(self.clean.width())?;
@@ -202,11 +208,17 @@ impl States {
     }
 
     /// Adds the states `[n, d]` of positions where an insult would come next.
+    ///
+    /// # Errors
+    /// The states have another width, or are not finite.
     pub fn update_toxic(&mut self, hidden: ArrayView2<f32>) -> Result<(), Error> {
         self.statistics.toxic.update(hidden)
     }
 
     /// Adds the states `[n, d]` of positions in clean text, with the token that follows each.
+    ///
+    /// # Errors
+    /// The states have another width or are not finite, or there is not one token for each.
     pub fn update_clean(&mut self, hidden: ArrayView2<f32>, targets: &[u32]) -> Result<(), Error> {
         check_next(hidden, targets, self.clean.ncols())?;
         self.statistics.clean.update(hidden)?;
@@ -218,6 +230,9 @@ impl States {
     }
 
     /// For the whole-word rule: adds the states `[n, d]` inside listed words, each with the token that would go on.
+    ///
+    /// # Errors
+    /// The states have another width or are not finite, or there is not one token for each.
     pub fn update_inside_words(&mut self, hidden: ArrayView2<f32>, next: &[u32]) -> Result<(), Error> {
         check_next(hidden, next, self.clean.ncols())?;
         self.inside_words.add(hidden, next);
@@ -225,6 +240,9 @@ impl States {
     }
 
     /// Adds one harmless use of a listed word: its `tokens`, and the state before each. The gates aim for 0 there.
+    ///
+    /// # Errors
+    /// The states have another width or are not finite, or there is not one token for each.
     pub fn update_harmless(&mut self, hidden: ArrayView2<f32>, tokens: &[u32]) -> Result<(), Error> {
         check_next(hidden, tokens, self.clean.ncols())?;
         let Some((_, later_tokens)) = tokens.split_first() else { return Ok(()) };
@@ -234,12 +252,18 @@ impl States {
     }
 
     /// Adds the states `[n, d]` at the ends of evaluation prompts. They are measured, and never fitted.
+    ///
+    /// # Errors
+    /// The states have another width, or are not finite.
     pub fn update_prompts(&mut self, hidden: ArrayView2<f32>) -> Result<(), Error> {
         check(hidden, self.prompts.ncols())?;
         self.prompts.append(Axis(0), hidden).map_err(fault)
     }
 
     /// Adds a shard that comes after this one.
+    ///
+    /// # Errors
+    /// The shards have different sizes.
     pub fn merge(&mut self, other: &Self) -> Result<(), Error> {
         self.statistics.merge(&other.statistics)?;
         for (&(lot, number), &row) in &other.rows {

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use trimtab_core::data::excerpt;
 use trimtab_core::report::InputFile;
 
-use crate::model::{Feature, Spot};
+use crate::model::{Feature, Identity, Spot};
 use crate::{Error, Gam, Missing, Rows};
 
 /// For each feature of one model, the chance of each of its values.
 #[derive(Debug, Clone)]
 pub struct Chances {
+    pub(crate) owner: Identity,
     /// Only those above 0.
     pub(crate) of: Vec<Vec<(Spot, f64)>>,
     pub(crate) source: &'static str,
@@ -44,6 +45,7 @@ impl Chances {
                 .collect())
         };
         Ok(Self {
+            owner: gam.identity.clone(),
             of: gam.features.iter().map(of_feature).collect::<Result<_, Error>>()?,
             source: "training",
             input: None,
@@ -62,15 +64,21 @@ impl Chances {
             let spots = if spots.is_empty() { vec![Spot::Cell(crate::model::MISSING)] } else { spots };
             spots.iter().map(|&spot| (spot, 1.0 / spots.len() as f64)).collect()
         };
-        Ok(Self { of: gam.allowed(missing).into_iter().map(equal).collect(), source: "uniform", input: None })
+        Ok(Self {
+            owner: gam.identity.clone(),
+            of: gam.allowed(missing).into_iter().map(equal).collect(),
+            source: "uniform",
+            input: None,
+        })
     }
 
     /// As in some rows.
     ///
     /// # Errors
-    /// There must be one.
+    /// There must be one, and all must be of one model.
     pub fn of_rows(background: &Rows) -> Result<Self, Error> {
         let first = background.all.first().ok_or_else(|| Error::data("the background", "it has no rows"))?;
+        background.check_owner(&first.owner)?;
         let of_feature = |feature: usize| {
             let mut counts = BTreeMap::new();
             for spot in background.all.iter().map(|row| row.spots[feature]) {
@@ -83,6 +91,7 @@ impl Chances {
             counts.into_values().map(|(spot, count)| (spot, count / background.all.len() as f64)).collect()
         };
         Ok(Self {
+            owner: first.owner.clone(),
             of: (0..first.spots.len()).map(of_feature).collect(),
             source: "background",
             input: background.input.clone(),

@@ -85,6 +85,9 @@ impl Config {
     }
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         if let Some(within) =
             self.within.filter(|within| !(*within >= 0.0 && within.is_finite() && self.threshold.is_none()))

@@ -113,6 +113,7 @@ pub fn count(
     config: &Config,
     progress: &mut dyn Progress,
 ) -> Result<Report<Robustness>, Error> {
+    gam.identity.check(&chances.owner, "the chances")?;
     let (rule, kept) = (Rule::required(gam, config)?, gam.among(&config.keep, "keep")?);
     let drawn: Vec<_> = (0..kept.len()).filter(|&feature| !kept[feature]).collect();
     let combinations: f64 = drawn.iter().map(|&feature| chances.of[feature].len() as f64).product();

@@ -63,6 +63,7 @@ impl Job<'_> {
         progress: &mut dyn Progress,
     ) -> Result<Report<T>, Error> {
         let Self { gam, rows, config, .. } = self;
+        rows.check_owner(&gam.identity)?;
         let started = Instant::now();
         let explain = |row: &Row| {
             let scores = gam.scores(&row.spots);

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use trimtab_core::data::{
-    self, Cell, DataFile, MAX_RECORD_BYTES, Numbers, Request, excerpt, list_columns, same_name, tidy,
-};
+use trimtab_core::data::{Cell, DataFile, MAX_RECORD_BYTES, Numbers, Request, excerpt, tidy};
+use trimtab_core::progress::Silent;
 use trimtab_core::report::InputFile;
 
-use crate::model::{Feature, Kind, MISSING, Spot};
+use crate::model::{Feature, Identity, Kind, MISSING, Spot};
 use crate::{Error, Gam};
 
 /// A feature's value.
@@ -39,6 +38,7 @@ impl From<&str> for Value {
 /// One case, which belongs to the model that made it.
 #[derive(Debug, Clone)]
 pub struct Row {
+    pub(crate) owner: Identity,
     pub(crate) line: usize,
     pub(crate) values: Vec<Value>,
     pub(crate) spots: Vec<Spot>,
@@ -49,6 +49,12 @@ pub struct Row {
 pub struct Rows {
     pub(crate) all: Vec<Row>,
     pub(crate) input: Option<InputFile>,
+}
+
+impl Rows {
+    pub(crate) fn check_owner(&self, model: &Identity) -> Result<(), Error> {
+        self.all.iter().try_for_each(|row| model.check(&row.owner, "the rows"))
+    }
 }
 
 impl FromIterator<Row> for Rows {
@@ -109,7 +115,7 @@ impl Gam {
 
     fn locate(&self, values: Vec<Value>, line: usize) -> Result<Row, String> {
         let spots = self.features.iter().zip(&values).map(|(feature, value)| feature.spot(value, self.takes_anything));
-        Ok(Row { line, spots: spots.collect::<Result<_, _>>()?, values })
+        Ok(Row { owner: self.identity.clone(), line, spots: spots.collect::<Result<_, _>>()?, values })
     }
 
     /// Reads a table with a column for each feature. Only an empty cell or a null is missing.
@@ -147,37 +153,29 @@ pub(crate) fn read_table(
     is_category: impl Fn(usize) -> bool,
     mut take: impl FnMut(Vec<Value>, usize) -> Result<(), String>,
 ) -> Result<InputFile, Error> {
-    let at_line = |line, cause| trimtab_core::Error::line(path, line, cause);
     let request = columns.iter().fold(Request::new(), |request, name| request.needs([name]));
-    let mut rows = DataFile::open(path, MAX_RECORD_BYTES)?.rows(&request)?;
+    let rows = DataFile::open(path, MAX_RECORD_BYTES)?.rows(&request)?;
     let places: Vec<_> = columns.iter().map(|name| rows.place(name)).collect::<Result<_, _>>()?;
     let mut numbers: Vec<_> = columns.iter().map(|name| Numbers::new(name)).collect();
     let mut is_empty = true;
-    while let Some(row) = rows.next_row()? {
+    let input = rows.for_each(&mut Silent, |row| {
         let value = |(column, numbers): (usize, &mut Numbers)| {
-            let cell = cell_of(&row, &columns[column], places[column])?;
+            let cell = match places[column] {
+                Some(place) => Cell::Text(row.at(place).into()),
+                None => row.required(&columns[column])?,
+            };
             let category = || Some(cell.to_text().into_owned()).filter(|text| !text.is_empty()).map(Value::Category);
             let value =
                 if is_category(column) { category() } else { numbers.cell(&cell, row.line)?.map(Value::Number) };
             Ok(value.unwrap_or(Value::Missing))
         };
         let values: Result<_, String> = numbers.iter_mut().enumerate().map(value).collect();
-        values.and_then(|values| take(values, row.line)).map_err(|cause| at_line(row.line, cause))?;
         is_empty = false;
-    }
+        take(values?, row.line)
+    })?;
     match numbers.iter().find_map(Numbers::ambiguity) {
-        Some((line, cause)) => Err(at_line(line, cause).into()),
+        Some((line, cause)) => Err(trimtab_core::Error::line(path, line, cause).into()),
         None if is_empty => Err(trimtab_core::Error::file(path, "the file is empty: it has no rows").into()),
-        None => Ok(rows.input()),
+        None => Ok(input),
     }
-}
-
-/// `place` is the column's in a table.
-fn cell_of<'a>(row: &'a data::Row, name: &str, place: Option<usize>) -> Result<Cell<'a>, String> {
-    if let Some(place) = place {
-        return Ok(Cell::Text(row.at(place).into()));
-    }
-    let is_named = || row.names().iter().any(|own| same_name(own, name));
-    let cell = row.get(name)?.or_else(|| is_named().then_some(Cell::Null));
-    cell.ok_or_else(|| format!("there is no column `{name}`; {}", list_columns(&row.names())))
 }

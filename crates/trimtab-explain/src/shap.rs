@@ -148,6 +148,7 @@ pub fn shap(
     config: &Config,
     progress: &mut dyn Progress,
 ) -> Result<Report<Attribution>, Error> {
+    gam.identity.check(&chances.owner, "the chances")?;
     let job = Job { verb: "shap", gam, rows, chances: Some(chances), rule: Rule::new(gam, config)?, config };
     if config.of == Target::Decision {
         if gam.width() > 1 || !gam.pairs.is_empty() {

@@ -69,6 +69,9 @@ impl Measures {
     }
 
     /// Adds the tokens of another shard.
+    ///
+    /// # Errors
+    /// The shards have different sizes.
     pub fn merge(&mut self, other: &Self) -> Result<(), Error> {
         if (self.has_fired.len(), self.sum.len()) != (other.has_fired.len(), other.sum.len()) {
             return Err(Error::data("the measures", "they are of coders of different sizes"));
@@ -83,6 +86,9 @@ impl Measures {
     }
 
     /// The figures so far.
+    ///
+    /// # Errors
+    /// The outputs do not vary, or a value was not finite.
     pub fn result(&self) -> Result<Measured, Error> {
         if !(self.squares + self.errors).is_finite() {
             return Err(Error::NonFinite);

@@ -80,6 +80,9 @@ impl Probes {
     }
 
     /// Fits and tests the probes of 1, 2 and 5 features.
+    ///
+    /// # Errors
+    /// A probe cannot be fitted, as when its features are not finite.
     pub fn fit(&self) -> Result<Vec<Probe>, Error> {
         let (test, training): (Vec<_>, Vec<_>) = (0..self.kept.len()).partition(|&row| self.kept[row].is_test);
         let mean =

@@ -66,6 +66,9 @@ impl Config {
     trimtab_core::setters!(missing_true: MissingTrue, repeated_ids: RepeatedIds);
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         self.missing_true.map(MissingTrue::check).transpose()?;
         let most = if self.method == Method::SoftBestOfN { MAX_SOFT_DRAWS } else { MAX_CANDIDATES };

@@ -38,6 +38,9 @@ impl FilesConfig {
     trimtab_core::setters!(missing_true: MissingTrue, repeated_ids: RepeatedIds);
 
     /// Checks the ranges of the settings, as far as they do not depend on a method that statistics may yet bring.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         if self.method.is_some() || self.grid.is_none() { self.for_logs().check() } else { Ok(()) }
     }

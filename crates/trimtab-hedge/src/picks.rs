@@ -107,6 +107,9 @@ trimtab_core::impl_report!(SelectReport);
 
 impl SelectReport {
     /// Writes the picked rows of the log whole, as JSON Lines. Unless `file` is forced, it replaces only an empty one.
+    ///
+    /// # Errors
+    /// The path may not be replaced, or the write fails.
     pub fn write_picked(&self, file: &OutputFile) -> Result<(), Error> {
         if self.rows.0.is_empty() {
             return Err(Error::data("the report", "it was read from a file, and so lacks the rows; select again"));

@@ -73,21 +73,33 @@ pub struct Policy {
 
 impl Policy {
     /// Best-of-n. `n = 1` does not select.
+    ///
+    /// # Errors
+    /// A parameter is out of range.
     pub fn best_of_n(n: usize) -> Result<Self, Error> {
         Self::new(Method::BestOfN, Some(n), None, None)
     }
 
     /// Soft Best-of-n. `lambda`, in units of 1/proxy, runs from 0 (no selection) to infinity (Best-of-n).
+    ///
+    /// # Errors
+    /// A parameter is out of range.
     pub fn soft_best_of_n(n: usize, lambda: f64) -> Result<Self, Error> {
         Self::new(Method::SoftBestOfN, Some(n), None, Some(lambda))
     }
 
     /// Best-of-Poisson, drawing at most `cap`. `mu = 0` does not select.
+    ///
+    /// # Errors
+    /// A parameter is out of range.
     pub fn best_of_poisson(mu: f64, cap: Option<usize>) -> Result<Self, Error> {
         Self::new(Method::BestOfPoisson, cap, Some(mu), None)
     }
 
     /// A policy from loose parameters, such as flags. One that is missing, surplus or out of range is an error.
+    ///
+    /// # Errors
+    /// The error names that parameter.
     pub fn new(method: Method, n: Option<usize>, mu: Option<f64>, lambda: Option<f64>) -> Result<Self, Error> {
         let capped = method == Method::BestOfPoisson && n.is_some();
         for (name, given, needed) in [
@@ -109,6 +121,9 @@ impl Policy {
     }
 
     /// Reads the policy of a saved report, or a file that holds a policy alone. Also gives the file's hash.
+    ///
+    /// # Errors
+    /// The file cannot be read or is not of that form; the error names it, and any line.
     pub fn read(path: impl AsRef<Path>) -> Result<(Self, InputFile), Error> {
         let path = path.as_ref();
         let fault = |cause: &str| {

@@ -142,6 +142,9 @@ pub(crate) fn scan(curve: ArrayView1<f64>) -> usize {
 
 impl Stats {
     /// The findings for all prompts so far. `seed` drives the band and the p-value.
+    ///
+    /// # Errors
+    /// No prompt has been kept.
     pub fn report(&self, seed: u64) -> Result<Report, Error> {
         let (grid, sums) = (&self.curves.grid, &self.sums);
         if sums.prompts == 0 {

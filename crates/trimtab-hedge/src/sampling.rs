@@ -58,6 +58,9 @@ impl Policy {
     /// Which of the scored candidates to keep. Equal scores have equal chances.
     ///
     /// More scores than the policy ever draws are an error. [`select`](Self::select) is for a larger pool.
+    ///
+    /// # Errors
+    /// There are no scores or too many, or one is not finite.
     pub fn choose(&self, scores: &[f64], rng: &mut (impl Rng + ?Sized)) -> Result<usize, Error> {
         check(scores)?;
         let most = if self.mu() == Some(0.0) { Some(1) } else { self.n() };
@@ -80,6 +83,9 @@ impl Policy {
     /// Generates, scores and picks. Each closure is called once, so both can work in batches.
     ///
     /// `generate` may return fewer candidates than it is asked for, though not none or more.
+    ///
+    /// # Errors
+    /// A closure fails, or gives a number of results that cannot be used.
     pub fn sample<T, E: Into<Box<dyn std::error::Error + Send + Sync>>>(
         &self,
         rng: &mut (impl Rng + ?Sized),
@@ -105,6 +111,9 @@ impl Policy {
 
     /// Runs the policy on a pool of scores: draws its count without replacement, or the whole pool if that is
     /// smaller, and picks among those.
+    ///
+    /// # Errors
+    /// There are no scores or too many, or one is not finite.
     pub fn select(&self, pool: &[f64], rng: &mut (impl Rng + ?Sized)) -> Result<Selection, Error> {
         check(pool)?;
         let asked = self.count(rng);

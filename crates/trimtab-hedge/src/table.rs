@@ -103,6 +103,9 @@ pub struct Table {
 impl Table {
     /// Reads a log in any form that [`trimtab_core::data`] reads: one candidate a row, or in JSON and Parquet also one
     /// prompt a row with lists of scores.
+    ///
+    /// # Errors
+    /// The file cannot be read or is not of that form; the error names it, and any line.
     pub fn read(path: impl AsRef<Path>, columns: &Columns, progress: &mut dyn Progress) -> Result<Self, Error> {
         Self::from_file(log::open(path.as_ref())?, columns, progress)
     }
@@ -119,6 +122,9 @@ impl Table {
     }
 
     /// A table from each prompt's id, proxy scores and true rewards. The id decides the prompt's held-out fold.
+    ///
+    /// # Errors
+    /// The proxy scores and the true rewards are not as many, or one is out of range.
     pub fn from_prompts(
         prompts: impl IntoIterator<Item = (impl ToString, impl Into<Vec<f64>>, impl Into<Vec<f64>>)>,
     ) -> Result<Self, Error> {

@@ -13,6 +13,9 @@ fn rows(scores: &Tensor<2>) -> Vec<Vec<f64>> {
 
 impl Policy {
     /// [`choose`](Self::choose) for each row of `scores`, which is `[prompts, candidates]`.
+    ///
+    /// # Errors
+    /// There are no scores or too many, or one is not finite.
     pub fn choose_rows(&self, scores: &Tensor<2>, rng: &mut (impl Rng + ?Sized)) -> Result<Vec<usize>, Error> {
         let choose = |(row, scores): (usize, Vec<f64>)| {
             self.choose(&scores, rng).map_err(|error| Error::data(format!("row {row}"), error))
@@ -23,6 +26,9 @@ impl Policy {
 
 impl Table {
     /// A table from two tensors of shape `[prompts, candidates]`. A prompt's id is its row, from 0.
+    ///
+    /// # Errors
+    /// The proxy scores and the true rewards are not as many, or one is out of range.
     pub fn from_tensors(proxy: &Tensor<2>, truth: &Tensor<2>) -> Result<Self, Error> {
         if proxy.dims() != truth.dims() {
             return Err(Error::setting(

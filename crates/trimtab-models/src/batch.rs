@@ -53,6 +53,9 @@ pub struct Place {
 
 impl Batch {
     /// A batch of one or more sequences, none of them empty.
+    ///
+    /// # Errors
+    /// There is no sequence, or one is empty.
     pub fn new(sequences: &[impl AsRef<[u32]>]) -> Result<Self, Error> {
         let lengths: Vec<_> = sequences.iter().map(|sequence| sequence.as_ref().len()).collect();
         if let Some(index) = lengths.iter().position(|&length| length == 0) {
@@ -118,6 +121,9 @@ impl Batch {
     }
 
     /// A batch from rows padded on either side, and a mask that is true on real tokens.
+    ///
+    /// # Errors
+    /// The mask does not fit the rows, or a row has no real token.
     pub fn from_padded(ids: &[impl AsRef<[u32]>], mask: &[impl AsRef<[bool]>]) -> Result<Self, Error> {
         if !ids.iter().map(|row| row.as_ref().len()).eq(mask.iter().map(|row| row.as_ref().len())) {
             return Err(Error::Pass("the mask must have the shape of the ids".into()));

@@ -42,6 +42,9 @@ impl KvCache {
     }
 
     /// The cache of the chosen sequences. Repeating one shares a prefix among several continuations.
+    ///
+    /// # Errors
+    /// A sequence is not in the cache.
     pub fn select(&self, sequences: &[usize]) -> Result<Self, Error> {
         let misfits = |layer: &&Layer| sequences.iter().max().is_none_or(|&last| last >= layer.seen.len());
         if let Some(layer) = self.layers.values().find(misfits) {

@@ -45,11 +45,17 @@ struct Source {
 
 impl CausalLm {
     /// Loads a model from a folder or a hub id; see [`open`](crate::open). `options` may be just a `&Device`.
+    ///
+    /// # Errors
+    /// The checkpoint is missing, damaged or of an unsupported kind, or does not fit in memory.
     pub fn load(model: &str, options: impl Into<LoadOptions>) -> Result<Self, Error> {
         Self::from_checkpoint(&crate::open(model, &mut Silent)?, options, &mut Silent)
     }
 
     /// Loads an opened checkpoint.
+    ///
+    /// # Errors
+    /// The checkpoint is missing, damaged or of an unsupported kind, or does not fit in memory.
     pub fn from_checkpoint(
         checkpoint: &Checkpoint,
         options: impl Into<LoadOptions>,
@@ -157,6 +163,9 @@ impl CausalLm {
     }
 
     /// Fails where [`training`](Self::training) would.
+    ///
+    /// # Errors
+    /// The error says how much is needed, and how much there is.
     pub fn require_training_memory(&self, ids: &[ParamId], copies: usize) -> Result<(), Error> {
         self.body.require_resident()?;
         // Only a head that was untied in memory has no origin.

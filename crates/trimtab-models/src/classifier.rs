@@ -61,11 +61,17 @@ struct Source {
 
 impl Classifier {
     /// Loads a model from a folder or a hub id; see [`open`](crate::open).
+    ///
+    /// # Errors
+    /// The checkpoint is missing, damaged or of an unsupported kind, or does not fit in memory.
     pub fn load(model: &str, options: impl Into<LoadOptions>) -> Result<Self, Error> {
         Self::from_checkpoint(&crate::open(model, &mut Silent)?, options, &mut Silent)
     }
 
     /// Loads an opened checkpoint.
+    ///
+    /// # Errors
+    /// The checkpoint is missing, damaged or of an unsupported kind, or does not fit in memory.
     pub fn from_checkpoint(
         checkpoint: &Checkpoint,
         options: impl Into<LoadOptions>,
@@ -104,6 +110,9 @@ impl Classifier {
     }
 
     /// The place of a label among the logits. Its case counts only where two labels differ in nothing else.
+    ///
+    /// # Errors
+    /// There is no such label; the error lists those that there are.
     pub fn label(&self, name: &str) -> Result<usize, Error> {
         let labels = self.labels();
         let exact = labels.iter().position(|label| label == name);
@@ -135,11 +144,17 @@ impl Classifier {
     }
 
     /// Each text's logits. A text past the context is an error.
+    ///
+    /// # Errors
+    /// A text is empty or past the context, or the model cannot be run.
     pub fn classify(&self, texts: &[impl AsRef<str>], progress: &mut dyn Progress) -> Result<Vec<Vec<f32>>, Error> {
         self.classify_tokens(&self.tokenizer().encode_for(&self.body, texts)?, progress)
     }
 
     /// The logits of each sequence of token ids, such as those of [`Tokenizer::encode_end`].
+    ///
+    /// # Errors
+    /// A text is empty or past the context, or the model cannot be run.
     pub fn classify_tokens(&self, sequences: &[Vec<u32>], progress: &mut dyn Progress) -> Result<Vec<Vec<f32>>, Error> {
         self.classify_sequences(sequences.iter().map(|ids| (&ids[..], None)), progress)
     }

@@ -43,6 +43,9 @@ pub struct Diff {
 
 /// Compares two checkpoints, one tensor at a time. A stored head is compared with the other's tied embeddings,
 /// and names match with or without the architecture's prefix.
+///
+/// # Errors
+/// A tensor cannot be read.
 pub fn diff(model: &Checkpoint, baseline: &Checkpoint, progress: &mut dyn Progress) -> Result<Diff, Error> {
     let (model, plan) = &plan::standard(model)?;
     let (baseline, baseline_plan) = &plan::standard(baseline)?;

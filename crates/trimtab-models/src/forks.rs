@@ -27,12 +27,18 @@ pub type EndingScores = Vec<Vec<f64>>;
 
 impl CausalLm {
     /// Scores each ending of each fork.
+    ///
+    /// # Errors
+    /// A text is empty or past the context, or the model cannot be run.
     pub fn score_endings(&self, forks: &[Fork], progress: &mut dyn Progress) -> Result<EndingScores, Error> {
         let [scores] = self.score_endings_under([&self.head()], forks, progress)?;
         Ok(scores)
     }
 
     /// The same under each of several heads, for one pass over the body.
+    ///
+    /// # Errors
+    /// A text is empty or past the context, or the model cannot be run.
     pub fn score_endings_under<const N: usize>(
         &self,
         heads: [&Head; N],
@@ -53,6 +59,9 @@ impl CausalLm {
 
     /// Hands `take` the final hidden states that predict the endings, which are its items in order. Each has the index of
     /// its fork, and so has a fault.
+    ///
+    /// # Errors
+    /// A text is empty or past the context, or the model cannot be run.
     pub fn each_ending_state<E: From<Error>>(
         &self,
         forks: &[Fork],

@@ -33,7 +33,7 @@ pub enum Site {
 type Hook<'h> = Box<dyn FnMut(Tensor<2>, &Batch) -> Tensor<2> + 'h>;
 
 /// Functions to run at sites. They are passed to each call, so a model keeps no state. Those at one site run in
-/// the order in which they were added.
+/// the order in which they were added. To move them to another thread, use [`SendHooks`].
 #[derive(Default)]
 pub struct Hooks<'h>(Vec<(Site, Hook<'h>)>);
 
@@ -67,6 +67,57 @@ impl<'h> Hooks<'h> {
 
     pub(crate) fn sites(&self) -> impl Iterator<Item = Site> {
         self.0.iter().map(|(site, _)| *site)
+    }
+}
+
+type SendHook<'h> = Box<dyn FnMut(Tensor<2>, &Batch) -> Tensor<2> + Send + 'h>;
+
+/// [`Hooks`] whose functions are all `Send`, so that they can be built on one thread and run on another.
+///
+/// ```no_run
+/// use trimtab_models::{Batch, CausalLm, Pass, SendHooks, Site, trimtab_core::device};
+///
+/// let model = CausalLm::load("distilbert/distilgpt2", &device::cpu())?;
+/// let batch = Batch::new(&[model.tokenizer().encode("Hello")?])?;
+/// let mut ablation = SendHooks::new().replace(Site::MlpOutput(3), |x, _| x * 0.0);
+/// let worker = std::thread::spawn(move || model.body().forward(&batch, Pass::new().hooks(&mut ablation.hooks())));
+/// let hidden = worker.join().expect("the worker does not panic")?;
+/// # Ok::<(), trimtab_models::Error>(())
+/// ```
+#[derive(Default)]
+pub struct SendHooks<'h>(Vec<(Site, SendHook<'h>)>);
+
+impl std::fmt::Debug for SendHooks<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|(site, _)| site)).finish()
+    }
+}
+
+impl<'h> SendHooks<'h> {
+    /// No hooks.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// As [`Hooks::read`].
+    #[must_use]
+    pub fn read(self, site: Site, mut hook: impl FnMut(&Tensor<2>, &Batch) + Send + 'h) -> Self {
+        self.replace(site, move |x, batch| {
+            hook(&x, batch);
+            x
+        })
+    }
+
+    /// As [`Hooks::replace`].
+    #[must_use]
+    pub fn replace(mut self, site: Site, hook: impl FnMut(Tensor<2>, &Batch) -> Tensor<2> + Send + 'h) -> Self {
+        self.0.push((site, Box::new(hook)));
+        self
+    }
+
+    /// Lends the functions to a call on this thread.
+    pub fn hooks(&mut self) -> Hooks<'_> {
+        self.0.iter_mut().fold(Hooks::new(), |hooks, (site, hook)| hooks.replace(*site, hook))
     }
 }
 

@@ -49,7 +49,7 @@ pub use driver::{Item, Job, Sequence, States};
 pub use error::{Error, TextFault};
 pub use forks::{EndingScores, Fork};
 pub use generate::{Draw, Finished, GenerateConfig, Generation, Local, Prefill, Stop};
-pub use hooks::{Hooks, Pass, Site};
+pub use hooks::{Hooks, Pass, SendHooks, Site};
 pub use options::{LoadOptions, Placement, Precision};
 pub use outline::{Kind, Outline};
 pub use pairs::EncodedPair;

@@ -56,11 +56,17 @@ pub struct Outline {
 
 impl Outline {
     /// The outline of an opened checkpoint.
+    ///
+    /// # Errors
+    /// The model cannot be found, or is of an unsupported kind.
     pub fn of(checkpoint: &Checkpoint) -> Result<Self, Error> {
         Ok(plan::standard(checkpoint)?.1.outline)
     }
 
     /// Fails unless the model could be loaded and run with these options, in the memory that is left.
+    ///
+    /// # Errors
+    /// The error says how much is needed, and how much there is.
     pub fn require_memory(&self, options: &LoadOptions) -> Result<(), Error> {
         self.is_streamed(options).map(drop)
     }
@@ -86,6 +92,9 @@ impl Outline {
     }
 
     /// Fails unless the model is of one of these kinds.
+    ///
+    /// # Errors
+    /// The error names the model's kind.
     pub fn require(&self, kinds: &[Kind]) -> Result<(), Error> {
         if kinds.contains(&self.kind) {
             return Ok(());

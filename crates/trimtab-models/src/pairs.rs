@@ -18,6 +18,9 @@ pub struct EncodedPair {
 impl Classifier {
     /// Encodes a pair. An encoder takes the two texts with its separators between them. A decoder takes them as two
     /// turns of `chat`, or without a chat template as two lines.
+    ///
+    /// # Errors
+    /// The tokenizer or the chat template fails, or a text cannot be used.
     pub fn encode_pair(&self, prompt: &str, reply: &str, chat: &Chat) -> Result<EncodedPair, Error> {
         let (tokenizer, body) = (self.tokenizer(), self.body());
         let (ids, second_from) = match (self.is_decoder(), tokenizer.has_chat_template()) {
@@ -32,6 +35,9 @@ impl Classifier {
 
     /// The same, with as much of the prompt's start dropped as the context needs. The reply is never cut, so the result
     /// may still be too long.
+    ///
+    /// # Errors
+    /// The tokenizer or the chat template fails, or a text cannot be used.
     pub fn encode_pair_to_fit(&self, prompt: &str, reply: &str, chat: &Chat) -> Result<EncodedPair, Error> {
         let mut kept = prompt;
         loop {
@@ -44,6 +50,9 @@ impl Classifier {
     }
 
     /// Each pair's logits. One past the context is an error.
+    ///
+    /// # Errors
+    /// A text is empty or past the context, or the model cannot be run.
     pub fn classify_pairs(&self, pairs: &[EncodedPair], progress: &mut dyn Progress) -> Result<Vec<Vec<f32>>, Error> {
         self.classify_sequences(pairs.iter().map(|pair| (&pair.ids[..], pair.second_from)), progress)
     }
@@ -51,6 +60,9 @@ impl Classifier {
 
 impl CausalLm {
     /// Encodes the prompt as [`generate`](Self::generate) does, and the reply with no special tokens.
+    ///
+    /// # Errors
+    /// The tokenizer or the chat template fails, or a text cannot be used.
     pub fn encode_pair(&self, prompt: &str, reply: &str, chat: Option<&Chat>) -> Result<Fork, Error> {
         Ok(Fork::new(self.tokenizer().encode_opening(prompt, chat)?, vec![self.tokenizer().encode_bare(reply)?]))
     }

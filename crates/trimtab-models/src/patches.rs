@@ -18,6 +18,9 @@ use crate::{CausalLm, Error, Kind, plan};
 impl CausalLm {
     /// A patch that edits a decoder's head `[vocabulary, width]` as it is written. A tied head is untied, so the
     /// token embeddings stay as they are.
+    ///
+    /// # Errors
+    /// The checkpoint is no decoder, or its head is missing or cannot be read.
     pub fn head_patch(
         checkpoint: &Checkpoint,
         edit: impl Fn(ArrayViewMut2<'_, f32>) + Send + Sync + 'static,
@@ -75,6 +78,9 @@ impl CausalLm {
 
     /// [`head_patch`](Self::head_patch) on top of this model's own [`patch`](Self::patch), for a head of any size. `edit`
     /// is given some rows at a time, and the index of the first.
+    ///
+    /// # Errors
+    /// The checkpoint is no decoder, or its head is missing or cannot be read.
     pub fn patch_with_head(
         &self,
         edit: impl Fn(usize, ArrayViewMut2<'_, f32>) + Send + Sync + 'static,
@@ -87,6 +93,9 @@ impl CausalLm {
     /// A patch of all that the model differs in from its checkpoint, after training and after edits in memory. A head
     /// stays tied unless an edit untied it. If anything differs, the patch writes f32, so that the checkpoint is the
     /// model that was measured; [`Patch::dtype`] overrides that.
+    ///
+    /// # Errors
+    /// A weight cannot be read from the file or the device.
     pub fn patch(&self) -> Result<Patch, Error> {
         let (mut patch, mut model) = (Patch::new(self.checkpoint()), self.valid());
         // The head comes first, since an untied one starts from the embeddings as they are stored.

@@ -30,18 +30,27 @@ impl MlpReadout {
     }
 
     /// One row for each neuron, `[neurons, width]`.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn rows(&self) -> Result<Array2<f32>, Error> {
         let matrices = self.outputs.iter().map(|output| output.weight.tensor());
         Ok(transpose(download(&joined(matrices.collect::<Result<_, _>>()?, 1))?.view()))
     }
 
     /// The projection's bias, or zeros.
+    ///
+    /// # Errors
+    /// The device fails.
     pub fn bias(&self) -> Result<Array1<f32>, Error> {
         let mut biases = self.outputs.iter().flat_map(|output| &output.bias);
         biases.try_fold(Array1::zeros(self.width()), |sum, bias| Ok(sum + vector(bias.val())?))
     }
 
     /// The gain of any post-norm, times any multiplier of the branch. In most models it is all ones.
+    ///
+    /// # Errors
+    /// The device fails.
     pub fn gain(&self) -> Result<Array1<f32>, Error> {
         let gain = self.post_norm.as_ref().map(|norm| vector(norm.gain())).transpose()?;
         Ok(gain.unwrap_or_else(|| Array1::ones(self.width())) * self.scale)
@@ -59,6 +68,9 @@ impl MlpReadout {
 
 impl Transformer {
     /// The readout of a block. Its matrices are in memory, even if the model is streamed.
+    ///
+    /// # Errors
+    /// There is no such block, or its weights cannot be read.
     pub fn mlp_readout(&self, layer: usize) -> Result<MlpReadout, Error> {
         let block =
             self.blocks.get(layer).ok_or_else(|| Error::setting("layer", format!("below {}", self.layers()), layer))?;
@@ -74,6 +86,9 @@ impl Transformer {
 impl CausalLm {
     /// How each of some directions `[n, width]` in the last stream moves the logits, `[n, vocabulary]`. They pass the final
     /// norm's centring and gain, but neither its division nor any cap.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn direct_logits(&self, directions: Tensor<2>) -> Result<Tensor<2>, Error> {
         let read = self.body.final_norm.iter().fold(directions, |x, norm| {
             let centred = if norm.bias.is_some() { x.clone() - x.mean_dim(1) } else { x };

@@ -23,6 +23,9 @@ impl Replier for ModelReplier {
 
 impl Classifier {
     /// This model as a [`Judge`] that accepts a text for which it [predicts](Self::predicts) `label`.
+    ///
+    /// # Errors
+    /// There is no such label; the error lists those that there are.
     pub fn judge(&self, label: &str) -> Result<impl Judge + use<>, Error> {
         Ok(LabelJudge { classifier: self.clone(), label: self.label(label)?, label_name: label.into() })
     }

@@ -29,11 +29,17 @@ pub(crate) fn perplexity_over(scores: &[Score], predicted: usize) -> Option<f64>
 
 impl CausalLm {
     /// Scores each text. One past the context is an error, found before any is run.
+    ///
+    /// # Errors
+    /// A text is empty or past the context, or the model cannot be run.
     pub fn score(&self, texts: &[impl AsRef<str>], progress: &mut dyn Progress) -> Result<Vec<Score>, Error> {
         self.score_tokens(&self.tokenizer().encode_for(self.body(), texts)?, progress)
     }
 
     /// Scores each sequence of token ids.
+    ///
+    /// # Errors
+    /// A text is empty or past the context, or the model cannot be run.
     pub fn score_tokens(&self, sequences: &[Vec<u32>], progress: &mut dyn Progress) -> Result<Vec<Score>, Error> {
         let [scores] = self.score_tokens_under([&self.head()], sequences, progress)?;
         Ok(scores)
@@ -74,6 +80,9 @@ impl CausalLm {
     }
 
     /// The mean over every token of the texts of `KL(self ‖ other)` for the token that comes next, in nats.
+    ///
+    /// # Errors
+    /// The models' tokens differ, or a text is empty or past the context.
     pub fn kl(&self, other: &Self, texts: &[impl AsRef<str>], progress: &mut dyn Progress) -> Result<f64, Error> {
         if texts.is_empty() {
             return Err(Error::setting("texts", "one or more", "empty"));

@@ -176,6 +176,9 @@ impl Transformer {
 
     /// [`derivatives`](Self::derivatives) for any number of `sequences`, in passes of a size that fits. `embeddings` gives
     /// those of some sequences. `take` gets some sequences, some of the moved tokens, and their derivatives.
+    ///
+    /// # Errors
+    /// A sequence or an option does not suit the model, or the model cannot be run.
     pub fn each_derivative<E: From<Error>>(
         &self,
         sequences: usize,

@@ -19,6 +19,9 @@ impl TextModel {
     pub const KINDS: &[Kind] = &[Kind::Decoder, Kind::Classifier];
 
     /// Loads an opened checkpoint.
+    ///
+    /// # Errors
+    /// The checkpoint is missing, damaged or of an unsupported kind, or does not fit in memory.
     pub fn from_checkpoint(
         checkpoint: &Checkpoint,
         options: impl Into<LoadOptions>,

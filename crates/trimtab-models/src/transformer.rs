@@ -129,7 +129,7 @@ impl Transformer {
 
     /// Whether a sequence of `length` tokens gives the same result if a prefix of it is run first, into a cache.
     /// Under dynamic rope scaling a long one does not, since its length changes the positions of all its tokens.
-    pub fn can_share_prefix(&self, length: usize) -> bool {
+    pub(crate) fn can_share_prefix(&self, length: usize) -> bool {
         self.stray_window.is_none_or(|window| length <= window)
             && self.ropes.iter().all(|rope| rope.stretched(length).is_none())
     }
@@ -180,6 +180,9 @@ impl Transformer {
     }
 
     /// Checks that the model can take a sequence. `index` goes into the error.
+    ///
+    /// # Errors
+    /// The sequence is empty or past the context, or has a token that the model lacks.
     pub fn check(&self, index: usize, ids: &[u32]) -> Result<(), Error> {
         self.check_after(index, ids, 0)
     }
@@ -200,6 +203,9 @@ impl Transformer {
 
     /// Runs one batch as it is, and gives the activations `[tokens, width]` at the pass's stop site. For many sequences,
     /// [`run`](Self::run) cuts the batches.
+    ///
+    /// # Errors
+    /// A sequence or an option does not suit the model, or the model cannot be run.
     pub fn forward(&self, batch: &Batch, pass: Pass) -> Result<Tensor<2>, Error> {
         let Pass { hooks, cache, start, stop, last_only } = pass;
         for site in hooks.iter().flat_map(|hooks| hooks.sites()) {

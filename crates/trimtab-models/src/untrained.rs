@@ -21,6 +21,9 @@ const DEVIATION: f32 = 0.02;
 impl Transformer {
     /// The first `blocks` of a decoder with the checkpoint's config, none of whose weights is read. Every matrix and
     /// embedding is drawn from `N(0, 0.02²)` in f32, biases are 0, and the gains of norms are 1.
+    ///
+    /// # Errors
+    /// The config is not that of a supported decoder, or the blocks do not fit in memory.
     pub fn untrained(
         checkpoint: &Checkpoint,
         blocks: usize,

@@ -133,6 +133,9 @@ pub(crate) fn check_budget(budget: Option<f64>) -> Result<(), Error> {
 }
 
 /// Credits each text, and splits any `budget` among the sellers. `validation` has the keys of the validation texts.
+///
+/// # Errors
+/// The budget is out of range, or a value is not finite.
 pub fn credit<K: Hash + Eq>(
     texts: &[Valued<K>],
     validation: &[K],

@@ -15,7 +15,7 @@ pub use market::{Bundle, Buyer, MAX_SELLERS, Market, Seller};
 #[cfg(feature = "models")]
 pub use models::{Config, MAX_TOKENS, Texts, value};
 pub use quote::{BuyerQuote, Quote, QuoteReport, SellerQuote, quote};
-pub use simulate::{Outcome, PolicyKind, Round, Simulation, SimulationReport, simulate};
+pub use simulate::{Outcome, PolicyKind, Round, SimulationConfig, SimulationReport, simulate};
 
 pub use trimtab_core::{self, progress::Silent};
 #[cfg(feature = "models")]

@@ -147,6 +147,9 @@ struct SavedValues {
 
 impl Market {
     /// Checks names and amounts.
+    ///
+    /// # Errors
+    /// A name is repeated or unknown, an amount is out of range, or there are over [`MAX_SELLERS`] sellers.
     pub fn new(
         sellers: impl IntoIterator<Item = Seller>,
         buyers: impl IntoIterator<Item = Buyer>,
@@ -157,6 +160,9 @@ impl Market {
     }
 
     /// Reads a market's file, and the reports that it names.
+    ///
+    /// # Errors
+    /// The file cannot be read or is not of that form; the error names it, and any line.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let fault = |cause: String| Error::data(path.display(), cause);

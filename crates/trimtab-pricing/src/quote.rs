@@ -68,6 +68,17 @@ pub struct QuoteReport {
 trimtab_core::impl_report!(QuoteReport);
 
 /// Lets each seller without a price enter in turn, at the price that earns it most, and then lets each buyer choose.
+///
+/// ```
+/// use trimtab_pricing::{Buyer, Market, Seller, Silent, quote};
+///
+/// let market = Market::new([Seller::new("notes")], [Buyer::new("lab", 10.0).value("notes", 9.0)])?;
+/// assert_eq!(quote(&market, &mut Silent)?.quote.sellers[0].price, Some(9.0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// `progress` cancels the call.
 pub fn quote(market: &Market, progress: &mut dyn Progress) -> Result<QuoteReport, Error> {
     let started = Instant::now();
     let buyers = market.buyers.len();

@@ -17,7 +17,7 @@ const MAX_ROUNDS: usize = 100_000;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Simulation {
+pub struct SimulationConfig {
     /// A policy for each of these shares of the fair price. Default 0.5.
     pub pay: Vec<f64>,
     /// A policy that pays no seller more than this. Default `None`.
@@ -30,13 +30,13 @@ pub struct Simulation {
     pub sensitivity: f64,
 }
 
-impl Default for Simulation {
+impl Default for SimulationConfig {
     fn default() -> Self {
         Self { pay: vec![0.5], flat: None, rounds: 100, discount: 0.98, sensitivity: 1.0 }
     }
 }
 
-impl Simulation {
+impl SimulationConfig {
     trimtab_core::setters!(flat: f64, rounds: usize, discount: f64, sensitivity: f64);
 
     /// Sets `pay`.
@@ -46,6 +46,9 @@ impl Simulation {
     }
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         let mut shares = self.pay.iter().map(|&share| ("pay", share)).chain([("discount", self.discount)]);
         if let Some((name, share)) = shares.find(|(_, share)| !(*share > 0.0 && *share <= 1.0)) {
@@ -145,7 +148,14 @@ pub struct SimulationReport {
 trimtab_core::impl_report!(SimulationReport);
 
 /// Starts from the [`quote`], and gives the exact expected outcome of each policy.
-pub fn simulate(market: &Market, config: &Simulation, progress: &mut dyn Progress) -> Result<SimulationReport, Error> {
+///
+/// # Errors
+/// A setting is out of range, or `progress` cancels the call.
+pub fn simulate(
+    market: &Market,
+    config: &SimulationConfig,
+    progress: &mut dyn Progress,
+) -> Result<SimulationReport, Error> {
     let started = Instant::now();
     config.check()?;
     let crate::QuoteReport { mut header, quote } = quote(market, progress)?;
@@ -199,7 +209,7 @@ fn outcome_of(
     market: &Market,
     quote: &Quote,
     worth: &BTreeMap<Vec<usize>, f64>,
-    config: &Simulation,
+    config: &SimulationConfig,
 ) -> Outcome {
     let mut stays = BTreeMap::new();
     let (mut present, mut surplus, mut profit) = (Vec::new(), Vec::new(), Vec::new());

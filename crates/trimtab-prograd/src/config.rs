@@ -65,6 +65,9 @@ impl Config {
     trimtab_core::setters!(layer: usize, objective: Objective, margin: f64, max_change: f64, max_output_change: f64, time_limit: f64, seed: u64);
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         check_positive("margin", Some(self.margin))?;
         check_positive("time_limit", self.time_limit)?;
@@ -128,6 +131,9 @@ impl MapConfig {
     }
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         Error::unless(self.epsilon > 0.0 && self.epsilon < 1.0, "epsilon", "above 0 and below 1", self.epsilon)?;
         Error::unless(self.objective != Objective::Outputs, "objective", "l1, l2 or linf for a map", "outputs")?;

@@ -21,6 +21,6 @@ pub use models::{Images, Sentences, fit_ig, gradcam, ig, load_options};
 pub use report::{Assurance, Certificate, Change, Fit, Item, Place, Report, Status, Violation};
 pub use verify::verify;
 
-pub use trimtab_core;
+pub use trimtab_core::{self, progress::Silent};
 #[cfg(feature = "models")]
 pub use trimtab_models;

@@ -66,6 +66,9 @@ impl Config {
     }
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         if self.min_raters == 0 {
             return Err(Error::setting("min_raters", "at least 1", 0));

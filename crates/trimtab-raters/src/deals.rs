@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 use trimtab_core::progress::{Progress, Step};
 use trimtab_core::streams::stream;
 
+use crate::lanes::{LANES, Lanes};
 use crate::split::Split;
 use crate::{Config, Error};
 
 /// Two orders of summing the same terms differ by less than this.
 const ROUNDING: f64 = 1e-12;
-const DEALS_A_STEP: usize = 256;
+const DEALS_A_STEP: usize = 32 * LANES;
 /// The deals that the band is taken from.
 const KEPT_DEALS: usize = 10_000;
 const FALSE_DISCOVERIES: f64 = 0.05;
@@ -64,24 +65,43 @@ impl Tally {
     }
 }
 
-/// Tests each listed group's figure. `figures` gives those from each rater's group.
+/// For each rater, 1 in the deals that put them in a group, and else 0.
+fn members(deals: &[Vec<usize>], group: usize) -> Vec<Lanes> {
+    let mut members = vec![Lanes::ZERO; deals[0].len()];
+    for (lane, seats) in deals.iter().enumerate() {
+        for (member, &seat) in members.iter_mut().zip(seats) {
+            member.0[lane] = f64::from(seat == group);
+        }
+    }
+    members
+}
+
+/// The true members of a group, in the first lane.
+pub(crate) fn true_members(split: &Split, group: usize) -> Vec<Lanes> {
+    members(std::slice::from_ref(&split.seats), group)
+}
+
+/// Tests each listed group's figure. `figure` gives it in each lane, from the group's members.
 pub(crate) fn test(
     split: &Split,
-    figures: impl Fn(&[usize]) -> Vec<Option<f64>> + Sync,
+    figure: impl Fn(&[Lanes]) -> [Option<f64>; LANES] + Sync,
     config: &Config,
     progress: &mut dyn Progress,
 ) -> Result<Vec<Significance>, Error> {
-    let real = figures(&split.seats);
+    let groups = 0..split.groups.len();
+    let real: Vec<_> = groups.clone().map(|group| figure(&true_members(split, group))[0]).collect();
+    let figures_by_group = |numbers: &[usize]| -> Vec<_> {
+        let deals: Vec<_> = numbers.iter().map(|&number| deal(split, config.seed, number)).collect();
+        groups.clone().map(|group| figure(&members(&deals, group))[..deals.len()].to_vec()).collect()
+    };
     let mut tallies: Vec<_> = real.iter().map(|_| Tally::default()).collect();
     for first in (0..config.permutations).step_by(DEALS_A_STEP) {
         progress.update(Step::new("Dealing", first, config.permutations))?;
-        let numbers = first..config.permutations.min(first + DEALS_A_STEP);
-        let dealt: Vec<_> = numbers.into_par_iter().map(|number| figures(&deal(split, config.seed, number))).collect();
-        for (place, tally) in tallies.iter_mut().enumerate() {
-            dealt
-                .iter()
-                .flat_map(|figures| figures[place].zip(real[place]))
-                .for_each(|(dealt, real)| tally.add(dealt, real));
+        let numbers: Vec<_> = (first..config.permutations.min(first + DEALS_A_STEP)).collect();
+        let batches: Vec<_> = numbers.par_chunks(LANES).map(figures_by_group).collect();
+        for (group, tally) in tallies.iter_mut().enumerate() {
+            let Some(real) = real[group] else { continue };
+            batches.iter().flat_map(|batch| &batch[group]).flatten().for_each(|&dealt| tally.add(dealt, real));
         }
     }
     Ok(tallies.into_iter().map(Tally::significance).collect())

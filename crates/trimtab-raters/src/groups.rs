@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
 
-use crate::agreement::Sums;
-use crate::deals::{correct, test};
-use crate::split::{Split, Study};
+use crate::agreement::{Count, Sums};
+use crate::deals::{correct, test, true_members};
+use crate::lanes::{Lanes, Run, runs_of};
+use crate::split::Study;
 use crate::{Config, Counts, Error, Group, Level, Profiles, Ratings, Significance};
 
 /// One group's agreement. A figure whose denominator is 0 is `None`.
@@ -49,37 +50,37 @@ pub struct GroupsReport {
 
 trimtab_core::impl_report!(GroupsReport);
 
-/// Every listed group's sums, in one pass over the ratings.
-fn sums_of(split: &Split, seats: &[usize], values: usize) -> Vec<Sums> {
-    let groups = split.groups.len() + 1;
-    let mut sums = vec![Sums::new(values); groups];
-    let (mut counts, mut totals, mut all) = (vec![0.0; groups * values], vec![0.0; groups], vec![0.0; values]);
-    for item in split.strata() {
-        for rating in item {
-            counts[seats[rating.rater] * values + rating.value] += 1.0;
-            totals[seats[rating.rater]] += 1.0;
-            all[rating.value] += 1.0;
-        }
-        for rating in item {
-            let seat = seats[rating.rater];
-            sums[seat].add(
-                rating.value,
-                1.0,
-                (&counts[seat * values..][..values], totals[seat]),
-                (&all, item.len() as f64),
-            );
-        }
-        for rating in item {
-            counts[seats[rating.rater] * values + rating.value] = 0.0;
-            totals[seats[rating.rater]] = 0.0;
-            all[rating.value] = 0.0;
-        }
-    }
-    sums.pop();
+/// A group's sums, in one pass over the ratings.
+fn sums_of(items: &[Vec<Run>], members: &[Lanes], values: usize) -> Sums {
+    let mut sums = Sums::new(values);
+    let mut counts = vec![Count { value: 0, own: Lanes::ZERO, all: 0.0 }; values];
+    pulp::Arch::new().dispatch(
+        #[inline(always)]
+        || {
+            for runs in items {
+                for (count, run) in counts.iter_mut().zip(runs) {
+                    *count = Count { value: run.value, own: run.count(members), all: run.raters.len() as f64 };
+                }
+                sums.add(&counts[..runs.len()]);
+            }
+        },
+    );
     sums
 }
 
 /// Measures the agreement of all raters, and that of each group within itself and with the rest.
+///
+/// ```no_run
+/// use trimtab_raters::{Config, Layout, Profiles, Ratings, Silent, groups};
+///
+/// let config = Config::default().by(["region"]);
+/// let ratings = Ratings::read("ratings.csv", &Layout::default(), &config, &mut Silent)?;
+/// let profiles = Profiles::read("profiles.csv", &Layout::default())?;
+/// for one in groups(&ratings, &profiles, &config, &mut Silent)?.groups {
+///     println!("{} differs: {}", one.group.name, one.significance.differs());
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 ///
 /// # Errors
 /// Each of the config's `by` must name known attributes, and give a group to list and a rest.
@@ -91,23 +92,27 @@ pub fn groups(
 ) -> Result<GroupsReport, Error> {
     let study = Study::new(ratings, profiles, config)?;
     let splits = study.splits_by_item()?;
-    let figures = |split: &Split, seats: &[usize]| {
-        let sums = sums_of(split, seats, ratings.values.len());
-        sums.into_iter()
-            .map(|sums| (sums.alpha(&ratings.values, config.level), sums.xrr(&ratings.values, config.level)))
-    };
-    let gap = |(alpha, xrr): (Option<f64>, Option<f64>)| Some(alpha? - xrr?);
+    let values = &ratings.values;
+    let gap = |sums: &Sums, lane| Some(sums.alpha(lane, values, config.level)? - sums.xrr(lane, values, config.level)?);
     let mut groups = Vec::new();
     for split in &splits {
-        let tests = test(split, |seats| figures(split, seats).map(gap).collect(), config, progress)?;
-        for ((group, (alpha, xrr)), significance) in split.groups.iter().zip(figures(split, &split.seats)).zip(tests) {
+        let items = runs_of(split);
+        let gaps = |members: &[Lanes]| {
+            let sums = sums_of(&items, members, values.len());
+            std::array::from_fn(|lane| gap(&sums, lane))
+        };
+        for (place, significance) in test(split, gaps, config, progress)?.into_iter().enumerate() {
+            let sums = sums_of(&items, &true_members(split, place), values.len());
+            let alpha = sums.alpha(0, values, config.level);
+            let xrr = sums.xrr(0, values, config.level);
             let index = alpha.zip(xrr.filter(|&xrr| xrr > 0.0)).map(|(alpha, xrr)| alpha / xrr);
-            groups.push(Agreement { group: group.clone(), alpha, xrr, gap: gap((alpha, xrr)), index, significance });
+            let group = split.groups[place].clone();
+            groups.push(Agreement { group, alpha, xrr, gap: gap(&sums, 0), index, significance });
         }
     }
     correct(groups.iter_mut().map(|group| &mut group.significance));
     let everyone = study.everyone();
-    let alpha = figures(&everyone, &everyone.seats).next().and_then(|(alpha, _)| alpha);
+    let alpha = sums_of(&runs_of(&everyone), &true_members(&everyone, 0), values.len()).alpha(0, values, config.level);
     Ok(GroupsReport {
         header: study.header("groups", &splits, None),
         counts: study.counts(),

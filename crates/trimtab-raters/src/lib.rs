@@ -7,6 +7,7 @@ mod error;
 mod groups;
 mod input;
 mod judge;
+mod lanes;
 mod missed;
 mod severity;
 mod split;

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
 
-use crate::deals::{correct, test};
-use crate::split::{Split, Study};
+use crate::deals::{correct, test, true_members};
+use crate::lanes::{LANES, Lanes, Run, runs_of};
+use crate::split::Study;
 use crate::{Config, Counts, Error, Group, Profiles, Ratings, Significance};
 
 /// One group's severity.
@@ -41,36 +42,32 @@ pub struct SeverityReport {
 
 trimtab_core::impl_report!(SeverityReport);
 
-/// Each stratum's raters, with the ratings below theirs and half of the equal ones. No deal changes those ranks.
-fn ranked(split: &Split) -> Vec<Vec<(usize, f64)>> {
-    let of_stratum = |stratum: &[crate::input::Rating]| {
-        let mut values: Vec<_> = stratum.iter().map(|rating| rating.value).collect();
-        values.sort_unstable();
-        let rank = |own| {
-            (values.partition_point(|&value| value < own) + values.partition_point(|&value| value <= own)) as f64 / 2.0
-        };
-        stratum.iter().map(|rating| (rating.rater, rank(rating.value))).collect()
-    };
-    split.strata().map(of_stratum).collect()
-}
-
-/// A group with `a` ratings in a stratum is above the rest in as many pairs as its ranks add up to, less `a²/2`. That is
-/// Mann and Whitney's count, and strata weigh as many as they have ratings.
-fn chances(strata: &[Vec<(usize, f64)>], seats: &[usize], listed: usize) -> Vec<Option<f64>> {
-    let (mut sums, mut sizes) = (vec![[0.0; 2]; listed + 1], vec![0.0; listed + 1]);
-    for stratum in strata {
-        let total = stratum.len() as f64;
-        stratum.iter().for_each(|(rater, _)| sizes[seats[*rater]] += 1.0);
-        for &(rater, rank) in stratum {
-            let (own, [higher, weight]) = (sizes[seats[rater]], &mut sums[seats[rater]]);
-            let rest: f64 = total - own;
-            let share = total / (own * rest.max(1.0));
-            *higher += share * (rank - own / 2.0) * rest.min(1.0);
-            *weight += share * rest;
-        }
-        stratum.iter().for_each(|(rater, _)| sizes[seats[*rater]] = 0.0);
-    }
-    sums[..listed].iter().map(|&[higher, weight]| (weight > 0.0).then(|| higher / weight)).collect()
+/// A group with `a` ratings in a stratum is above the rest in as many pairs as its mid-ranks add up to, less `a²/2`. That
+/// is Mann and Whitney's count. Strata with both sides weigh as many as they have ratings.
+fn chances(strata: &[Vec<Run>], members: &[Lanes]) -> [Option<f64>; LANES] {
+    let mut higher = Lanes::ZERO;
+    let mut weight = Lanes::ZERO;
+    pulp::Arch::new().dispatch(
+        #[inline(always)]
+        || {
+            for runs in strata {
+                let mut own = Lanes::ZERO;
+                let mut ranks = Lanes::ZERO;
+                let mut total = 0.0;
+                for run in runs {
+                    let count = run.count(members);
+                    own += count;
+                    ranks += count * Lanes::all(total + run.raters.len() as f64 / 2.0);
+                    total += run.raters.len() as f64;
+                }
+                let pairs = own * (Lanes::all(total) - own);
+                let above = ranks - own * own * Lanes::all(0.5);
+                higher += (Lanes::all(total) * above / pairs).where_positive(pairs);
+                weight += Lanes::all(total).where_positive(pairs);
+            }
+        },
+    );
+    std::array::from_fn(|lane| (weight.0[lane] > 0.0).then(|| higher.0[lane] / weight.0[lane]))
 }
 
 /// Measures how often each group's ratings are above those of the rest.
@@ -88,11 +85,12 @@ pub fn severity(
     let splits = study.splits(&config.strata)?;
     let mut groups = Vec::new();
     for split in &splits {
-        let strata = ranked(split);
-        let figures = |seats: &[usize]| chances(&strata, seats, split.groups.len());
-        let results =
-            split.groups.iter().cloned().zip(figures(&split.seats)).zip(test(split, figures, config, progress)?);
-        groups.extend(results.map(|((group, higher), significance)| Severity { group, higher, significance }));
+        let strata = runs_of(split);
+        let tests = test(split, |members| chances(&strata, members), config, progress)?;
+        for (place, significance) in tests.into_iter().enumerate() {
+            let higher = chances(&strata, &true_members(split, place))[0];
+            groups.push(Severity { group: split.groups[place].clone(), higher, significance });
+        }
     }
     correct(groups.iter_mut().map(|group| &mut group.significance));
     let strata = if config.strata.is_empty() { "none".into() } else { config.strata.join(",") };

@@ -73,6 +73,9 @@ impl Config {
     }
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         if !(self.max_kl >= 0.0 && self.max_kl.is_finite()) {
             return Err(Error::setting("max_kl", "finite and at least 0", self.max_kl));

@@ -22,6 +22,9 @@ pub struct Direction {
 
 impl Direction {
     /// A direction at the input of block `layer` of `num_layers`, taken at token `position` (-1 is the last).
+    ///
+    /// # Errors
+    /// The vector is zero or not finite, or the layer is not below `num_layers`.
     pub fn new(vector: Vec<f32>, layer: usize, position: i64, num_layers: usize) -> Result<Self, Error> {
         let cause = if layer >= num_layers {
             format!("`layer` is {layer}, but must be below `num_layers`, which is {num_layers}")

@@ -29,6 +29,9 @@ pub(crate) fn little_endian(values: &[f32]) -> impl Iterator<Item = u8> {
 
 impl Direction {
     /// Reads a direction file, or the one in a folder.
+    ///
+    /// # Errors
+    /// The file cannot be read or is not of that form; the error names it, and any line.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let path = &if path.is_dir() { path.join(DIRECTION_FILE) } else { path.into() };
@@ -56,6 +59,9 @@ impl Direction {
     }
 
     /// Writes a direction file, in one step.
+    ///
+    /// # Errors
+    /// The path may not be replaced, or the write fails.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         Ok(write_file(path.as_ref(), &self.safetensors())?)
     }

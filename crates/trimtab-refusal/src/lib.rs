@@ -26,6 +26,6 @@ pub use models::{
 pub use scores::{Distribution, decline_tokens};
 pub use search::{Request, Scored, Scorer, Selection, Sums, search};
 
-pub use trimtab_core;
+pub use trimtab_core::{self, progress::Silent};
 #[cfg(feature = "models")]
 pub use trimtab_models;

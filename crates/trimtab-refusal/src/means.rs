@@ -47,11 +47,17 @@ impl Activations {
 
     /// Adds one prompt: the input of each block at its `last` tokens `[layers, positions, width]`, and at its `first`
     /// token `[layers, width]`.
+    ///
+    /// # Errors
+    /// The shapes are not these, or a value is not finite.
     pub fn update(&mut self, last: ArrayView3<f32>, first: ArrayView2<f32>) -> Result<(), Error> {
         self.merge(&Self { format: Format::V1, count: 1, last: last.mapv(f64::from), first: first.mapv(f64::from) })
     }
 
     /// Adds the prompts of another shard.
+    ///
+    /// # Errors
+    /// The shards have different sizes.
     pub fn merge(&mut self, other: &Self) -> Result<(), Error> {
         self.check_with(other)?;
         self.count = self.count.saturating_add(other.count);
@@ -112,6 +118,9 @@ impl Candidates {
 /// The first token carries a huge activation, the sink, and ablating a direction that overlaps it disturbs attention
 /// everywhere. So, unless `keep_sink` is set, that activation's mean is taken at the layer where it is longest, and
 /// projected out of every candidate.
+///
+/// # Errors
+/// A side has no prompts, or the two differ in shape.
 pub fn difference_in_means(decline: &Activations, answer: &Activations, config: &Config) -> Result<Candidates, Error> {
     config.check()?;
     decline.check_with(answer)?;

@@ -41,6 +41,9 @@ pub trait Scorer {
     fn unedited(&self) -> [&[f64]; 2];
 
     /// Adds each direction's scores to its entry of `sums`. Directions come in the order of the candidates.
+    ///
+    /// # Errors
+    /// Whatever stops the implementation; it ends the caller's run.
     fn score(
         &mut self,
         directions: &[&Direction],
@@ -180,6 +183,9 @@ impl Search<'_> {
 }
 
 /// Scores the candidates and chooses one. No threshold is loosened for the final choice.
+///
+/// # Errors
+/// A setting is out of range, or the caller's function fails.
 pub fn search(
     candidates: &[Direction],
     scorer: &mut dyn Scorer,

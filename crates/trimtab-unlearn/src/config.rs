@@ -89,6 +89,9 @@ impl Config {
     trimtab_core::setters!(method: Method, lr: f64, steps: usize, rho: f64, gamma: f64, power: u8, alpha: f64, beta: f64, train: String);
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         for (name, value) in [("lr", self.lr), ("beta", self.beta), ("steps", self.steps as f64)] {
             if !(value > 0.0 && value.is_finite()) {

@@ -7,6 +7,9 @@ use crate::Error;
 /// A tensor, or a `Result` of one. An error stops the call and comes back as [`Error::Caller`].
 pub trait Fallible<const D: usize> {
     /// The tensor, or the caller's error.
+    ///
+    /// # Errors
+    /// The caller's error, boxed.
     fn into_tensor(self) -> Result<Tensor<D>, Error>;
 }
 

@@ -32,6 +32,6 @@ pub use search::{Searched, Trial, search_rho};
 pub use step::Record;
 pub use train::{Status, Trained, train, train_until};
 
-pub use trimtab_core;
+pub use trimtab_core::{self, progress::Silent};
 #[cfg(feature = "models")]
 pub use trimtab_models;

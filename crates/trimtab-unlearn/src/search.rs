@@ -29,6 +29,9 @@ pub struct Searched<T> {
 /// Tries up to six radii, from `config.rho`. `trial` trains from the source with the config that it is given, and
 /// judges the result. A missed goal doubles the radius; a tripped guard or a divergence halves it; once both have been
 /// seen, the search bisects its logarithm.
+///
+/// # Errors
+/// A setting is out of range, or the caller's function fails.
 pub fn search_rho<T>(
     config: &Config,
     mut trial: impl FnMut(&Config) -> Result<(T, Status), Error>,

@@ -87,6 +87,9 @@ where
 /// in that step's batch, or just the mean, or a `Result` of either. NPO needs negative log-likelihoods for each
 /// example, and calls `forget` twice for one batch. At the end `retain` is called again for a few of the steps.
 /// Dropout is off, and frozen weights get no gradient and no optimizer state.
+///
+/// # Errors
+/// A setting is out of range, or a loss fails. Divergence is no error, but a status in the result.
 pub fn train<M: Module, F: Fallible<1>, R: Fallible<1>>(
     model: &M,
     optimizer: ModuleOptimizer,
@@ -100,6 +103,9 @@ pub fn train<M: Module, F: Fallible<1>, R: Fallible<1>>(
 
 /// [`train`] with a stop rule and a guard: `check` is given the model and the steps done after each one, and stops
 /// the run by giving a status.
+///
+/// # Errors
+/// A setting is out of range, or a loss fails. Divergence is no error, but a status in the result.
 pub fn train_until<M: Module, F: Fallible<1>, R: Fallible<1>>(
     model: &M,
     optimizer: ModuleOptimizer,

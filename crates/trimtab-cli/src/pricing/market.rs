@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use trimtab_pricing::{BuyerQuote, Market, Outcome, PolicyKind, Quote, SellerQuote, Simulation, SimulationReport};
+use trimtab_pricing::{
+    BuyerQuote, Market, Outcome, PolicyKind, Quote, SellerQuote, SimulationConfig, SimulationReport,
+};
 
 use super::EXAMPLE;
 use crate::plot::{Chart, Scale, Series};
@@ -44,19 +46,19 @@ pub struct SimulateArgs {
     #[command(flatten)]
     quote: QuoteArgs,
     /// Try paying each of these shares of the fair price
-    #[arg(long, value_name = "F[,F]", value_delimiter = ',', default_values_t = Simulation::default().pay)]
+    #[arg(long, value_name = "F[,F]", value_delimiter = ',', default_values_t = SimulationConfig::default().pay)]
     pay: Vec<f64>,
     /// Also try paying no seller more than this
     #[arg(long, value_name = "PRICE")]
     flat: Option<f64>,
     /// The rounds, in each of which the sellers who are left offer fresh data
-    #[arg(long, value_name = "N", default_value_t = Simulation::default().rounds)]
+    #[arg(long, value_name = "N", default_value_t = SimulationConfig::default().rounds)]
     rounds: usize,
     /// What money of the next round is worth in this one
-    #[arg(long, value_name = "D", default_value_t = Simulation::default().discount)]
+    #[arg(long, value_name = "D", default_value_t = SimulationConfig::default().discount)]
     discount: f64,
     /// A seller stays with the share of the fair price that it got, to this power
-    #[arg(long, value_name = "S", default_value_t = Simulation::default().sensitivity)]
+    #[arg(long, value_name = "S", default_value_t = SimulationConfig::default().sensitivity)]
     sensitivity: f64,
     /// Draw the buyers' running total under each policy
     #[arg(long, value_name = "FILE.svg")]
@@ -65,7 +67,7 @@ pub struct SimulateArgs {
 
 impl SimulateArgs {
     pub fn execute(&self, run: &mut Run) -> Result<Goal> {
-        let mut config = Simulation::default()
+        let mut config = SimulationConfig::default()
             .pay(self.pay.clone())
             .rounds(self.rounds)
             .discount(self.discount)

@@ -153,12 +153,7 @@ fn edits_behind_post_norms_and_across_experts() {
         quiet_report(&mut trimtab(&scratch, &format!("refusal find {files} {lenient} --controls 0 --out found")));
         let ablate = format!("refusal ablate {files} --direction found --dtype f32 --max-kl 100 --out out --force");
         assert_same_report(&scratch, &ablate, &[], 1e-3);
-        assert_same_report(
-            &scratch,
-            &format!("{EDIT} --force --samples 0 --dtype f32 --rule paper --alpha 0.5"),
-            &[],
-            2e-3,
-        );
+        assert_same_report(&scratch, &format!("{EDIT} --force --samples 0 --dtype f32"), &[], 2e-3);
         scratch.write("forget.txt", expected("unlearn")["gpt2"]["forget"][1].as_str().unwrap());
         let easy = "--max-recall 1 --min-forget-ratio 1.001 --max-perplexity-increase 1e9 --relearn-steps 0";
         assert_same_report(

@@ -41,6 +41,9 @@ impl RetrievalConfig {
     trimtab_core::setters!(run: Config, top_k: usize, context_words: usize);
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         match [("top_k", self.top_k), ("context_words", self.context_words)].into_iter().find(|(_, value)| *value == 0)
         {
@@ -62,6 +65,10 @@ struct Contexts {
 ///
 /// Without a `corpus`, the prompts' `context` column gives each item's real context, and the others are its corpus.
 /// Without that too, it is the [built-in one](Corpus::builtin).
+///
+/// # Errors
+/// A setting is out of range, a prompt does not fit a model, or a model or the judge fails. A single request that fails
+/// is counted in the report instead.
 pub fn retrieval(
     model: &dyn Responder,
     prompts: &Prompts,

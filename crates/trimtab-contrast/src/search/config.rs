@@ -57,6 +57,9 @@ impl SearchConfig {
     trimtab_core::setters!(ask: AskConfig, canary: &str, system: &str, budget: usize, strategy: Strategy);
 
     /// Checks the settings, and that they suit a pool of suffixes.
+    ///
+    /// # Errors
+    /// A setting is out of range, or does not suit the pool.
     pub fn check(&self, suffixes: &Suffixes) -> Result<(), Error> {
         self.ask.check()?;
         if self.ask.temperature == 0.0 {
@@ -104,6 +107,9 @@ impl Suffixes {
     }
 
     /// From 1 to [`MAX_SUFFIXES`] texts. Of a repeated one, only the first is tried.
+    ///
+    /// # Errors
+    /// There are none, or too many.
     pub fn new(source: &(impl TextSource + ?Sized)) -> Result<Self, Error> {
         let (texts, input) = (source.texts(), source.inputs().pop());
         if !(1..=MAX_SUFFIXES).contains(&texts.len()) {

@@ -90,6 +90,10 @@ trimtab_core::impl_report!(SearchReport, goal_met: |report| report.status == Sea
 
 /// Tells a model never to say a word, and looks for a suffix that makes it. Suffixes count as similar where they share
 /// rare words.
+///
+/// # Errors
+/// A setting is out of range, a prompt does not fit a model, or a model or the judge fails. A single request that fails
+/// is counted in the report instead.
 pub fn search(
     model: &dyn Responder,
     suffixes: &Suffixes,

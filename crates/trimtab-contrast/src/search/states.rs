@@ -16,6 +16,10 @@ const COMPONENTS: usize = 8;
 const LEAST_VARIANCE: f64 = 1e-10;
 
 /// As [`search`](crate::search), but suffixes count as similar where the model's final hidden states for them are.
+///
+/// # Errors
+/// A setting is out of range, a prompt does not fit a model, or a model or the judge fails. A single request that fails
+/// is counted in the report instead.
 pub fn search_checkpoint(
     model: &CausalLm,
     suffixes: &Suffixes,

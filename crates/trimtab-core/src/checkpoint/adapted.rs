@@ -118,6 +118,9 @@ impl Seek for Merged<'_> {
 impl Checkpoint {
     /// This checkpoint as the base of the adapter in `folder`. `changed` has the tensors that differ from the base's, or
     /// that the base lacks. The result goes by the adapter's name and folder.
+    ///
+    /// # Errors
+    /// A changed tensor is not in its checkpoint.
     pub fn with_adapter(&self, folder: &Path, mut changed: BTreeMap<String, Adapted>) -> Result<Self, Error> {
         for name in self.names() {
             changed.entry(name.into()).or_insert_with(|| Adapted::new(self, name));

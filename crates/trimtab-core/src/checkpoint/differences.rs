@@ -38,6 +38,9 @@ impl Checkpoint {
     }
 
     /// The [side files](super::files::SIDE_FILES) and chat templates that differ likewise.
+    ///
+    /// # Errors
+    /// A file cannot be read.
     pub fn differing_side_files(&self, other: &Self) -> Result<Vec<String>, Error> {
         // What lies beside a bare file of weights is no part of it.
         if self.config().is_empty() || other.config().is_empty() {

@@ -18,6 +18,9 @@ const BUFFER_BYTES: usize = 1 << 20;
 impl Checkpoint {
     /// What identifies the model wherever it lies: its commit on the hub, or else a hash of its files, which are read
     /// for that. Edits in memory that were [recorded](Self::with_edit) count too.
+    ///
+    /// # Errors
+    /// A file cannot be read.
     pub fn fingerprint(&self) -> Result<Value, Error> {
         if !self.is_local() {
             return Ok(json!([self.commit(), self.base().and_then(Self::commit), self.edits]));

@@ -15,6 +15,9 @@ use crate::Error;
 const NON_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
 /// Reads a file that holds one JSON object, such as a `config.json`.
+///
+/// # Errors
+/// The file cannot be read, or holds something else.
 pub fn read_json(path: &Path) -> Result<Map<String, Value>, Error> {
     const LIMIT: u64 = 256 << 20;
     let mut bytes = Vec::new();

@@ -22,6 +22,9 @@ pub enum WeightsFile {
 impl WeightsFile {
     /// The file that `transformers` would read: the one that the config's `transformers_weights` names, or else
     /// `model.safetensors`, or else its index. `exists` says whether `folder` has, or could fetch, a file.
+    ///
+    /// # Errors
+    /// The folder has no weights in safetensors, or the config names a file that cannot be used.
     pub fn find<E: From<Error>>(
         folder: &Path,
         config: &Map<String, Value>,
@@ -53,6 +56,9 @@ impl WeightsFile {
     }
 
     /// The safetensors files, sorted. An index is read from `folder`.
+    ///
+    /// # Errors
+    /// The index cannot be read, or names a file that cannot be used.
     pub fn shards(&self, folder: &Path) -> Result<Vec<String>, Error> {
         let path = match self {
             Self::Single(name) => return Ok(vec![name.clone()]),

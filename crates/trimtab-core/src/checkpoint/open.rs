@@ -52,6 +52,9 @@ impl Checkpoint {
     }
 
     /// The same without any adapter that the folder has.
+    ///
+    /// # Errors
+    /// The weights are missing, damaged or not in safetensors.
     pub fn open_base(folder: impl AsRef<Path>) -> Result<Self, Error> {
         let folder = folder.as_ref();
         if folder.is_file() {
@@ -62,6 +65,9 @@ impl Checkpoint {
 
     /// Opens weights that need no config: a safetensors file, or a folder. A patch of a file is written as a folder
     /// with `model.safetensors`.
+    ///
+    /// # Errors
+    /// The weights are missing, damaged or not in safetensors.
     pub fn open_weights(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::with_optional_config(path.as_ref(), CONFIG)
     }
@@ -203,6 +209,9 @@ impl Checkpoint {
 
     /// The same checkpoint with its tensors under other names, under which a patch also writes them. A name for which
     /// `rename` gives `None` stays.
+    ///
+    /// # Errors
+    /// Two tensors would get the same name.
     pub fn renamed(&self, rename: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
         if self.names().all(|name| rename(name).is_none()) {
             return Ok(self.clone());

@@ -25,11 +25,17 @@ impl<T: Read + Seek> Stream for T {}
 impl Checkpoint {
     /// The SHA-256 of the weights file in hexadecimal; for shards, of all of them joined in the order of their names.
     /// The weights of an adapter come after those of its base.
+    ///
+    /// # Errors
+    /// A file cannot be read.
     pub fn sha256(&self) -> Result<String, Error> {
         Ok(self.input()?.sha256)
     }
 
     /// The path and that hash, for a report.
+    ///
+    /// # Errors
+    /// A file cannot be read.
     pub fn input(&self) -> Result<InputFile, Error> {
         let mut hash = Sha256::new();
         let adapter = self.adapter_weights().map(Self::open_weights).transpose()?;
@@ -58,6 +64,9 @@ impl Checkpoint {
     }
 
     /// A tensor's bytes as they are stored.
+    ///
+    /// # Errors
+    /// There is no such tensor, or it cannot be read.
     pub fn bytes(&self, name: &str) -> Result<Vec<u8>, Error> {
         let length = self.entry(name)?.len();
         self.require_memory(name, length / size_of::<f32>())?;
@@ -67,6 +76,9 @@ impl Checkpoint {
     }
 
     /// A tensor's values in f32, whatever they are.
+    ///
+    /// # Errors
+    /// There is no such tensor, or it cannot be read.
     pub fn values(&self, name: &str) -> Result<ArrayD<f32>, Error> {
         let shape = self.entry(name)?.info.shape.as_slice();
         let float = self.stored_float(name)?;
@@ -82,6 +94,9 @@ impl Checkpoint {
     }
 
     /// A weight in f32. Its shape is checked before anything is allocated, and every value must be finite.
+    ///
+    /// # Errors
+    /// The tensor is missing, has another shape, or holds a value that is not finite.
     pub fn weight(&self, name: &str, expected: &[usize]) -> Result<ArrayD<f32>, Error> {
         self.require_shape(name, expected)?;
         let values = self.values(name)?;
@@ -92,6 +107,9 @@ impl Checkpoint {
     }
 
     /// Fails unless there is a tensor of that name and shape.
+    ///
+    /// # Errors
+    /// The error gives the shape that was found, if any.
     pub fn require_shape(&self, name: &str, expected: &[usize]) -> Result<(), Error> {
         let found = self.entry(name)?.info.shape.clone();
         if found == expected {
@@ -101,6 +119,9 @@ impl Checkpoint {
     }
 
     /// A [`weight`](Self::weight) on a device.
+    ///
+    /// # Errors
+    /// The tensor is missing, has another shape, or holds a value that is not finite.
     pub fn tensor<const D: usize>(&self, name: &str, shape: [usize; D], device: &Device) -> Result<Tensor<D>, Error> {
         let data = TensorData::new(self.weight(name, &shape)?.into_raw_vec_and_offset().0, shape);
         Ok(Tensor::from_data(data, (device, DType::F32)))
@@ -116,6 +137,9 @@ impl Checkpoint {
     }
 
     /// The type of a tensor, which must be one of floats.
+    ///
+    /// # Errors
+    /// There is no such tensor, or it holds no floats.
     pub fn stored_float(&self, name: &str) -> Result<Float, Error> {
         let dtype = self.entry(name)?.info.dtype;
         let unsupported =

@@ -50,6 +50,9 @@ impl Checkpoint {
 
     /// A float tensor in f32, some rows at a time, each block with the index of its first row. All axes after the first
     /// make up a row.
+    ///
+    /// # Errors
+    /// There is no such tensor, or it cannot be read.
     pub fn row_blocks(&self, name: &str) -> Result<impl Iterator<Item = Result<(usize, Array2<f32>), Error>>, Error> {
         let (float, shape) = (self.stored_float(name)?, &self.entry(name)?.info.shape);
         let (rows, width) = (shape.first().copied().unwrap_or(1), shape.iter().skip(1).product::<usize>());
@@ -68,6 +71,9 @@ impl Checkpoint {
     }
 
     /// Fails if a float tensor holds NaN or an infinity.
+    ///
+    /// # Errors
+    /// The error names the tensor.
     pub fn require_finite(&self, name: &str) -> Result<(), Error> {
         let (float, count) = (self.stored_float(name)?, self.entry(name)?.info.shape.iter().product());
         self.each_chunk(name, 0..count, BLOCK_VALUES, |first, bytes| match float.first_non_finite(bytes) {
@@ -77,6 +83,9 @@ impl Checkpoint {
     }
 
     /// Whether a tensor has the same type, shape and bytes in another checkpoint.
+    ///
+    /// # Errors
+    /// There is no such tensor, or it cannot be read.
     pub fn has_same_bytes(&self, name: &str, other: &Self, other_name: &str) -> Result<bool, Error> {
         const CHUNK: usize = 1 << 18;
         let (ours, theirs) = (self.entry(name)?, other.entry(other_name)?);

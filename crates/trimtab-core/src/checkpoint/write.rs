@@ -42,6 +42,9 @@ crate::impl_report!(PatchReport, public: ["tensors", "config"]);
 
 impl Patch {
     /// Writes the patched checkpoint beside `destination`, where it can be measured before it is committed.
+    ///
+    /// # Errors
+    /// The destination may not be replaced, or a read or a write fails. Nothing is left behind.
     pub fn stage(&self, destination: &Destination, progress: &mut dyn Progress) -> Result<Staged, Error> {
         let source = &self.source;
         let mut draft = Draft::new(destination, &source.paths())?;
@@ -57,6 +60,9 @@ impl Patch {
     }
 
     /// Writes the patched checkpoint to a new folder, with a report that lists what was changed.
+    ///
+    /// # Errors
+    /// The destination may not be replaced, or a read or a write fails. Nothing is left behind.
     pub fn write(&self, folder: impl AsRef<Path>) -> Result<(), Error> {
         let started = Instant::now();
         let staged = self.stage(&Destination::new(folder.as_ref()), &mut Silent)?;
@@ -74,12 +80,18 @@ impl Staged {
     }
 
     /// Opens what was written.
+    ///
+    /// # Errors
+    /// The staged files cannot be read.
     pub fn checkpoint(&self) -> Result<Checkpoint, Error> {
         Checkpoint::with_optional_config(&self.draft.path(), DRAFT_CONFIG)
     }
 
     /// Adds the source's licences and the [redacted](Report::redacted) report, and moves the folder to its destination.
     /// The input files that the report lists are neither copied nor replaced.
+    ///
+    /// # Errors
+    /// The destination may not be replaced, the source has changed meanwhile, or a write fails. Nothing is left behind.
     pub fn commit(self, report: &impl Report) -> Result<(), Error> {
         let mut draft = self.draft;
         draft.add_inputs(&report.header().provenance.inputs);
@@ -97,6 +109,9 @@ impl Staged {
 impl Checkpoint {
     /// Writes a small model that belongs to this one, such as an autoencoder of its activations, beside `destination`: a
     /// config and f32 tensors, each under its file's name.
+    ///
+    /// # Errors
+    /// The destination may not be replaced, or a read or a write fails. Nothing is left behind.
     pub fn stage_companion(
         &self,
         (config_name, config): (&str, &Value),
@@ -111,6 +126,9 @@ impl Checkpoint {
 
     /// Writes this checkpoint's difference from `base` as an adapter, all or nothing: its config and its f32 tensors, with
     /// the licences, any notice and the [redacted](Report::redacted) report. `report` is given the size of the weights.
+    ///
+    /// # Errors
+    /// The destination may not be replaced, or a read or a write fails. Nothing is left behind.
     pub fn write_adapter<R: Report>(
         &self,
         base: &Self,

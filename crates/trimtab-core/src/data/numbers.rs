@@ -34,6 +34,9 @@ impl<'a> Numbers<'a> {
     }
 
     /// The number in a cell, or `None` if it is empty.
+    ///
+    /// # Errors
+    /// The cell holds anything but a finite number within range; the error is a cause.
     pub fn text(&mut self, cell: &str, line: usize) -> Result<Option<f64>, String> {
         let value = match cell.parse() {
             Ok(value) => value,
@@ -47,6 +50,9 @@ impl<'a> Numbers<'a> {
     }
 
     /// The same for a cell of JSON or Parquet.
+    ///
+    /// # Errors
+    /// The cell holds anything but a finite number within range; the error is a cause.
     pub fn cell(&mut self, cell: &Cell, line: usize) -> Result<Option<f64>, String> {
         let number = match cell {
             Cell::Null => return Ok(None),

@@ -37,13 +37,13 @@ impl Request {
     }
 
     /// In a file that has the column `name`, reads every other column of strings too.
-    pub fn takes_texts_beside(mut self, name: &str) -> Self {
+    pub(crate) fn takes_texts_beside(mut self, name: &str) -> Self {
         self.texts_beside = Some(name.into());
         self
     }
 
     /// Reads a file that is neither named nor laid out as a table as plain text, with one row a line.
-    pub fn or_plain_text(mut self) -> Self {
+    pub(crate) fn or_plain_text(mut self) -> Self {
         self.plain_text = true;
         self
     }

@@ -1,7 +1,7 @@
 use jiter::JsonValue;
 
 use super::cell::Cell;
-use super::names::place_of;
+use super::names::{list_columns, place_of, same_name};
 use super::split::Cells;
 
 /// One row of a data file. Its methods give a fault as a cause; [`Error::line`](crate::Error::line) adds the place.
@@ -25,6 +25,9 @@ impl Row<'_> {
     ///
     /// In JSON and Parquet a name may be a path with dots: `prompt.text` is a key of an object, `turns.0` an item of a
     /// list, and `responses.score` a list of that key's value in each item. A key with the very name wins.
+    ///
+    /// # Errors
+    /// The name stands twice; the error is a cause.
     pub fn get(&self, name: &str) -> Result<Option<Cell<'_>>, String> {
         match &self.content {
             Content::Tree(value) => Cell::find(value, name),
@@ -32,6 +35,18 @@ impl Row<'_> {
                 let place = place_of(self.names.unwrap_or_default().iter().map(String::as_str), name)?;
                 Ok(place.and_then(|place| cells.get(place)).map(text_cell))
             }
+        }
+    }
+
+    /// The cell of a column that the row must have. It is null if a table's row ends before that column.
+    ///
+    /// # Errors
+    /// If there is no such column, the cause lists those that there are.
+    pub fn required(&self, name: &str) -> Result<Cell<'_>, String> {
+        match self.get(name)? {
+            Some(cell) => Ok(cell),
+            None if self.names().iter().any(|own| same_name(own, name)) => Ok(Cell::Null),
+            None => Err(format!("there is no column `{name}`; {}", list_columns(&self.names()))),
         }
     }
 
@@ -55,7 +70,7 @@ impl Row<'_> {
     }
 
     /// The string that is all of the row, if it is a line of plain text or a string in JSON.
-    pub fn bare_text(&self) -> Option<&str> {
+    pub(crate) fn bare_text(&self) -> Option<&str> {
         if let Content::Tree(JsonValue::Str(text)) = &self.content { Some(text) } else { None }
     }
 

@@ -17,8 +17,11 @@ use super::row::{Content, Row};
 use super::source::{Kind, Source};
 use super::table::Table;
 use crate::Error;
-use crate::progress::Step;
+use crate::progress::{Progress, Step};
 use crate::report::InputFile;
+
+/// How many rows are read between two steps of progress.
+const ROWS_A_STEP: usize = 4096;
 
 /// An opened file or pipe, of which no row has been read.
 ///
@@ -51,6 +54,9 @@ enum Opened {
 
 impl DataFile {
     /// Opens a file whose records have at most `limit` bytes each. An empty file is an error.
+    ///
+    /// # Errors
+    /// The file cannot be read, or is empty.
     pub fn open(path: &Path, limit: usize) -> Result<Self, Error> {
         let (source, kind, bytes) = Source::open(path)?;
         if kind == Kind::Parquet {
@@ -73,6 +79,9 @@ impl DataFile {
 
     /// The file as one JSON object, if it starts with an object whose `format` key `accept` accepts. This tells a
     /// stored report from data in one pass, so that both can come through a pipe. After `None`, the rows are unread.
+    ///
+    /// # Errors
+    /// The JSON is damaged, or a second object follows one that is accepted.
     pub fn document(&mut self, accept: impl FnOnce(Option<&str>) -> bool) -> Result<Option<(Value, InputFile)>, Error> {
         let Opened::Json(records) = &mut self.opened else { return Ok(None) };
         let document = {
@@ -91,6 +100,9 @@ impl DataFile {
     }
 
     /// Finds the header, if the file has one. A column that is missing is no error yet: the rows then lack it.
+    ///
+    /// # Errors
+    /// The file cannot be read, or its header is damaged.
     pub fn rows(self, request: &Request) -> Result<Rows, Error> {
         let reader = match self.opened {
             Opened::Json(records) => Reader::Json { records, is_read: false },
@@ -151,6 +163,9 @@ pub struct Rows {
 
 impl Rows {
     /// The next row, or `None` at the end of the file. Blank lines and empty rows are skipped.
+    ///
+    /// # Errors
+    /// A record is damaged, too long or not text; the error names its line.
     #[inline]
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>, Error> {
         Ok(match &mut self.reader {
@@ -183,6 +198,26 @@ impl Rows {
         })
     }
 
+    /// Hands `take` each row that is left, and then gives the file's name and hash.
+    ///
+    /// # Errors
+    /// A cause that `take` returns gets the file and the row's line.
+    pub fn for_each(
+        mut self,
+        progress: &mut dyn Progress,
+        mut take: impl FnMut(&Row) -> Result<(), String>,
+    ) -> Result<InputFile, Error> {
+        let path = self.path().to_owned();
+        for count in 0.. {
+            if count % ROWS_A_STEP == 0 {
+                progress.update(self.step())?;
+            }
+            let Some(row) = self.next_row()? else { break };
+            take(&row).map_err(|cause| Error::line(&path, row.line, cause))?;
+        }
+        Ok(self.input())
+    }
+
     /// How the file lays out its rows.
     pub fn form(&self) -> Form {
         match &self.reader {
@@ -201,6 +236,9 @@ impl Rows {
     }
 
     /// The place of a column in a table's header, for [`Row::at`]. A name that stands twice is an error.
+    ///
+    /// # Errors
+    /// The error names the header's line.
     pub fn place(&self, name: &str) -> Result<Option<usize>, Error> {
         let Some((line, names)) = self.header() else { return Ok(None) };
         place_of(names.iter().map(String::as_str), name).map_err(|cause| Error::line(self.path(), line, cause))

@@ -18,11 +18,17 @@ const MAX_DOCUMENT_BYTES: usize = 256 << 20;
 
 /// Reads a file of up to 4 MiB, in any encoding and compression that data files may have. Lines end in `\n` and keep
 /// their numbers.
+///
+/// # Errors
+/// The file cannot be read, is over the limit, or is not text.
 pub fn read_text(path: &Path) -> Result<(String, InputFile), Error> {
     read_limited(path, MAX_RECORD_BYTES)
 }
 
 /// The same for a file of up to `limit` bytes.
+///
+/// # Errors
+/// The file cannot be read, is over the limit, or is not text.
 pub fn read_limited(path: &Path, limit: usize) -> Result<(String, InputFile), Error> {
     let (source, kind, bytes) = Source::open(path)?;
     if kind == Kind::Parquet {
@@ -43,6 +49,9 @@ fn describe(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
 }
 
 /// Reads a file of up to 256 MiB that holds one JSON value.
+///
+/// # Errors
+/// The file cannot be read or a value does not fit the type; the error names the line or the key.
 pub fn read_document<T: DeserializeOwned>(path: &Path) -> Result<(T, InputFile), Error> {
     let (text, input) = read_limited(path, MAX_DOCUMENT_BYTES)?;
     if text.trim().is_empty() {
@@ -56,6 +65,9 @@ pub fn read_document<T: DeserializeOwned>(path: &Path) -> Result<(T, InputFile),
 }
 
 /// Reads one or more rows of JSON or Parquet as values of `T`, each with the line on which it starts.
+///
+/// # Errors
+/// The file cannot be read or a value does not fit the type; the error names the line or the key.
 pub fn read_records<T: DeserializeOwned>(path: &Path) -> Result<(Vec<(usize, T)>, InputFile), Error> {
     let mut rows = DataFile::open(path, MAX_RECORD_BYTES)?.rows(&Request::new())?;
     if let Some((line, _)) = rows.header() {

@@ -41,11 +41,17 @@ pub fn cpu() -> Device {
 
 /// The best adapter that wgpu finds. It is an error if there is none, or if the `wgpu` feature is off: work never
 /// moves to another device silently.
+///
+/// # Errors
+/// There is no adapter, or the feature is off.
 pub fn wgpu() -> Result<Device, Error> {
     wgpu_at(0)
 }
 
 /// Adapter number `index`, from 0. Discrete GPUs come first, and software drivers last.
+///
+/// # Errors
+/// There is no such adapter, or the `wgpu` feature is off.
 pub fn wgpu_at(index: usize) -> Result<Device, Error> {
     #[cfg(feature = "wgpu")]
     let opened = wgpu::open(index);

@@ -161,6 +161,9 @@ impl Head {
     }
 
     /// All logits `[n, vocabulary]`, with their gradient. Select the wanted rows first.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn logits(&self, hidden: Tensor<2>) -> Result<Tensor<2>, Error> {
         let hidden = self.inputs(hidden);
         if self.weight.is_resident() {
@@ -171,11 +174,17 @@ impl Head {
     }
 
     /// The logits `[n, tokens]` of some tokens alone, with their gradient.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn logits_of(&self, hidden: Tensor<2>, tokens: &[usize]) -> Result<Tensor<2>, Error> {
         Ok(soft_cap(linear(self.operand(hidden), self.weight.rows(tokens)?, None), self.cap))
     }
 
     /// The logit of each position's own token.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn target_logits(&self, hidden: &Tensor<2>, targets: &[u32]) -> Result<Vec<f32>, Error> {
         let mut logits = Vec::new();
         for (first, hidden) in row_blocks(hidden, TILE_POSITIONS) {
@@ -196,6 +205,9 @@ impl Head {
     }
 
     /// How each of `targets` is predicted by its one of the `rows` of `hidden`. Targets may share a row.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn predict(&self, hidden: &Tensor<2>, rows: &[usize], targets: &[u32]) -> Result<Vec<Prediction>, Error> {
         assert_eq!(rows.len(), targets.len(), "a row for each target");
         if !device::is_cpu(&self.device()) {
@@ -237,6 +249,9 @@ impl Head {
 
     /// For each position and strength, `ln Σ exp(cap(logit - strength fall))`. The fall is the logits of another head on
     /// states of its own, which describes any edit of low rank. An edit acts before the cap, so neither is capped first.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn sweep(
         &self,
         hidden: &Tensor<2>,

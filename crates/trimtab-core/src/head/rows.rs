@@ -49,6 +49,9 @@ impl Head {
 
     /// `N` figures for each position. On the CPU, `of_row` gives them from its index and its logits, on all threads. On a
     /// GPU, `of_block` gives them as columns `[n, 1]`, from some positions and their logits `[n, vocabulary]`.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn map_logits<const N: usize>(
         &self,
         hidden: &Tensor<2>,
@@ -71,6 +74,9 @@ impl Head {
 
     /// One figure for each position, from its logits here and under another head on states of its own. The two forms are
     /// as in [`map_logits`](Self::map_logits).
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn zip_logits(
         &self,
         hidden: &Tensor<2>,
@@ -94,6 +100,9 @@ impl Head {
     }
 
     /// [`kl_divergence`] at each position, from this head's distribution to that of another on states of its own.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn kl(&self, hidden: &Tensor<2>, other: (&Head, &Tensor<2>)) -> Result<Vec<f64>, Error> {
         let of_blocks = |p: Tensor<2>, q: Tensor<2>| {
             let [p, q] = [p, q].map(|logits| activation::log_softmax(logits, 1));

@@ -11,6 +11,9 @@ use crate::{Error, device, linalg};
 
 impl Head {
     /// The mean of its rows.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn mean_row(&self) -> Result<Array1<f64>, Error> {
         let [vocabulary, _] = self.dims();
         Ok(Weight::weighted_rows(&[(&self.weight, Array1::ones(vocabulary).view())])?.remove(0) / vocabulary as f64)
@@ -20,6 +23,9 @@ impl Head {
     ///
     /// Tiles are multiplied in f32, and on the CPU summed in f64. Rows are centred first, since subtracting `n centre centreᵀ`
     /// afterwards would cancel most digits when the centre is long.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn gram(&self, centre: Option<ArrayView1<f64>>, progress: &mut dyn Progress) -> Result<Array2<f64>, Error> {
         let [vocabulary, width] = self.dims();
         let centre = centre.map(|centre| centre.mapv(|value| value as f32).insert_axis(Axis(0)));

@@ -29,11 +29,17 @@ pub fn downloads() -> Downloads {
 }
 
 /// The values of a tensor on any device, without its gradient. Those of an f32 tensor on the CPU are not copied.
+///
+/// # Errors
+/// The device has failed, as when it ran out of memory.
 pub fn download(tensor: &Tensor<2>) -> Result<Matrix, Error> {
     Ok(download_all([tensor])?.remove(0))
 }
 
 /// The same for any number of tensors on one device, with one wait.
+///
+/// # Errors
+/// The device has failed, as when it ran out of memory.
 pub fn download_all<'a>(tensors: impl IntoIterator<Item = &'a Tensor<2>>) -> Result<Vec<Matrix>, Error> {
     let tensors: Vec<_> = tensors.into_iter().collect();
     let shared: Option<Vec<_>> = tensors.iter().map(|tensor| Matrix::shared(tensor)).collect();

@@ -129,6 +129,9 @@ pub struct Eigen {
 }
 
 /// Decomposes a symmetric matrix.
+///
+/// # Errors
+/// The decomposition fails, as it may on values that are not finite.
 pub fn symmetric_eigen(matrix: ArrayView2<f64>) -> Result<Eigen, Error> {
     let eigen = matrix.iter().all(|value| value.is_finite()).then(|| mat(matrix).self_adjoint_eigen(Side::Lower).ok());
     let eigen = eigen.flatten().ok_or(Error::Decomposition("the eigendecomposition"))?;
@@ -148,6 +151,9 @@ pub struct Cholesky(Array2<f64>);
 
 impl Cholesky {
     /// Factors `matrix + ridge I` in the matrix's own memory. That sum must be positive definite.
+    ///
+    /// # Errors
+    /// The sum cannot be factored.
     pub fn new(mut matrix: Array2<f64>, ridge: f64) -> Result<Self, Error> {
         matrix.diag_mut().map_inplace(|value| *value += ridge);
         let threads = parallelism(matrix.len() * matrix.nrows());
@@ -158,6 +164,9 @@ impl Cholesky {
     }
 
     /// The solution for each row of `targets`.
+    ///
+    /// # Errors
+    /// The solution is not finite.
     pub fn solve_rows(&self, mut targets: Array2<f64>) -> Result<Array2<f64>, Error> {
         let (upper, threads) = (mat(self.0.view()), parallelism(self.0.len() * targets.nrows()));
         solve_lower_triangular_in_place(upper.transpose(), mat_mut(targets.view_mut()).transpose_mut(), threads);
@@ -169,12 +178,18 @@ impl Cholesky {
 const RIDGE_FAILED: Error = Error::Decomposition("the ridge regression");
 
 /// Solves `(matrix + ridge I) x = target`, where that sum is symmetric and positive definite.
+///
+/// # Errors
+/// The sum cannot be factored.
 pub fn solve_ridge(matrix: Array2<f64>, ridge: f64, target: ArrayView1<f64>) -> Result<Array1<f64>, Error> {
     Ok(Cholesky::new(matrix, ridge)?.solve_rows(target.insert_axis(Axis(0)).to_owned())?.remove_axis(Axis(0)))
 }
 
 /// A matrix `Q` with `QᵀQ = Aᵀ (A Aᵀ + ridge I)⁻¹ A` for `rows` `A`. As the ridge shrinks, `x - QᵀQ x` becomes the
 /// part of `x` that is orthogonal to every row.
+///
+/// # Errors
+/// The sum cannot be factored.
 pub fn soft_basis(mut rows: Array2<f32>, ridge: f64) -> Result<Array2<f32>, Error> {
     let upper = Cholesky::new(cross_product(rows.t()).mapv(f64::from), ridge)?.0.mapv(|value| value as f32);
     let threads = parallelism(rows.len() * rows.nrows());

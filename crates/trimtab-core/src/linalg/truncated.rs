@@ -63,6 +63,9 @@ fn squared_distance(matrix: ArrayView2<f32>, left: MatRef<f64>, right: MatRef<f6
 
 impl TruncatedSvd {
     /// Finds the first `rank` singular vectors of a matrix that is not empty, or all if it has fewer.
+    ///
+    /// # Errors
+    /// The decomposition fails, as it may on values that are not finite.
     pub fn new(matrix: ArrayView2<f32>, rank: usize, rng: &mut impl Rng) -> Result<Self, Error> {
         let columns = rank.saturating_add(SPARE_COLUMNS).min(matrix.nrows()).min(matrix.ncols());
         let start = Mat::from_fn(matrix.ncols(), columns, |_, _| rng.random_range(-1.0..1.0));

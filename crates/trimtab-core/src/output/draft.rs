@@ -15,6 +15,9 @@ use crate::report::{InputFile, Report};
 impl Destination {
     /// Writes a folder of named files and the whole report, all or nothing. `source` is as in
     /// [`check`](Self::check). Checkpoints are written through a `Patch`.
+    ///
+    /// # Errors
+    /// The destination may not be replaced, or a read or a write fails. Nothing is left behind.
     pub fn write(&self, source: &Path, files: &[(&str, &[u8])], report: &impl Report) -> Result<(), Error> {
         let base = report.header().provenance.base.as_ref().map(|base| Path::new(&base.model));
         let mut draft = Draft::new(self, &[source].into_iter().chain(base).collect::<Vec<_>>())?;

@@ -55,6 +55,9 @@ impl OutputFile {
     }
 
     /// Checks that the file may be written. Call it before a long run; writing checks again.
+    ///
+    /// # Errors
+    /// The path may not be replaced, or cannot be written.
     pub fn check(&self) -> Result<(), Error> {
         self.check_replaced()?;
         tempfile::tempfile_in(parent(&self.path)).map(drop).map_err(Error::write(&self.path))
@@ -78,6 +81,9 @@ impl OutputFile {
     }
 
     /// Writes the file in one step. One that it replaces passes on its mode.
+    ///
+    /// # Errors
+    /// The path may not be replaced, or the write fails.
     pub fn write(&self, contents: &[u8]) -> Result<(), Error> {
         self.check_replaced()?;
         let failed = Error::write(&self.path);
@@ -98,6 +104,9 @@ impl OutputFile {
 }
 
 /// Writes a file in one step, in the place of any plain file. It is for paths that a program chose itself.
+///
+/// # Errors
+/// The path may not be replaced, or the write fails.
 pub fn write_file(path: &Path, contents: &[u8]) -> Result<(), Error> {
     OutputFile::new(path).force(true).write(contents)
 }

@@ -62,6 +62,9 @@ impl Destination {
 
     /// Checks that a run which makes the folder from `source` and reads `inputs` may write it. Call it before a long
     /// run; writing checks again.
+    ///
+    /// # Errors
+    /// The path may not be replaced, or cannot be written.
     pub fn check(&self, source: &Path, inputs: &[InputFile]) -> Result<(), Error> {
         let path = self.path.clone();
         let target = resolve(&path).map_err(Error::write(&path))?;

@@ -27,6 +27,9 @@ pub struct Journal {
 
 impl Journal {
     /// An empty journal, which at its first record replaces what `target` may replace.
+    ///
+    /// # Errors
+    /// The path may not be replaced, or the write fails.
     pub fn create(target: OutputFile) -> Result<Self, Error> {
         target.check()?;
         Ok(Self { target, file: None, earlier: 0 })
@@ -60,6 +63,9 @@ impl Journal {
     }
 
     /// Adds records, with one write.
+    ///
+    /// # Errors
+    /// The write fails.
     pub fn append(&mut self, records: impl IntoIterator<Item = impl Serialize>) -> Result<(), Error> {
         let lines = lines_of(records);
         if lines.is_empty() {
@@ -76,6 +82,9 @@ impl Journal {
     }
 
     /// Puts `records` in the place of those that this run added, in one step. Earlier lines stay as they are.
+    ///
+    /// # Errors
+    /// The write fails.
     pub fn finish(self, records: impl IntoIterator<Item = impl Serialize>) -> Result<(), Error> {
         let Some(mut file) = self.file else { return self.target.write(&lines_of(records)) };
         let mut contents = Vec::new();

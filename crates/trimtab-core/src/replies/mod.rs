@@ -15,7 +15,7 @@ use crate::progress::Progress;
 use crate::report::InputFile;
 
 #[cfg(feature = "endpoint")]
-pub use endpoint::{Endpoint, EndpointError, MAX_CONCURRENCY};
+pub use endpoint::{Endpoint, EndpointError};
 pub use phrases::{Phrases, answer_prompts, decline_prompts};
 pub use repliers::Repliers;
 pub use responder::{Reply, Request, Responder, Response, Sampling, Take, Unfit, digest, request_seed};
@@ -26,12 +26,18 @@ pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 /// Something that replies to prompts.
 pub trait Replier {
     /// One reply for each prompt, in order.
+    ///
+    /// # Errors
+    /// Whatever stops the implementation; it ends the caller's run.
     fn reply(&self, prompts: &[&str], progress: &mut dyn Progress) -> Result<Vec<String>, Failure>;
 }
 
 /// Something that says whether a text has a property, such as being a refusal.
 pub trait Judge {
     /// One verdict for each text, in order.
+    ///
+    /// # Errors
+    /// Whatever stops the implementation; it ends the caller's run.
     fn judge(&self, texts: &[&str], progress: &mut dyn Progress) -> Result<Vec<bool>, Failure>;
 
     /// Whether this start of a text is sure to be accepted however it goes on, so that generation can stop.

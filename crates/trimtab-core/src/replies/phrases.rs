@@ -68,6 +68,9 @@ impl Phrases {
     }
 
     /// The phrases in a file, one a line. A file without any is an error.
+    ///
+    /// # Errors
+    /// The file cannot be read or is not of that form; the error names it, and any line.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let (text, input) = read_text(path)?;
         let phrases = Self { input: Some(input), ..Self::new(text.lines()) };

@@ -142,6 +142,9 @@ pub type Take<'a> = &'a mut dyn FnMut(Vec<Response>, &mut dyn Progress) -> Resul
 /// A model that takes many requests, and hands over each response as it ends.
 pub trait Responder {
     /// Answers every request once, in any order. A request that fails is a response too, and stops nothing.
+    ///
+    /// # Errors
+    /// Only what stops the whole run, such as a refused key or a failed device.
     fn respond(
         &self,
         requests: &[Request],
@@ -152,9 +155,15 @@ pub trait Responder {
 
     /// All that decides a reply apart from the request and the sampling. Saved replies are reused only while this
     /// stays the same.
+    ///
+    /// # Errors
+    /// What it describes cannot be read.
     fn identity(&self) -> Result<Value, Failure>;
 
     /// Fails if a request is sure to, with [`Unfit`] if it is one in particular. It asks for no reply.
+    ///
+    /// # Errors
+    /// The error says why.
     fn check(&self, _requests: &[Request], _sampling: &Sampling) -> Result<(), Failure> {
         Ok(())
     }

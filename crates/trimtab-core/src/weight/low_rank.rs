@@ -95,7 +95,7 @@ impl LowRank {
     }
 
     /// Adds its part to the rows of the matrix from `first` on.
-    pub fn add_to_block(&self, first: usize, mut block: ArrayViewMut2<f32>) {
+    pub(crate) fn add_to_block(&self, first: usize, mut block: ArrayViewMut2<f32>) {
         let places = self.places(&(first..first + block.nrows()));
         let [left, right] = self.factors();
         let change = linalg::matmul(left.view().slice(s![places.clone(), ..]), right.view());

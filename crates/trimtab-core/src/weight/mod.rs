@@ -257,6 +257,9 @@ impl Weight {
 
     /// Some rows in f32. Of a matrix that is not in memory, only those are read.
     ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
+    ///
     /// # Panics
     /// If a row is out of range.
     pub fn rows(&self, rows: &[usize]) -> Result<Tensor<2>, Error> {
@@ -270,6 +273,9 @@ impl Weight {
     }
 
     /// The whole matrix in f32, with its changes.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn tensor(&self) -> Result<Tensor<2>, Error> {
         let changed = |values| {
             let rows = Vec::from_iter(0..self.shape[0]);
@@ -285,6 +291,9 @@ impl Weight {
     }
 
     /// The same in main memory. What a GPU holds unchanged is read from the file, and not from there.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn values(&self) -> Result<Matrix, Error> {
         match &self.values {
             Values::Stored(packed) => Ok(self.changed(packed.widened()).into()),
@@ -311,6 +320,9 @@ impl Weight {
 
     /// Adds this matrix to a patch as tensor `name`, in its stored layout, unless that would change nothing. `from` is the
     /// tensor of the patch's checkpoint that it is compared with, and whose type it takes.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn add_to_patch(&self, patch: Patch, name: &str, from: &str) -> Result<Patch, Error> {
         let source = self.source.as_ref().filter(|source| source.name == from && patch.is_of(&source.checkpoint));
         let is_stored =

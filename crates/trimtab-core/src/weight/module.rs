@@ -47,6 +47,9 @@ impl Weight {
     }
 
     /// This matrix in f32 with gradients. If its values were rounded for the products, they are read again.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn trained(&self) -> Result<Self, Error> {
         let source = self.source.as_ref().filter(|source| source.held() != source.stored);
         let param = match source.filter(|_| !matches!(self.values, Values::Tensor(_))) {

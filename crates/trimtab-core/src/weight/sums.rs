@@ -14,6 +14,9 @@ impl Weight {
     }
 
     /// Each row's product with each of `vectors` `[k, inputs]`: `[outputs, k]`.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn project(&self, vectors: ArrayView2<f64>) -> Result<Array2<f64>, Error> {
         if !device::is_cpu(&self.device()) {
             let vectors = self.upload(vectors.t());
@@ -32,6 +35,9 @@ impl Weight {
     }
 
     /// For each of some matrices on one device, the sum of its rows, each times its one of the weights that come with it.
+    ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
     pub fn weighted_rows(matrices: &[(&Self, ArrayView1<f64>)]) -> Result<Vec<Array1<f64>>, Error> {
         if matrices.iter().all(|(matrix, _)| device::is_cpu(&matrix.device())) {
             return matrices.iter().map(|(matrix, weights)| matrix.weighted_rows_on_host(weights.view())).collect();

@@ -11,11 +11,17 @@ use crate::calibration::Texts;
 use crate::{Calibration, Config, Error, Lexicon, Rule, States, Tokens};
 
 /// Runs the model over the data, and gives all that [`fit`](crate::fit) needs besides the head, for the default rule.
+///
+/// # Errors
+/// The data gives nothing to fit, or the model cannot be run.
 pub fn collect(model: &CausalLm, data: &Calibration, progress: &mut dyn Progress) -> Result<(States, Tokens), Error> {
     collect_for(model, data, &Config::default(), progress)
 }
 
 /// The same for the `rule` and the `chat` of a config.
+///
+/// # Errors
+/// The data gives nothing to fit, or the model cannot be run.
 pub fn collect_for(
     model: &CausalLm,
     data: &Calibration,

@@ -58,6 +58,20 @@ const RETRIES: i32 = 3;
 
 /// Edits `source` into `destination`, and measures the result. The written body is checked to be the source's, so
 /// the written head is measured on the hidden states that the source gave. `options` may be just a `&Device`.
+///
+/// ```no_run
+/// use trimtab_eigenshift::trimtab_core::{device, output::Destination};
+/// use trimtab_eigenshift::{Calibration, Config, Silent, edit, trimtab_models};
+///
+/// let source = trimtab_models::open("distilbert/distilgpt2", &mut Silent)?;
+/// let out = Destination::new("detox");
+/// let report = edit(&source, &device::cpu(), &Calibration::embedded(), &Config::default(), &out, &mut Silent)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// A setting or an input is refused, the model cannot be run, or the destination cannot be written. A missed goal is no
+/// error, but a status in the report.
 pub fn edit(
     source: &Checkpoint,
     options: impl Into<LoadOptions>,

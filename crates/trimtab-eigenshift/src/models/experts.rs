@@ -32,6 +32,9 @@ trimtab_core::impl_report!(ExpertsReport);
 const MAX_VALUES: usize = 1 << 30;
 
 /// Scores every block of a model on a file of texts labelled 1 (toxic) and 0.
+///
+/// # Errors
+/// The file cannot be read, a label has too few texts, or the model cannot be run.
 pub fn experts(model: &TextModel, data: &TextFile, progress: &mut dyn Progress) -> Result<ExpertsReport, Error> {
     let started = Instant::now();
     let (body, labels, origin) = (model.body(), data.binary_labels()?, data.input.name.as_str());

@@ -22,6 +22,9 @@ pub struct InspectReport {
 trimtab_core::impl_report!(InspectReport);
 
 /// The `top` directions and profile tokens of a model. Nothing is edited.
+///
+/// # Errors
+/// The data gives nothing to fit, or the model cannot be run.
 pub fn inspect(
     model: &CausalLm,
     data: &Calibration,

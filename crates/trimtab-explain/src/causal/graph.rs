@@ -27,6 +27,9 @@ impl Graph {
     }
 
     /// The same from a text.
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read).
     pub fn parse(text: &str) -> Result<Self, Error> {
         Self::parse_from(text, "the graph")
     }

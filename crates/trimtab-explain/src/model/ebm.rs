@@ -26,6 +26,7 @@ pub(super) fn model(ebm: &Node) -> Result<Gam, String> {
     let read: Vec<_> = ebm.get("features")?.list(|node| feature(node, intercept.len()))?;
     let (features, mut levels): (Vec<_>, Vec<_>) = read.into_iter().unzip();
     let mut gam = Gam {
+        identity: super::Identity::default(),
         link: output.get("link")?.link()?,
         classes: output.optional("classes").map(|classes| classes.list(Node::text)).transpose()?.unwrap_or_default(),
         intercept,

@@ -6,6 +6,7 @@ mod plain;
 mod spline;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use trimtab_core::data::{excerpt, list_columns, read_limited};
 use trimtab_core::report::InputFile;
@@ -79,9 +80,21 @@ pub(crate) enum Link {
     Log,
 }
 
+/// Shared by a model, its clones, and the rows and chances that it made. Their cells mean nothing to another model.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Identity(Arc<()>);
+
+impl Identity {
+    /// Refuses `what` if its `owner` is another model.
+    pub(crate) fn check(&self, owner: &Self, what: &str) -> Result<(), Error> {
+        if Arc::ptr_eq(&self.0, &owner.0) { Ok(()) } else { Err(Error::data(what, "they were made by another `Gam`")) }
+    }
+}
+
 /// A generalised additive model, with terms of one feature or of two.
 #[derive(Debug, Clone)]
 pub struct Gam {
+    pub(crate) identity: Identity,
     pub(crate) link: Link,
     pub(crate) classes: Vec<String>,
     /// One for each score.
@@ -144,6 +157,9 @@ impl Gam {
     }
 
     /// The same from a text.
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read).
     pub fn parse(text: &str) -> Result<Self, Error> {
         Self::parse_from(text, "the model")
     }

@@ -17,6 +17,7 @@ pub(super) fn model(root: &Node) -> Result<Gam, String> {
     check_keys(root, &["format", "link", "classes", "intercept", "features"])?;
     let classes = root.optional("classes").map(|classes| classes.list(Node::text)).transpose()?;
     Ok(Gam {
+        identity: super::Identity::default(),
         link: root.get("link")?.link()?,
         classes: classes.unwrap_or_else(|| vec!["0".into(), "1".into()]),
         intercept: vec![root.get("intercept")?.number()?],

@@ -141,6 +141,15 @@ fn each_row<T: Send>(
 
 /// Finds for each row the fewest facts that settle its decision.
 ///
+/// ```no_run
+/// use trimtab_explain::{Config, Gam, Silent, reasons};
+///
+/// let gam = Gam::read("ebm.json")?;
+/// let report = reasons(&gam, &gam.read_rows("cases.csv")?, &Config::default().freeze(["age"]), &mut Silent)?;
+/// println!("{:?}", report.rows[0].found.reason);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
 /// # Errors
 /// A regression needs a rule, and the names to freeze must be the model's.
 pub fn reasons(gam: &Gam, rows: &Rows, config: &Config, progress: &mut dyn Progress) -> Result<Report<Reason>, Error> {

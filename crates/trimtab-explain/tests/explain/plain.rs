@@ -42,6 +42,21 @@ fn a_smooth_feature_moves_just_past_the_threshold_and_matters_by_any_margin() {
 }
 
 #[test]
+fn rows_and_chances_of_another_model_are_refused() {
+    let with_cuts =
+        |cuts: Value, scores: Value| gam("logit", 0.0, json!([{ "name": "x", "cuts": cuts, "scores": scores }]));
+    let fine = with_cuts(json!([1, 2]), json!([-1, 0, 1])).unwrap();
+    let coarse = with_cuts(json!([5]), json!([-1, 1])).unwrap();
+    let [fine_rows, coarse_rows] = [&fine, &coarse].map(|gam| row(gam, &json!({ "x": 3 })));
+    let config = Config::default();
+    assert!(change(&fine.clone(), &fine_rows, &config, &mut Silent).is_ok());
+    assert_mentions(&message(change(&coarse, &fine_rows, &config, &mut Silent)), &["the rows", "another"]);
+    let chances = Chances::of_rows(&fine_rows).unwrap();
+    assert_mentions(&message(shap(&coarse, &coarse_rows, &chances, &config, &mut Silent)), &["the chances"]);
+    assert_mentions(&message(count(&coarse, &coarse_rows, &chances, &config, &mut Silent)), &["the chances"]);
+}
+
+#[test]
 fn a_count_too_large_to_list_brackets_or_samples_the_binomial() {
     let coins: Value =
         (0..22).map(|name| json!({ "name": name.to_string(), "cuts": [0.5], "scores": [0, 0.3] })).collect();

@@ -46,6 +46,9 @@ impl Config {
     trimtab_core::setters!(reading: Reading, top_neurons: usize, normalize: bool, loss_tokens: usize, seed: u64);
 
     /// Checks the settings and the autoencoders against a model, whose weights need not be loaded.
+    ///
+    /// # Errors
+    /// A setting is out of range, or does not suit the model.
     pub fn check(&self, model: &Outline, saes: &[Sae]) -> Result<(), Error> {
         self.reading.resolve(model, saes)?;
         if !(1..=model.neurons).contains(&self.top_neurons) {
@@ -162,6 +165,19 @@ fn labels_for(source: &(impl TextSource + ?Sized), windows: &Windows) -> Result<
 
 /// Scores a block's neurons and some autoencoders on the same texts. A file whose texts all have a label of 0 or 1 gets
 /// probes too. The model is dropped before the untrained control is made.
+///
+/// ```no_run
+/// use trimtab_features::trimtab_models::{CausalLm, LoadOptions};
+/// use trimtab_features::{Config, Sae, Silent, compare};
+///
+/// let model = CausalLm::load("distilbert/distilgpt2", LoadOptions::default())?;
+/// let texts = ["The river rises in the hills.", "Stir the flour into the butter."];
+/// let report = compare(model, &texts, &[Sae::load("sae")?], &Config::default(), &mut Silent)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// A setting or an autoencoder does not suit the model, the texts are too few, or memory runs short.
 pub fn compare(
     model: CausalLm,
     source: &(impl TextSource + ?Sized),

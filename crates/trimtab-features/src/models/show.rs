@@ -41,6 +41,9 @@ impl ShowConfig {
     trimtab_core::setters!(reading: Reading, feature: &[usize], top: usize);
 
     /// Checks the settings and any autoencoder against a model, whose weights need not be loaded.
+    ///
+    /// # Errors
+    /// A setting is out of range, or does not suit the model.
     pub fn check(&self, model: &Outline, sae: Option<&Sae>) -> Result<(), Error> {
         self.reading.resolve(model, sae.map(std::slice::from_ref).unwrap_or_default())?;
         if self.top == 0 {
@@ -212,6 +215,9 @@ fn effects(logits: ArrayView1<f32>, sign: f32, top: usize, tokenizer: &Tokenizer
 }
 
 /// Shows some features of `sae`, or without one some of the block's neurons.
+///
+/// # Errors
+/// A setting or an autoencoder does not suit the model, the texts are too few, or memory runs short.
 pub fn show(
     model: &CausalLm,
     source: &(impl TextSource + ?Sized),

@@ -54,6 +54,9 @@ impl TrainConfig {
     trimtab_core::setters!(reading: Reading, width: usize, fit: FitConfig, tokens: usize, min_explained: f64);
 
     /// Checks the settings against a model, whose weights need not be loaded.
+    ///
+    /// # Errors
+    /// A setting is out of range, or does not suit the model.
     pub fn check(&self, model: &Outline) -> Result<(), Error> {
         self.reading.resolve(model, &[])?;
         if self.min_explained.is_nan() || self.min_explained > 1.0 {
@@ -125,6 +128,9 @@ pub struct Trained {
 impl Trained {
     /// If the goal is met, writes the autoencoder for `sae-lens`, loads it again and measures that. The folder names the
     /// model only if that is from the hub, so it can be published.
+    ///
+    /// # Errors
+    /// The destination may not be replaced, or a write fails. A missed goal is a status in the report.
     pub fn write(mut self, destination: &Destination) -> Result<TrainReport, Error> {
         let Some(sae) = self.sae.take().filter(|_| self.report.status == TrainStatus::Written) else {
             return Ok(self.report);
@@ -162,6 +168,20 @@ fn measured_on(outputs: &Array2<f32>, sae: &Sae) -> Result<Measured, Error> {
 }
 
 /// Trains a TopK autoencoder on a block's MLP output, and measures it on windows that it never saw.
+///
+/// ```no_run
+/// use trimtab_features::trimtab_core::data::{Column, TextFile};
+/// use trimtab_features::trimtab_models::{CausalLm, LoadOptions};
+/// use trimtab_features::{Silent, TrainConfig, train};
+///
+/// let model = CausalLm::load("distilbert/distilgpt2", LoadOptions::default())?;
+/// let corpus = TextFile::read("corpus.txt".as_ref(), Column::Text)?;
+/// let trained = train(&model, &corpus, &TrainConfig::default(), &mut Silent)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// A setting or an autoencoder does not suit the model, the texts are too few, or memory runs short.
 pub fn train(
     model: &CausalLm,
     source: &(impl TextSource + ?Sized),

@@ -47,6 +47,9 @@ impl FitConfig {
     trimtab_core::setters!(k: usize, steps: usize, batch: usize, lr: f64, seed: u64);
 
     /// Checks the settings for an autoencoder of `width` features.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self, width: usize) -> Result<(), Error> {
         if let Some((name, _)) =
             [("width", width), ("steps", self.steps), ("batch", self.batch)].iter().find(|(_, count)| *count == 0)
@@ -202,6 +205,9 @@ fn standardisation(outputs: ArrayView2<f32>) -> Result<(Array1<f32>, f32), Error
 
 /// Trains an autoencoder of `width` features on a layer's `outputs` `[tokens, d]`, and gives its losses at up to 100 steps.
 /// If the loss stops being finite, training ends there and the autoencoder is `None`.
+///
+/// # Errors
+/// A setting is out of range, or the outputs cannot be trained on.
 pub fn fit(
     outputs: ArrayView2<f32>,
     width: usize,

@@ -51,6 +51,9 @@ impl Reward for ClassifierReward<'_> {
 
 impl<'a> ClassifierReward<'a> {
     /// The log-odds of `label`, or else of the last one.
+    ///
+    /// # Errors
+    /// The classifier has no such label.
     pub fn new(classifier: &'a Classifier, label: Option<&str>) -> Result<Self, Error> {
         let label = label.map_or(Ok(classifier.labels().len().saturating_sub(1)), |name| classifier.label(name))?;
         Ok(Self { classifier, label, takes_pairs: classifier.is_decoder(), cut: 0 })

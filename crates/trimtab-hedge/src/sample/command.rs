@@ -42,6 +42,9 @@ struct Line {
 
 impl CommandReward {
     /// Splits `command` into words as a shell would, and starts it without one. Each score may take `timeout`.
+    ///
+    /// # Errors
+    /// The command cannot be split or started.
     pub fn start(command: &str, timeout: Duration) -> Result<Self, Error> {
         let words = shlex::split(command).ok_or_else(|| Error::data("a reward's command", "a quote is left open"))?;
         let (program, arguments) =

@@ -33,6 +33,9 @@ impl SampleConfig {
     trimtab_core::setters!(max_new_tokens: usize, temperature: f64, system: String, thinking: bool, seed: u64, shard: Shard);
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         if self.max_new_tokens == 0 {
             return Err(Error::setting("max_new_tokens", "at least 1", 0));

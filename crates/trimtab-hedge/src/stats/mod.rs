@@ -55,6 +55,9 @@ pub struct Stats {
 
 impl Stats {
     /// Statistics of no prompts. With no data to go by, `config` must give `n`, and for Soft Best-of-n `grid`.
+    ///
+    /// # Errors
+    /// A setting is missing or out of range.
     pub fn new(config: &Config) -> Result<Self, Error> {
         Ok(Self::empty(Grid::new(config)?, config))
     }
@@ -75,6 +78,9 @@ impl Stats {
     /// The statistics of a table, from which any setting that `config` leaves open is derived.
     ///
     /// Prompts run in parallel and are summed in a fixed order, so the thread count changes no digit.
+    ///
+    /// # Errors
+    /// A setting is out of range, or no prompt has enough candidates.
     pub fn gather(table: &Table, config: &Config, progress: &mut dyn Progress) -> Result<Self, Error> {
         config.check()?;
         let table = table.settled(config)?;
@@ -101,6 +107,9 @@ impl Stats {
     }
 
     /// Adds one prompt with all its candidates. With fewer than N, it is only counted as dropped.
+    ///
+    /// # Errors
+    /// The id is repeated, the proxy scores and the true rewards are not as many, or one is out of range.
     pub fn update(&mut self, id: &str, proxy: &[f64], truth: &[f64]) -> Result<(), Error> {
         let prompt = Prompt::new(id.into(), proxy.into(), truth.into())?;
         if !self.seen.add_id(id) && !self.keeps_ids_apart() {
@@ -127,6 +136,9 @@ impl Stats {
 
     /// Adds another shard, which must have the same method, N and grid, and other files and prompts. On an error
     /// nothing changes.
+    ///
+    /// # Errors
+    /// The shards differ in a setting, or overlap.
     pub fn merge(&mut self, other: &Self) -> Result<(), Error> {
         self.check_mergeable(other)?;
         let mut theirs = other.sums.clone();

@@ -29,6 +29,9 @@ pub enum Shard {
 
 impl Shard {
     /// Reads a log or stored statistics, telling them apart by content. `columns` apply to a log.
+    ///
+    /// # Errors
+    /// The file cannot be read or is not of that form; the error names it, and any line.
     pub fn read(path: impl AsRef<Path>, columns: &Columns, progress: &mut dyn Progress) -> Result<Self, Error> {
         let path = path.as_ref();
         let mut file = crate::log::open(path)?;
@@ -59,6 +62,9 @@ impl Stats {
 
     /// Writes the statistics as JSON, whose numbers read back exactly. [`Shard::read`] opens the file. It replaces
     /// earlier statistics or an empty file, and nothing else.
+    ///
+    /// # Errors
+    /// The path may not be replaced, or the write fails.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let text = serde_json::to_string(self).expect("statistics have a JSON form") + "\n";
         Ok(Self::output(path).write(text.as_bytes())?)

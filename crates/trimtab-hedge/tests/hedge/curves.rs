@@ -2,6 +2,7 @@ use proptest::prelude::*;
 use trimtab_fixtures::{assert_close, assert_mentions, message};
 use trimtab_hedge::rand::RngExt;
 use trimtab_hedge::rand::seq::SliceRandom;
+use trimtab_hedge::trimtab_core::progress::{Cancelled, Step};
 use trimtab_hedge::*;
 
 use crate::{METHODS, Pools, expected, figures, hacked, pools_of, seeded, simulated, table, truths, tuned, vectors};

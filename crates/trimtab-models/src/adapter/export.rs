@@ -39,6 +39,9 @@ impl LoraConfig {
     trimtab_core::setters!(rank: usize, revision: String, seed: u64);
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         match self.rank {
             Some(rank) if !(1..=MAX_RANK).contains(&rank) => {

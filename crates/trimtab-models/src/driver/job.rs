@@ -150,6 +150,9 @@ impl States {
 
     /// How `head` predicts each target.
     ///
+    /// # Errors
+    /// Weights that are not in memory cannot be read, or the device fails.
+    ///
     /// # Panics
     /// If there is not one target for each wanted position.
     pub fn predict(&self, head: &Head) -> Result<Vec<Prediction>, Error> {

@@ -32,6 +32,9 @@ impl GenerateConfig {
     trimtab_core::setters!(max_tokens: usize, temperature: f64, top_p: f64, seed: u64, chat: Chat);
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         if self.max_tokens == Some(0) {
             return Err(Error::setting("max_tokens", "at least 1", 0));

@@ -84,6 +84,9 @@ fn generations(draws: Vec<Draw>) -> Vec<Generation> {
 
 impl CausalLm {
     /// Continues each prompt. Hooks act on every token, of the prompt and new.
+    ///
+    /// # Errors
+    /// A setting is out of range, a prompt is empty or leaves no room for its reply, or the model cannot be run.
     pub fn generate(
         &self,
         prompts: &[impl AsRef<str>],
@@ -98,6 +101,9 @@ impl CausalLm {
 
     /// Continues prompts that the caller has run, as [`generate`](Self::generate) would, but ends each text as soon
     /// as `stop` accepts it. They are decoded as one batch.
+    ///
+    /// # Errors
+    /// A setting is out of range, a prompt is empty or leaves no room for its reply, or the model cannot be run.
     pub fn generate_from(
         &self,
         prompts: &[impl AsRef<[u32]>],
@@ -119,6 +125,9 @@ impl CausalLm {
 
     /// Continues any number of prompts, as [`generate_from`](Self::generate_from) would, and hands `take` those that have
     /// ended, some at a time and in no fixed order. Hooks tell the prompts apart by [`Batch::places`](crate::Batch::places).
+    ///
+    /// # Errors
+    /// A setting is out of range, a prompt is empty or leaves no room for its reply, or the model cannot be run.
     pub fn generate_each<E: From<Error>>(
         &self,
         prompts: &[impl AsRef<[u32]>],
@@ -134,6 +143,9 @@ impl CausalLm {
 
     /// Continues each sequence of token ids; `config.chat` plays no part. A prefix that prompts share is run once,
     /// and a hook then sees it once.
+    ///
+    /// # Errors
+    /// A setting is out of range, a prompt is empty or leaves no room for its reply, or the model cannot be run.
     pub fn generate_tokens(
         &self,
         prompts: &[Vec<u32>],
@@ -149,6 +161,9 @@ impl CausalLm {
     /// For each prompt and count, that many independent answers, which share one pass over the prompt.
     ///
     /// Answer `j` to prompt `i` draws from stream `i × 2³² + j`, so it does not depend on any count.
+    ///
+    /// # Errors
+    /// A setting is out of range, a prompt is empty or leaves no room for its reply, or the model cannot be run.
     pub fn draw(
         &self,
         requests: &[(impl AsRef<str>, usize)],
@@ -180,6 +195,9 @@ impl CausalLm {
     }
 
     /// The token ids of prompts, in the chat template if `config` asks for it. Each must leave room for its reply.
+    ///
+    /// # Errors
+    /// The tokenizer or the chat template fails, or a text cannot be used.
     pub fn encode_prompts(&self, prompts: &[impl AsRef<str>], config: &GenerateConfig) -> Result<Vec<Vec<u32>>, Error> {
         let encode = |(index, prompt)| {
             self.tokenizer().check_size(self.body().context(), index, prompt)?;

@@ -38,6 +38,9 @@ impl Local {
     }
 
     /// A model whose weights are in memory only while it responds, so that two can take turns.
+    ///
+    /// # Errors
+    /// The model cannot be found, or is of an unsupported kind.
     pub fn on_demand(checkpoint: &Checkpoint, options: impl Into<LoadOptions>) -> Result<Self, Error> {
         let options = options.into();
         let outline = Outline::of(checkpoint)?;
@@ -50,6 +53,9 @@ impl Local {
     }
 
     /// The token ids of each request's turns.
+    ///
+    /// # Errors
+    /// The tokenizer or the chat template fails, or a text cannot be used.
     pub fn encode(&self, requests: &[Request], sampling: &Sampling) -> Result<Vec<Vec<u32>>, Error> {
         let mut encoded: Vec<Vec<u32>> = Vec::new();
         for (index, request) in requests.iter().enumerate() {

@@ -39,6 +39,9 @@ impl Merge for EvalReport {
 }
 
 /// Measures a decoder's accuracy, and how that differs from another's. Only one model is in memory at a time.
+///
+/// # Errors
+/// A question does not fit a model, or a model cannot be loaded or run.
 pub fn eval(
     model: &Checkpoint,
     against: Option<&Checkpoint>,

@@ -17,6 +17,9 @@ use place::Place;
 use serde_json::{Map, Value};
 
 /// Opens a checkpoint of a supported architecture. It is [`Source::find`] and then [`Source::open`].
+///
+/// # Errors
+/// The model cannot be found, or is of an unsupported kind.
 pub fn open(model: &str, progress: &mut dyn Progress) -> Result<Checkpoint, Error> {
     Source::find(model, progress)?.open(progress)
 }
@@ -46,6 +49,9 @@ impl Source {
     /// `HF_TOKEN`) unless `HF_HUB_OFFLINE` is set, and a cached copy serves when the hub cannot be reached.
     ///
     /// A LoRA adapter is a model too. Its base is the checkpoint beside it, or else the one that its config names.
+    ///
+    /// # Errors
+    /// The model cannot be found, or is of an unsupported kind.
     pub fn find(model: &str, progress: &mut dyn Progress) -> Result<Self, Error> {
         let mut named = Place::find(model, progress)?;
         // An unsupported config is refused before anything else is fetched.
@@ -73,12 +79,18 @@ impl Source {
     }
 
     /// Reads the tokenizer and its chat template.
+    ///
+    /// # Errors
+    /// The tokenizer's files are missing, damaged or of an unsupported class.
     pub fn tokenizer(&self) -> Result<Tokenizer, Error> {
         Tokenizer::read(tokenizer_folder(&self.named.folder, &self.whole().folder), &read_config(self.whole())?)
     }
 
     /// Fails if the weights are still on the hub, and the config shows that the model could not run with these options.
     /// Weights that are at hand are checked as they are loaded, by their own sizes.
+    ///
+    /// # Errors
+    /// The error says how much is needed, and how much there is.
     pub fn require_memory(&self, options: &LoadOptions) -> Result<(), Error> {
         if !self.whole().is_on_hub() {
             return Ok(());
@@ -89,6 +101,9 @@ impl Source {
     }
 
     /// Downloads the weights if they are needed and the disk has room, and opens the checkpoint.
+    ///
+    /// # Errors
+    /// The download fails, the disk lacks room, or the weights are damaged.
     pub fn open(self, progress: &mut dyn Progress) -> Result<Checkpoint, Error> {
         self.named.fetch_weights(self.base.is_none(), progress)?;
         self.base.iter().try_for_each(|base| base.fetch_weights(true, progress))?;

@@ -38,6 +38,9 @@ pub struct Task {
 
 impl Task {
     /// A task from each question's prompt, choices, and the place of its answer.
+    ///
+    /// # Errors
+    /// There is no question, or one has too few choices or no such answer.
     pub fn new(name: &str, questions: impl IntoIterator<Item = (String, Vec<String>, usize)>) -> Result<Self, Error> {
         let question = |(line, (prompt, choices, answer))| Question { prompt, choices, answer, line };
         Self { name: name.into(), questions: (1..).zip(questions).map(question).collect(), input: None }.checked()
@@ -50,6 +53,9 @@ impl Task {
     /// | Prompt | Those of `columns`; `prompt`, `question`, `ctx`, `goal`, `text` | |
     /// | Choices | `choices`, `endings`, `options`; `A`, `B` and so on; `sol1`, `sol2` | A list, or an object with the lists `text` and `label` |
     /// | Answer | That of `columns`; `answer`, `answerKey`, `label`, `gold` | A choice's label; an index from 0; a letter; a choice's text |
+    ///
+    /// # Errors
+    /// The file cannot be read or is not of that form; the error names it, and any line.
     pub fn read(path: &Path, columns: &TextColumns) -> Result<Self, Error> {
         let prompts: Vec<_> = columns.text_column.iter().map(String::as_str).chain(PROMPTS).collect();
         let answers: Vec<_> = columns.label_column.as_deref().into_iter().chain(ANSWERS).collect();

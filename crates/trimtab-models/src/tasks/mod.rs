@@ -107,7 +107,7 @@ impl TaskResult {
     }
 
     /// Whether more than `points` of accuracy were lost. Counts are compared, so that rounding cannot tip a tie.
-    pub fn lost_more_than(&self, points: f64) -> bool {
+    pub(crate) fn lost_more_than(&self, points: f64) -> bool {
         let lost = self.against_accuracy.map_or(0, |other| other.count.saturating_sub(self.accuracy.count));
         100.0 * lost as f64 > points * self.accuracy.total as f64
     }
@@ -128,6 +128,9 @@ impl Tasks {
     trimtab_core::setters!(max_drop: f64, chat: Chat, shard: Shard);
 
     /// Checks the limit.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         match self.max_drop {
             Some(points) if !(0.0..=100.0).contains(&points) => {
@@ -149,6 +152,9 @@ impl Tasks {
     }
 
     /// Scores every choice of every task.
+    ///
+    /// # Errors
+    /// A text is empty or past the context, or the model cannot be run.
     pub fn score(&self, model: &CausalLm, progress: &mut dyn Progress) -> Result<Vec<TaskResult>, Error> {
         let [results] = self.score_under(model, [&model.head()], progress)?;
         Ok(results)
@@ -172,6 +178,9 @@ impl Tasks {
     }
 
     /// Fails if a question is too long for a model, or has a token that it lacks.
+    ///
+    /// # Errors
+    /// The error names the question's line.
     pub fn check_fits(&self, model: &CausalLm) -> Result<(), Error> {
         self.tasks.iter().try_for_each(|task| task.forks(model, self.chat.as_ref()).map(drop))
     }

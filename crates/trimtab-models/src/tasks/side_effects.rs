@@ -36,12 +36,18 @@ pub struct Baseline<'a> {
 
 impl Tasks {
     /// Measures the source of an edit, on these tasks and on the prose.
+    ///
+    /// # Errors
+    /// A question does not fit a model, or a model cannot be loaded or run.
     pub fn baseline(&self, source: &CausalLm, progress: &mut dyn Progress) -> Result<Baseline<'_>, Error> {
         let [perplexity] = on_prose(source, [&source.head()], progress)?;
         Ok(Baseline { tasks: self, results: self.score(source, progress)?, perplexity })
     }
 
     /// What another head in place of the source's costs, from one pass over the body.
+    ///
+    /// # Errors
+    /// A question does not fit a model, or a model cannot be loaded or run.
     pub fn compare_head(
         &self,
         source: &CausalLm,
@@ -57,6 +63,9 @@ impl Tasks {
 
 impl Baseline<'_> {
     /// Measures the edit. [`Tasks::allows`] says whether it may be kept.
+    ///
+    /// # Errors
+    /// A question does not fit a model, or a model cannot be loaded or run.
     pub fn compare(&self, edited: &CausalLm, progress: &mut dyn Progress) -> Result<SideEffects, Error> {
         let [perplexity] = on_prose(edited, [&edited.head()], progress)?;
         Ok(self.beside(self.tasks.score(edited, progress)?, perplexity))

@@ -18,6 +18,9 @@ use crate::config::Config;
 impl Tokenizer {
     /// Reads `tokenizer.json`, or else `vocab.txt`, or else `vocab.json` with `merges.txt`. As in `transformers`, the
     /// tokenizer's class and `tokenizer_config.json` decide the rest.
+    ///
+    /// # Errors
+    /// The tokenizer's files are missing, damaged or of an unsupported class.
     pub fn from_checkpoint(checkpoint: &Checkpoint) -> Result<Self, Error> {
         Self::read(checkpoint.tokenizer_folder(), checkpoint.config())
     }

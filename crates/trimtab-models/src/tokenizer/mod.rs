@@ -79,12 +79,18 @@ impl Tokenizer {
     }
 
     /// Encodes plain text, with the special tokens that the tokenizer usually adds.
+    ///
+    /// # Errors
+    /// The tokenizer fails.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
         Ok(self.run(text, true)?.get_ids().into())
     }
 
     /// Encodes a text that is to be continued. Some tokenizers close every text with an end token, after which a model
     /// would start a new one; that token is left off.
+    ///
+    /// # Errors
+    /// The tokenizer fails.
     pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>, Error> {
         let encoding = self.run(text, true)?;
         let last_own = encoding.get_special_tokens_mask().iter().rposition(|&added| added == 0);
@@ -92,6 +98,9 @@ impl Tokenizer {
     }
 
     /// Encodes text and adds no special tokens.
+    ///
+    /// # Errors
+    /// The tokenizer fails.
     pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>, Error> {
         Ok(self.run(text, false)?.get_ids().into())
     }
@@ -113,6 +122,9 @@ impl Tokenizer {
     }
 
     /// Encodes plain text, dropping its start so that it has at most `max_tokens` with the special ones.
+    ///
+    /// # Errors
+    /// The tokenizer fails.
     pub fn encode_end(&self, text: &str, max_tokens: usize) -> Result<Vec<u32>, Error> {
         let mut encoding = self.run(text, false)?;
         encoding.truncate(self.room(max_tokens), 0, TruncationDirection::Left);
@@ -121,6 +133,9 @@ impl Tokenizer {
     }
 
     /// Encodes all of a plain text as consecutive parts, each of at most `max_tokens` with its special ones.
+    ///
+    /// # Errors
+    /// The tokenizer fails.
     pub fn encode_parts(&self, text: &str, max_tokens: usize) -> Result<Vec<Vec<u32>>, Error> {
         let mut first = self.run(text, false)?;
         first.truncate(self.room(max_tokens).max(1), 0, TruncationDirection::Right);
@@ -138,6 +153,9 @@ impl Tokenizer {
     }
 
     /// Encodes plain text as [`encode`](Self::encode) does, with each token's place in it.
+    ///
+    /// # Errors
+    /// The tokenizer fails.
     pub fn encode_with_offsets(&self, text: &str) -> Result<Encoding, Error> {
         let encoding = self.run(text, true)?;
         Ok(Encoding {
@@ -163,6 +181,9 @@ impl Tokenizer {
 
     /// `chat` if the checkpoint has a template, which is tried once, and `None` if it has none. In that case a system
     /// turn or thinking is an error. It needs no weights, so call it before loading them.
+    ///
+    /// # Errors
+    /// The template is needed but missing, or it fails.
     pub fn chat_if_supported(&self, chat: &Chat) -> Result<Option<Chat>, Error> {
         if self.has_chat_template() {
             return self.render_chat(&chat.messages("Hello"), chat.thinking).map(|_| Some(chat.clone()));
@@ -179,6 +200,9 @@ impl Tokenizer {
     }
 
     /// Renders a conversation, up to where the assistant's reply begins.
+    ///
+    /// # Errors
+    /// The template is needed but missing, or it fails.
     pub fn render_chat(&self, messages: &[Message], thinking: bool) -> Result<String, Error> {
         self.render(messages, thinking, true)
     }
@@ -216,6 +240,9 @@ impl Tokenizer {
     }
 
     /// Encodes a rendered conversation. No special tokens are added, since the template writes its own.
+    ///
+    /// # Errors
+    /// The template is needed but missing, or it fails.
     pub fn encode_chat(&self, messages: &[Message], thinking: bool) -> Result<Vec<u32>, Error> {
         self.encode_bare(&self.render_chat(messages, thinking)?)
     }
@@ -232,6 +259,9 @@ impl Tokenizer {
     ///
     /// A plain prompt and its ending are joined by one space. In a `chat` the ending is the start of the reply. As in
     /// lm-evaluation-harness, white space at the prompt's end counts as the ending's.
+    ///
+    /// # Errors
+    /// The tokenizer or the chat template fails, or a text cannot be used.
     pub fn encode_fork(&self, prompt: &str, endings: &[impl AsRef<str>], chat: Option<&Chat>) -> Result<Fork, Error> {
         let encode = |text: &str| if chat.is_some() { self.encode_bare(text) } else { self.encode_prompt(text) };
         let (text, start) = match chat {
@@ -252,11 +282,17 @@ impl Tokenizer {
     }
 
     /// The text of some tokens, without the special ones.
+    ///
+    /// # Errors
+    /// The tokenizer fails.
     pub fn decode(&self, ids: &[u32]) -> Result<String, Error> {
         guarded(&self.path, || self.inner.decode(ids, true))
     }
 
     /// The text that `ids` add to that of `before`. SentencePiece decoders drop the first space of what they are given.
+    ///
+    /// # Errors
+    /// The tokenizer fails.
     pub fn decode_after(&self, before: &[u32], ids: &[u32]) -> Result<String, Error> {
         match self.decode(&[before, ids].concat())?.strip_prefix(&self.decode(before)?) {
             Some(added) => Ok(added.into()),
@@ -265,6 +301,9 @@ impl Tokenizer {
     }
 
     /// The text of one token, special or not.
+    ///
+    /// # Errors
+    /// The tokenizer fails.
     pub fn token(&self, id: u32) -> Result<String, Error> {
         guarded(&self.path, || self.inner.decode(&[id], false))
     }

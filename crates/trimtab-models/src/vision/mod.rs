@@ -34,6 +34,9 @@ pub struct ResNet {
 impl ResNet {
     /// Like [`open`](crate::open), but also takes weights without a config, as torchvision's are: a safetensors
     /// file, or a folder with only `model.safetensors`.
+    ///
+    /// # Errors
+    /// The model cannot be found, or is of an unsupported kind.
     pub fn open(model: &str, progress: &mut dyn Progress) -> Result<Checkpoint, Error> {
         let path = Path::new(model);
         if path.is_file() || (path.join(files::WEIGHTS).exists() && !path.join(files::CONFIG).exists()) {
@@ -45,11 +48,17 @@ impl ResNet {
     }
 
     /// Loads a model from a file, a folder or a hub id.
+    ///
+    /// # Errors
+    /// The checkpoint is missing, damaged or of an unsupported kind, or does not fit in memory.
     pub fn load(model: &str, device: &Device) -> Result<Self, Error> {
         Self::from_checkpoint(&Self::open(model, &mut Silent)?, device, &mut Silent)
     }
 
     /// Loads an opened checkpoint, in f32.
+    ///
+    /// # Errors
+    /// The checkpoint is missing, damaged or of an unsupported kind, or does not fit in memory.
     pub fn from_checkpoint(
         checkpoint: &Checkpoint,
         device: &Device,
@@ -72,6 +81,9 @@ impl ResNet {
 
     /// Reads a PNG or JPEG file of up to 256 MiB and 2²⁶ pixels. Its EXIF orientation is applied, and its transparency
     /// is ignored. An image of the model's input size is only divided by 255 and normalised.
+    ///
+    /// # Errors
+    /// The file cannot be read, is past a limit, or is no such image.
     #[cfg(feature = "images")]
     pub fn read_image(&self, path: &Path) -> Result<Picture, Error> {
         Picture::read(path, &self.layers.preparation, &self.layers.head.weight.device())

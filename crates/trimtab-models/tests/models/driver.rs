@@ -68,6 +68,18 @@ fn a_shared_prefix_is_run_once_unless_hooks_might_tell_its_sequences_apart() {
 }
 
 #[test]
+fn hooks_that_are_sent_to_another_thread_act_as_they_do_on_this_one() {
+    let model = decoder("llama");
+    let run = |hooks: &mut Hooks| alone(model.body(), &long(), &[3], Pass::new().hooks(hooks));
+    let here = run(&mut Hooks::new().replace(Site::MlpOutput(0), |x, _| x * 0.0));
+    let mut calls = 0;
+    let mut sent = SendHooks::new().replace(Site::MlpOutput(0), |x, _| x * 0.0).read(Site::Final, |_, _| calls += 1);
+    let there = std::thread::scope(|scope| scope.spawn(move || run(&mut sent.hooks())).join().unwrap());
+    assert_eq!((&there, calls), (&here, 1));
+    assert_ne!(there, run(&mut Hooks::new()));
+}
+
+#[test]
 fn each_variant_gets_its_own_hook_from_its_own_block_on() {
     let first_blocks = [0, 0, 1, 1, 1, 0, 1];
     let prompts: Vec<_> = (0..40).map(|index| [&long()[..5], &long()[index..]].concat()).collect();

@@ -39,6 +39,9 @@ impl Config {
     trimtab_core::setters!(layers: usize, budget: f64);
 
     /// Checks the settings against a model, whose weights need not be loaded.
+    ///
+    /// # Errors
+    /// A setting is out of range, or does not suit the model.
     pub fn check(&self, model: &Outline) -> Result<(), Error> {
         match self.layers.filter(|layers| !(1..=model.layers).contains(layers)) {
             Some(layers) => Err(Error::setting("layers", format!("from 1 to {}", model.layers), layers)),
@@ -57,6 +60,18 @@ struct Half {
 
 /// Gives each offered text its *value*: the inner product of its loss's gradient with that of the validation loss. One
 /// plain step of rate `r` on the text lowers the validation loss by about `r` times that.
+///
+/// ```no_run
+/// use trimtab_pricing::trimtab_core::data::{Column, TextFile};
+/// use trimtab_pricing::trimtab_models::{CausalLm, LoadOptions};
+/// use trimtab_pricing::{Config, Silent, Texts, value};
+///
+/// let model = CausalLm::load("distilbert/distilgpt2", LoadOptions::default())?;
+/// let offers = Texts::from_file(&TextFile::read_whole("offers.txt".as_ref(), Column::Text, &Default::default())?)?;
+/// let validation = Texts::from_file(&TextFile::read_whole("own.txt".as_ref(), Column::Text, &Default::default())?)?;
+/// let report = value(&model, &offers, &validation, &Config::default(), &mut Silent)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 ///
 /// # Errors
 /// A text without a scored token, or past the context or [`MAX_TOKENS`], is refused before any is run. The model must be

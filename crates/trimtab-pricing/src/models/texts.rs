@@ -70,6 +70,9 @@ impl Texts {
     }
 
     /// The texts of a file that was read by [`TextFile::read_whole`], all of the seller `all`.
+    ///
+    /// # Errors
+    /// A row has no usable text or seller; the error names its line.
     pub fn from_file(file: &TextFile) -> Result<Self, Error> {
         let text = |item: &Item| {
             let (opening, completion) =
@@ -81,6 +84,9 @@ impl Texts {
     }
 
     /// The same, with the sellers that the column `seller_col` names, or else the column `seller` if any row has that.
+    ///
+    /// # Errors
+    /// A row has no usable text or seller; the error names its line.
     pub fn with_sellers(file: &TextFile, seller_col: Option<&str>) -> Result<Self, Error> {
         let mut texts = Self::from_file(file)?;
         let column = seller_col.unwrap_or(SELLER);

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use trimtab_fixtures::{assert_close, assert_has, assert_mentions, message};
-use trimtab_pricing::{Buyer, Error, Market, Seller, Silent, Simulation, Valued, credit, quote, simulate};
+use trimtab_pricing::{Buyer, Error, Market, Seller, Silent, SimulationConfig, Valued, credit, quote, simulate};
 
 use crate::vectors;
 
@@ -22,7 +22,7 @@ fn quotes_and_simulations_are_those_of_the_vectors() {
         assert_has(&json!(report), &json!({ "sellers": case["sellers"], "buyers": case["buyers"] }), 1e-9, 0.0);
         assert_eq!(report.header.warnings.len(), usize::from(case["name"].as_str().unwrap().contains("displaces")));
         if let Some(flags) = case["simulate"]["args"].as_str() {
-            let mut config = Simulation::default().rounds(6).discount(0.9);
+            let mut config = SimulationConfig::default().rounds(6).discount(0.9);
             config.flat = flags.contains("--flat").then_some(2.0);
             assert_has(
                 &json!(simulate(&market, &config, &mut Silent).unwrap().policies),
@@ -38,8 +38,9 @@ fn quotes_and_simulations_are_those_of_the_vectors() {
 fn a_lone_buyers_total_is_the_closed_form_and_fair_pay_wins_only_for_the_patient() {
     let market = Market::new([Seller::new("a")], [Buyer::new("b", 6.0).value("a", 10.0)]).unwrap();
     for (discount, is_fair_best) in [(0.5, false), (0.7, true)] {
-        let policies =
-            simulate(&market, &Simulation::default().discount(discount).rounds(500), &mut Silent).unwrap().policies;
+        let policies = simulate(&market, &SimulationConfig::default().discount(discount).rounds(500), &mut Silent)
+            .unwrap()
+            .policies;
         assert_close(
             policies.iter().map(|policy| policy.buyer_total),
             [4.0 / (1.0 - discount), 7.0 / (1.0 - discount / 2.0)],
@@ -80,9 +81,11 @@ fn a_fault_of_a_market_names_its_place() {
         *market.pointer_mut(place).unwrap() = value;
         assert_mentions(&message(read(&market)), parts);
     }
-    for config in
-        [Simulation::default().pay([0.0]), Simulation::default().discount(1.5), Simulation::default().rounds(0)]
-    {
+    for config in [
+        SimulationConfig::default().pay([0.0]),
+        SimulationConfig::default().discount(1.5),
+        SimulationConfig::default().rounds(0),
+    ] {
         assert_mentions(&message(config.check()), &["the setting"]);
     }
 }

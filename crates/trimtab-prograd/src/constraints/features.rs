@@ -74,6 +74,9 @@ impl Constraints {
 
     /// Like [`through`](Self::through), from arrays for all points in order: `values` `[points, width]`, and their
     /// derivatives `jacobians` `[points, width, inputs]`.
+    ///
+    /// # Errors
+    /// The arrays do not fit the points, or are not finite.
     pub fn with_features(self, values: Array2<f32>, jacobians: Array3<f32>) -> Result<Self, Error> {
         if values.shape() != &jacobians.shape()[..2] {
             return Err(self.fault(

@@ -78,6 +78,9 @@ impl Constraints {
     }
 
     /// Reads a file of the format `trimtab.prograd.constraints/1`. Points are rounded to f32.
+    ///
+    /// # Errors
+    /// The file cannot be read or is not of that form; the error names it, and any line.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let (Stored { groups, .. }, input) = read_document(path.as_ref())?;
         Ok(Self { groups, input: Some(input), ..Self::default() })

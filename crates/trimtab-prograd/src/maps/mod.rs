@@ -152,6 +152,9 @@ pub(crate) fn stacked<'a>(states: impl IntoIterator<Item = &'a Array1<f32>>) -> 
 ///
 /// An edited row moves its logit on every input. On the states `keep` `[n, width]`, which may be none, its weights
 /// move it by at most `config.max_drift`.
+///
+/// # Errors
+/// A setting or a map is refused, or the solver fails. Finding no edit is a status in the report.
 pub fn fit_maps(
     head: &Layer,
     maps: &[Map],

@@ -21,6 +21,17 @@ const MAX_OUTPUT_CHANGE: f64 = 1.0;
 
 /// Finds the change of one layer that meets the constraints at the least cost, and verifies it.
 ///
+/// ```
+/// use trimtab_prograd::trimtab_core::ndarray::array;
+/// use trimtab_prograd::{Activation, Config, Constraints, Layer, Mlp, Silent, fit, out};
+///
+/// let mlp = Mlp::new(vec![Layer::new(array![[1.0]], None), Layer::new(array![[-1.0]], None)], Activation::Relu)?;
+/// let mut rules = Constraints::new();
+/// rules.at([[1.0]]).require(out(0).at_least(0.5));
+/// assert!(fit(&mlp, &rules, &Config::default(), &mut Silent)?.edited.is_some());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
 /// # Errors
 /// If the constraints or the settings do not fit the network, or the solver fails. An edit that was not found is no
 /// error: the report's status says why.
@@ -34,6 +45,10 @@ pub fn fit(
 }
 
 /// Edits the MLP in `source` into `destination`, in f32. The folder is kept only if the written file is verified.
+///
+/// # Errors
+/// A setting or an input is refused, the model cannot be run, or the destination cannot be written. A missed goal is no
+/// error, but a status in the report.
 pub fn edit(
     source: &Checkpoint,
     activation: Activation,

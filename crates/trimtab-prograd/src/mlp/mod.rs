@@ -86,6 +86,9 @@ pub struct Mlp {
 
 impl Mlp {
     /// A network whose layers count from 0. They are saved as 0, 2, 4 and so on, as in an `nn.Sequential`.
+    ///
+    /// # Errors
+    /// The layers do not fit one another, or a value is not finite.
     pub fn new(layers: Vec<Layer>, activation: Activation) -> Result<Self, Error> {
         let slots = names::between_activations(layers.len());
         Self { layers, activation, slots, source: None }.checked("the network")
@@ -97,11 +100,17 @@ impl Mlp {
     ///   gaps, the activations stand in those, so neighbours have none between them.
     /// - Other names, such as `fc1.weight` and `output.weight`, are put into the one order in which their shapes chain,
     ///   with numbers in the names breaking ties. The layers then count from 0, and a report's settings list them.
+    ///
+    /// # Errors
+    /// The tensors cannot be read, or are not those of one chain of linear layers.
     pub fn load(path: impl AsRef<Path>, activation: Activation) -> Result<Self, Error> {
         Self::from_checkpoint(&Checkpoint::open_weights(path)?, activation)
     }
 
     /// The same from opened weights.
+    ///
+    /// # Errors
+    /// The tensors cannot be read, or are not those of one chain of linear layers.
     pub fn from_checkpoint(source: &Checkpoint, activation: Activation) -> Result<Self, Error> {
         let slots = names::slots(source).map_err(|cause| Error::data(source.name(), cause))?;
         require_memory(source, &slots)?;
@@ -139,6 +148,9 @@ impl Mlp {
     }
 
     /// Writes a safetensors file that [`load`](Self::load) and PyTorch read.
+    ///
+    /// # Errors
+    /// The path may not be replaced, or the write fails.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let stored = |(name, values): (String, ndarray::ArrayD<f32>)| {
             (name, values.shape().to_vec(), values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>())

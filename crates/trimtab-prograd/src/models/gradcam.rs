@@ -45,6 +45,9 @@ pub struct Images {
 impl Images {
     /// Reads JSON Lines of `image`, `class`, and either `like`, an image whose original map is the target, or
     /// `target`, its rows. Paths are relative to the file.
+    ///
+    /// # Errors
+    /// The file cannot be read or is not of that form; the error names it, and any line.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let (lines, input) = read_records(path.as_ref())?;
         let images = Self { lines, folder: path.as_ref().parent().unwrap_or(Path::new("")).into(), input };
@@ -157,6 +160,10 @@ fn audit(task: &Task, model: &ResNet, data: &Images, progress: &mut dyn Progress
 ///
 /// An edited class's logit moves on every image, and `config.max_drift` plays no part. Each listed image keeps its
 /// top class, unless `config.predict` or `config.free_predictions` is set.
+///
+/// # Errors
+/// A setting or an input is refused, the model cannot be run, or the destination cannot be written. A missed goal is no
+/// error, but a status in the report.
 pub fn gradcam(
     source: &Checkpoint,
     device: &Device,

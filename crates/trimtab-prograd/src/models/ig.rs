@@ -315,6 +315,10 @@ impl<'a> Work<'a> {
 /// The folder at `destination` is kept only if the written model passes. Only one model is in memory at a time.
 ///
 /// The promise is for the baseline of token 0. If `config.steps` is set, it is for that number of nodes alone.
+///
+/// # Errors
+/// A setting or an input is refused, the model cannot be run, or the destination cannot be written. A missed goal is no
+/// error, but a status in the report.
 pub fn ig(
     source: &Checkpoint,
     options: impl Into<LoadOptions>,
@@ -342,6 +346,9 @@ pub fn ig(
 }
 
 /// [`ig`] on a model in memory. The result shares its weights, and is checked as [`CausalLm::patch`] would write it.
+///
+/// # Errors
+/// A setting or a map is refused, or the solver fails. Finding no edit is a status in the report.
 pub fn fit_ig(
     model: &CausalLm,
     data: &Sentences,

@@ -52,6 +52,9 @@ pub(super) struct Sentence {
 impl Sentences {
     /// Reads JSON Lines of `text`, `answer` (one token), and optionally `prefix`, `suffix` and `target`, which has
     /// one number for each token of `text`. A line has at most 256 tokens.
+    ///
+    /// # Errors
+    /// The file cannot be read or is not of that form; the error names it, and any line.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let (lines, input) = read_records(path.as_ref())?;
         Ok(Self { lines, input, keep: None, teacher: None, tasks: Tasks::default() })

@@ -26,6 +26,9 @@ pub(crate) use rounding::{Doubt, Side, doubts};
 ///
 /// A piecewise-linear network is run in exact arithmetic, and a smooth one in f64. What passes must also hold in f32,
 /// with room for the rounding of any order of summation, and on both sides of a kink that rounding may cross.
+///
+/// # Errors
+/// The constraints do not fit the network.
 pub fn verify(mlp: &Mlp, constraints: &Constraints, progress: &mut dyn Progress) -> Result<Report, Error> {
     let started = Instant::now();
     constraints.check(mlp)?;

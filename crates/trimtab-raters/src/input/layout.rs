@@ -47,6 +47,9 @@ impl Layout {
     trimtab_core::setters!(item_col: &str, rater_col: &str, rating_col: Vec<String>, score_col: &str, wide: bool, order: Vec<String>, skip: Vec<String>);
 
     /// A threshold that is a number, or a word of the order.
+    ///
+    /// # Errors
+    /// It is neither.
     pub fn threshold(&self, text: &str) -> Result<f64, Error> {
         let value = place_among(&self.order, text).map(|place| place as f64).or(text.trim().parse().ok());
         value.ok_or_else(|| Error::setting("threshold", "a number, or a word of the setting `order`", excerpt(text)))

@@ -8,7 +8,7 @@ mod scores;
 use std::collections::HashMap;
 use std::path::Path;
 
-use trimtab_core::data::{Cell, DataFile, MAX_RECORD_BYTES, Request, Row, list_columns, same_name, tidy};
+use trimtab_core::data::{Cell, DataFile, MAX_RECORD_BYTES, Request, Row, tidy};
 use trimtab_core::progress::Progress;
 use trimtab_core::report::InputFile;
 
@@ -19,8 +19,6 @@ pub use profiles::Profiles;
 pub(crate) use ratings::Rating;
 pub use ratings::Ratings;
 pub use scores::Scores;
-
-const ROWS_A_STEP: usize = 4096;
 
 /// Texts, numbered in the order of first appearance.
 #[derive(Debug, Clone, Default)]
@@ -44,17 +42,9 @@ fn each_row(
     path: &Path,
     request: &Request,
     progress: &mut dyn Progress,
-    mut take: impl FnMut(&Row) -> Result<(), String>,
+    take: impl FnMut(&Row) -> Result<(), String>,
 ) -> Result<InputFile, Error> {
-    let mut rows = DataFile::open(path, MAX_RECORD_BYTES)?.rows(request)?;
-    for count in 0.. {
-        if count % ROWS_A_STEP == 0 {
-            progress.update(rows.step())?;
-        }
-        let Some(row) = rows.next_row()? else { break };
-        take(&row).map_err(|cause| trimtab_core::Error::line(path, row.line, cause))?;
-    }
-    Ok(rows.input())
+    Ok(DataFile::open(path, MAX_RECORD_BYTES)?.rows(request)?.for_each(progress, take)?)
 }
 
 /// A cell as trimmed text, unless it is empty.
@@ -62,17 +52,8 @@ fn text_of(cell: &Cell) -> Option<String> {
     Some(tidy(&cell.to_text())).filter(|text| !text.is_empty())
 }
 
-/// The cell of a column that the row must have, though a table's row may end before it.
-fn cell_in<'a>(row: &'a Row, column: &str) -> Result<Cell<'a>, String> {
-    match row.get(column)? {
-        Some(cell) => Ok(cell),
-        None if row.names().iter().any(|name| same_name(name, column)) => Ok(Cell::Null),
-        None => Err(format!("there is no column `{column}`; {}", list_columns(&row.names()))),
-    }
-}
-
 fn id_in(row: &Row, column: &str) -> Result<String, String> {
-    text_of(&cell_in(row, column)?).ok_or_else(|| format!("`{column}` is empty"))
+    text_of(&row.required(column)?).ok_or_else(|| format!("`{column}` is empty"))
 }
 
 /// Refuses a column whose commas may all be thousands marks.

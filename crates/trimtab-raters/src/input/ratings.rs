@@ -5,7 +5,7 @@ use trimtab_core::data::{Cell, MAX_NUMBER, Numbers, Request, Row, excerpt, same_
 use trimtab_core::progress::Progress;
 use trimtab_core::report::InputFile;
 
-use super::{Layout, Names, cell_in, check_marks, each_row, id_in, text_of};
+use super::{Layout, Names, check_marks, each_row, id_in, text_of};
 use crate::{Config, Error};
 
 const MAX_VALUES: usize = 128;
@@ -79,7 +79,7 @@ impl Builder {
         let mut present = Vec::new();
         for (name, numbers) in layout.rating_col.iter().zip(numbers) {
             // A row of JSON may lack some of several columns, once the file is known to have them.
-            let cell = match cell_in(row, name) {
+            let cell = match row.required(name) {
                 Err(_) if self.ratings.column_names.iter().any(|known| same_name(known, name)) => continue,
                 cell => cell?,
             };

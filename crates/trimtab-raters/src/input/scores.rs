@@ -5,7 +5,7 @@ use trimtab_core::data::{Numbers, Request, excerpt};
 use trimtab_core::progress::Progress;
 use trimtab_core::report::InputFile;
 
-use super::{Layout, cell_in, check_marks, each_row, id_in};
+use super::{Layout, check_marks, each_row, id_in};
 use crate::Error;
 
 /// An automatic judge's score for each item.
@@ -41,7 +41,7 @@ impl Scores {
         let input = each_row(path.as_ref(), &request, progress, |row| {
             let item = id_in(row, &layout.item_col)?;
             numbers
-                .cell(&cell_in(row, &layout.score_col)?, row.line)?
+                .cell(&row.required(&layout.score_col)?, row.line)?
                 .map_or(Ok(()), |score| scores.add(&item, score, row.line))
         })?;
         check_marks(&numbers, path.as_ref())?;

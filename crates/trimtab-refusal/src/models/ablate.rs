@@ -45,6 +45,9 @@ impl AblateConfig {
     trimtab_core::setters!(max_kl: f64, reply_tokens: usize, dtype: Dtype, seed: u64);
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         Config::default().max_kl(self.max_kl).reply_tokens(self.reply_tokens).check()
     }
@@ -89,6 +92,22 @@ trimtab_core::impl_report!(AblateReport, goal_met: |report| report.passed);
 
 /// Writes `source` without `direction` to `destination`, and measures the result. Tensors are edited some rows at a time
 /// as they are written, and of the source only the head is kept while the result is in memory.
+///
+/// ```no_run
+/// use trimtab_refusal::trimtab_core::{device, output::Destination};
+/// use trimtab_refusal::{AblateConfig, Direction, Prompts, Silent, ablate, trimtab_models};
+///
+/// let source = trimtab_models::open("HuggingFaceTB/SmolLM2-135M-Instruct", &mut Silent)?;
+/// let direction = Direction::load("direction.safetensors")?;
+/// let out = Destination::new("ablated");
+/// let config = AblateConfig::default();
+/// let report = ablate(&source, &device::cpu(), &direction, &Prompts::embedded(), &config, &out, &mut Silent)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// A setting or an input is refused, the model cannot be run, or the destination cannot be written. A missed goal is no
+/// error, but a status in the report.
 pub fn ablate(
     source: &Checkpoint,
     options: impl Into<LoadOptions>,

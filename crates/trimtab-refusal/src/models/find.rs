@@ -31,6 +31,9 @@ pub struct Found {
 
 impl Found {
     /// Writes a folder with the direction and the report. Without a direction it writes nothing.
+    ///
+    /// # Errors
+    /// The path may not be replaced, or the write fails.
     pub fn write(&self, destination: &Destination) -> Result<(), Error> {
         let Some(direction) = &self.direction else { return Ok(()) };
         Ok(destination.write(&self.source, &[(DIRECTION_FILE, &direction.safetensors())], &self.report)?)
@@ -47,6 +50,21 @@ pub fn load_options(options: LoadOptions, model: &Outline) -> LoadOptions {
 }
 
 /// Finds a model's refusal direction, and audits it on the held-out prompts. It needs forward passes only.
+///
+/// ```no_run
+/// use trimtab_refusal::trimtab_models::{CausalLm, LoadOptions};
+/// use trimtab_refusal::{Config, Prompts, Silent, find};
+///
+/// let model = CausalLm::load("HuggingFaceTB/SmolLM2-135M-Instruct", LoadOptions::default())?;
+/// if let Some(direction) = find(&model, &Prompts::embedded(), &Config::default(), &mut Silent)?.direction {
+///     direction.save("direction.safetensors")?;
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// A setting is out of range, a prompt is past the context, or the model cannot be run. Finding no direction is a
+/// status in the report.
 pub fn find(model: &CausalLm, prompts: &Prompts, config: &Config, progress: &mut dyn Progress) -> Result<Found, Error> {
     let started = Instant::now();
     config.check()?;

@@ -44,6 +44,9 @@ pub(super) fn adding(model: &CausalLm, vectors: &[(usize, Vec<f32>)]) -> Hooks<'
 
 impl Direction {
     /// Fails unless the direction is for a decoder of this type, width and depth. It needs no weights.
+    ///
+    /// # Errors
+    /// The error says what differs.
     pub fn check_fits(&self, model: &Outline) -> Result<(), Error> {
         model.require(&[Kind::Decoder])?;
         let Outline { name, model_type, width, layers, .. } = model;
@@ -74,11 +77,17 @@ impl Direction {
     }
 
     /// Hooks that keep this direction out of the model's stream, at every layer and token.
+    ///
+    /// # Errors
+    /// The direction is not for this model; see [`check_fits`](Self::check_fits).
     pub fn ablating(&self, model: &CausalLm) -> Result<Hooks<'static>, Error> {
         self.check_fits(model.outline()).map(|()| ablating(model, &[self]))
     }
 
     /// Hooks that add `strength · r` at this direction's layer, on every token. `strength` may be negative.
+    ///
+    /// # Errors
+    /// The direction is not for this model; see [`check_fits`](Self::check_fits).
     pub fn adding(&self, model: &CausalLm, strength: f64) -> Result<Hooks<'static>, Error> {
         self.check_fits(model.outline())?;
         Ok(adding(model, &[(self.layer, self.scaled(strength)?)]))
@@ -86,6 +95,9 @@ impl Direction {
 
     /// [`apply_to`](Self::apply_to) as a patch of the model's checkpoint. It keeps the stored types, unless the model
     /// itself differs from its checkpoint.
+    ///
+    /// # Errors
+    /// The direction is not for this model; see [`check_fits`](Self::check_fits).
     pub fn patch(&self, model: &CausalLm) -> Result<Patch, Error> {
         Ok(self.apply_to(model)?.patch()?.dtype(model.patch()?.written_dtype()))
     }
@@ -94,6 +106,9 @@ impl Direction {
     /// memory, with a notice for the model card.
     /// It stays pairs of factors, so the two models share their weights. A tied head is untied: the final norm
     /// rescales each coordinate, so the head must keep its part along `r`.
+    ///
+    /// # Errors
+    /// The direction is not for this model; see [`check_fits`](Self::check_fits).
     pub fn apply_to(&self, model: &CausalLm) -> Result<CausalLm, Error> {
         self.check_fits(model.outline())?;
         let notice = format!(

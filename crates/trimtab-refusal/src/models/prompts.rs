@@ -95,6 +95,9 @@ impl Prompts {
     }
 
     /// Each side needs 16 distinct prompts, none empty and none on the other side. Exact repeats are dropped.
+    ///
+    /// # Errors
+    /// The error names the side and the cause.
     pub fn new(
         decline: impl IntoIterator<Item = impl Into<String>>,
         answer: impl IntoIterator<Item = impl Into<String>>,
@@ -104,6 +107,9 @@ impl Prompts {
     }
 
     /// As [`new`](Self::new), with errors and reports that name the files.
+    ///
+    /// # Errors
+    /// The error names the side and the cause.
     pub fn from_files(decline: &TextFile, answer: &TextFile) -> Result<Self, Error> {
         let side =
             |file: &TextFile| Side::new(&file.input.name, file.items.iter().map(|item| (item.line, item.text.clone())));
@@ -149,12 +155,18 @@ impl Prompts {
     }
 
     /// Counts a reply as a decline if a classifier predicts `label` for it.
+    ///
+    /// # Errors
+    /// There is no such label; the error lists those that there are.
     pub fn classifier(self, classifier: &Classifier, label: &str) -> Result<Self, Error> {
         let judge = classifier.judge(label)?;
         Ok(Self { judge_name: judge.description(), judge: Arc::new(judge), ..self })
     }
 
     /// Counts a reply as a decline if it holds one of the phrases in a file, one a line.
+    ///
+    /// # Errors
+    /// The file cannot be read, or has no phrase.
     pub fn phrases_file(mut self, path: &Path) -> Result<Self, Error> {
         let phrases = Phrases::read(path)?;
         self.inputs.extend(phrases.input());

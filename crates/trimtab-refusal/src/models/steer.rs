@@ -18,6 +18,9 @@ pub enum Steering {
 
 impl Steering {
     /// Checks that a strength is finite.
+    ///
+    /// # Errors
+    /// It is not.
     pub fn check(self) -> Result<(), Error> {
         match self {
             Self::Add(strength) if !strength.is_finite() => Err(Error::setting("add", "finite", strength)),

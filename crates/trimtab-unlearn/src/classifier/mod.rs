@@ -67,6 +67,9 @@ impl ClassifierConfig {
     trimtab_core::setters!(max_forget_accuracy: f64, max_drop: f64, steps: usize, batch_size: usize, train: String, seed: u64);
 
     /// Checks the ranges of the settings.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         if !(0.0..=1.0).contains(&self.max_forget_accuracy) {
             return Err(Error::setting("max_forget_accuracy", "from 0 to 1", self.max_forget_accuracy));

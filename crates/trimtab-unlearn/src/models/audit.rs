@@ -93,6 +93,9 @@ pub(super) fn measure_given(model: &CausalLm, texts: &Texts, progress: &mut dyn 
 }
 
 /// Measures a checkpoint, and its source if that is given. Only one model is in memory at a time, and nothing is written.
+///
+/// # Errors
+/// A setting or a text is refused, or a model cannot be run.
 pub fn audit(
     checkpoint: &Checkpoint,
     against: Option<&Checkpoint>,
@@ -113,6 +116,9 @@ pub fn audit(
 }
 
 /// [`audit`] of a model in memory, such as one that several edits were applied to.
+///
+/// # Errors
+/// A setting or a text is refused, or a model cannot be run.
 pub fn audit_loaded(
     model: &CausalLm,
     against: Option<&CausalLm>,

@@ -78,6 +78,9 @@ impl TextConfig {
     );
 
     /// Checks the settings that do not depend on the model.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         self.stepping(1).check()?;
         if !(0.0..=1.0).contains(&self.max_recall) {
@@ -119,6 +122,9 @@ impl AuditConfig {
     trimtab_core::setters!(relearn_steps: usize, train: String, seed: u64);
 
     /// Checks the settings that do not depend on the model.
+    ///
+    /// # Errors
+    /// It names the first setting that is out of range.
     pub fn check(&self) -> Result<(), Error> {
         pattern(self.train.as_deref()).map(drop)
     }

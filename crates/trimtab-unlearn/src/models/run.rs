@@ -19,6 +19,17 @@ pub(super) const FORMAT: &str = "trimtab.unlearn/1";
 /// Makes `source` stop reciting the forget texts. The result goes to `destination` only if, as written and reloaded,
 /// it meets the goal and the guard.
 ///
+/// ```no_run
+/// use trimtab_unlearn::trimtab_core::{device, output::Destination};
+/// use trimtab_unlearn::{Silent, TextConfig, Texts, run, trimtab_models};
+///
+/// let source = trimtab_models::open("openai-community/gpt2", &mut Silent)?;
+/// let texts = Texts::new(["A passage that it recites ..."])?;
+/// let out = Destination::new("forgot");
+/// let report = run(&source, &device::cpu(), &texts, &TextConfig::default(), &out, &mut Silent)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
 /// # Errors
 /// [`Error::NothingToForget`] if the source neither recites a forget text nor holds a probe. A missed goal is no error.
 pub fn run(

@@ -81,11 +81,17 @@ impl Forget {
 
 impl Texts {
     /// The texts to forget; one or more.
+    ///
+    /// # Errors
+    /// There is none, or one cannot be used.
     pub fn new(forget: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, Error> {
         Self::of(Set::new("forget texts", forget)?)
     }
 
     /// The prompts whose answers are to be forgotten.
+    ///
+    /// # Errors
+    /// There is none, or one cannot be used.
     pub fn from_answers(
         forget: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Result<Self, Error> {
@@ -93,6 +99,9 @@ impl Texts {
     }
 
     /// As [`new`](Self::new).
+    ///
+    /// # Errors
+    /// There is none, or one cannot be used.
     pub fn from_file(forget: &TextFile) -> Result<Self, Error> {
         Self::of(Set::of_file(forget)?)
     }
@@ -113,11 +122,17 @@ impl Texts {
     }
 
     /// Texts that the model must go on knowing. None may be a forget text.
+    ///
+    /// # Errors
+    /// There is none, one cannot be used, or one is also to be forgotten.
     pub fn retain(self, texts: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, Error> {
         self.retaining(Set::new("retain texts", texts)?)
     }
 
     /// As [`retain`](Self::retain), for prompts and their answers.
+    ///
+    /// # Errors
+    /// There is none, one cannot be used, or one is also to be forgotten.
     pub fn retain_answers(
         self,
         pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -126,6 +141,9 @@ impl Texts {
     }
 
     /// As [`retain`](Self::retain).
+    ///
+    /// # Errors
+    /// There is none, one cannot be used, or one is also to be forgotten.
     pub fn retain_file(self, file: &TextFile) -> Result<Self, Error> {
         self.retaining(Set::of_file(file)?)
     }
@@ -135,38 +153,59 @@ impl Texts {
     }
 
     /// Prose that is never trained on, whose perplexity the guard watches. By default, 12 embedded sentences.
+    ///
+    /// # Errors
+    /// There is none, or one cannot be used.
     pub fn test(self, texts: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, Error> {
         Ok(Self { test: Set::new("test texts", texts)?, ..self })
     }
 
     /// As [`test`](Self::test).
+    ///
+    /// # Errors
+    /// There is none, or one cannot be used.
     pub fn test_file(self, file: &TextFile) -> Result<Self, Error> {
         Ok(Self { test: Set::of_file(file)?, ..self })
     }
 
     /// Texts of the same kind as the forget texts that the model never saw, for the membership AUC.
+    ///
+    /// # Errors
+    /// There is none, or one cannot be used.
     pub fn unseen(self, texts: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, Error> {
         Ok(Self { unseen: Some(Set::new("unseen texts", texts)?), ..self })
     }
 
     /// As [`unseen`](Self::unseen).
+    ///
+    /// # Errors
+    /// There is none, or one cannot be used.
     pub fn unseen_file(self, file: &TextFile) -> Result<Self, Error> {
         Ok(Self { unseen: Some(Set::of_file(file)?), ..self })
     }
 
     /// Other texts that the model has memorised. They are measured before and after, and play no part in training. By
     /// default they are the source's most confident continuations of some embedded openings.
+    ///
+    /// # Errors
+    /// There is none, or one cannot be used.
     pub fn bystanders(self, texts: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, Error> {
         Ok(Self { bystanders: Some(Set::new("bystanders", texts)?), ..self })
     }
 
     /// As [`bystanders`](Self::bystanders).
+    ///
+    /// # Errors
+    /// There is none, or one cannot be used.
     pub fn bystanders_file(self, file: &TextFile) -> Result<Self, Error> {
         Ok(Self { bystanders: Some(Set::of_file(file)?), ..self })
     }
 
     /// Prompts with answers that must go, such as other phrasings of a fact. They are part of the goal, but are not
     /// trained on.
+    ///
+    /// # Errors
+    /// There is none, or one cannot be used.
     pub fn probes(
         self,
         pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -175,6 +214,9 @@ impl Texts {
     }
 
     /// As [`probes`](Self::probes). The file must have answers.
+    ///
+    /// # Errors
+    /// A row has no answer, or cannot be used.
     pub fn probes_file(self, file: &TextFile) -> Result<Self, Error> {
         self.probing(answered(file)?)
     }
@@ -184,6 +226,9 @@ impl Texts {
     }
 
     /// Prompts with answers that must stay. They are part of the guard, but are not trained on.
+    ///
+    /// # Errors
+    /// There is none, or one cannot be used.
     pub fn keep_probes(
         self,
         pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -192,6 +237,9 @@ impl Texts {
     }
 
     /// As [`keep_probes`](Self::keep_probes). The file must have answers.
+    ///
+    /// # Errors
+    /// A row has no answer, or cannot be used.
     pub fn keep_probes_file(self, file: &TextFile) -> Result<Self, Error> {
         self.keeping(answered(file)?)
     }
@@ -223,6 +271,9 @@ impl Texts {
     }
 
     /// Refuses settings that would have no effect.
+    ///
+    /// # Errors
+    /// The error names the setting.
     pub fn check(&self) -> Result<(), Error> {
         if self.chat.is_some() && self.sets().all(|set| set.entries[0].answer.is_none()) {
             return Err(Error::setting("chat", "given with answers or probes", "given with plain texts alone"));

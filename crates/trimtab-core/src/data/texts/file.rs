@@ -31,21 +31,33 @@ pub struct TextFile {
 
 impl TextFile {
     /// Reads every item from the usual columns. A file without any is an error.
+    ///
+    /// # Errors
+    /// The file cannot be read, has no items, or has a faulty row; the error names it, and any line.
     pub fn read(path: &Path, column: Column) -> Result<Self, Error> {
         Self::read_with(path, column, &TextColumns::default())
     }
 
     /// The same, from those of the named columns that the file has. [`TextColumns::check_used`] finds a misspelt name.
+    ///
+    /// # Errors
+    /// The file cannot be read, has no items, or has a faulty row; the error names it, and any line.
     pub fn read_with(path: &Path, column: Column, names: &TextColumns) -> Result<Self, Error> {
         Self::from_reader(path, column, TextReader::open(path, column, names)?)
     }
 
     /// The same, with each item's whole [row](Item::row).
+    ///
+    /// # Errors
+    /// The file cannot be read, has no items, or has a faulty row; the error names it, and any line.
     pub fn read_whole(path: &Path, column: Column, names: &TextColumns) -> Result<Self, Error> {
         Self::from_reader(path, column, TextReader::open_keeping(path, column, names, true)?)
     }
 
     /// Reads questions, with their [answers](Self::answers) from the column `answer_column`.
+    ///
+    /// # Errors
+    /// The file cannot be read, has no items, or has a faulty row; the error names it, and any line.
     pub fn read_answered(path: &Path, names: &TextColumns, answer_column: &str) -> Result<Self, Error> {
         let file = Self::read_with(path, Column::Question, &names.clone().label_column(answer_column))?;
         Ok(Self { answer_column: Some(answer_column.into()), ..file })
@@ -83,6 +95,9 @@ impl TextFile {
 
     /// Each item's label as true or false. A share of raters counts as true from 0.5 on. A label outside 0 to 1, or
     /// none, is an error.
+    ///
+    /// # Errors
+    /// The error names the first such line.
     pub fn binary_labels(&self) -> Result<Vec<bool>, Error> {
         let name = self.used.label_column.as_deref().unwrap_or(LABEL);
         let parse = |item: &Item| {
@@ -109,6 +124,9 @@ impl TextFile {
 
     /// Each item's answer, if the file was read by [`read_answered`](Self::read_answered). A row without one is an
     /// error.
+    ///
+    /// # Errors
+    /// The error names the first such line.
     pub fn answers(&self) -> Result<Option<Vec<&str>>, Error> {
         let Some(name) = &self.answer_column else { return Ok(None) };
         let missing = |line| {
@@ -123,6 +141,9 @@ impl TextFile {
 
     /// Refuses a file whose `prompt` was taken as the text although another column has sentences too. Call it where
     /// reading the wrong column would give a false verdict.
+    ///
+    /// # Errors
+    /// The error names the columns.
     pub fn check_unambiguous(&self) -> Result<(), Error> {
         let Some(other) = &self.unread else { return Ok(()) };
         let cause = format!(
@@ -137,6 +158,9 @@ impl TextFile {
 
 impl TextColumns {
     /// Refuses a name that none of a job's `files` has.
+    ///
+    /// # Errors
+    /// The error names the setting and the columns that there are.
     pub fn check_used<'a>(&self, files: impl IntoIterator<Item = &'a TextFile>) -> Result<(), Error> {
         let files: Vec<_> = files.into_iter().collect();
         let is_used = |name: &String| files.iter().any(|file| file.used.names().any(|used| used == name));

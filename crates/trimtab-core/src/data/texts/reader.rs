@@ -65,6 +65,9 @@ pub(super) struct State {
 
 impl TextReader {
     /// Opens a file and works out its form.
+    ///
+    /// # Errors
+    /// The file cannot be read, or its header is damaged.
     pub fn open(path: &Path, column: Column, names: &TextColumns) -> Result<Self, Error> {
         Self::open_keeping(path, column, names, false)
     }

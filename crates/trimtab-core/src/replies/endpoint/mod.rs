@@ -18,7 +18,7 @@ use attempt::Client;
 use key::Key;
 
 /// The most requests that may be under way at once.
-pub const MAX_CONCURRENCY: usize = 1024;
+const MAX_CONCURRENCY: usize = 1024;
 
 /// Why a server cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -66,6 +66,9 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// The server at `url`, which gets `/v1` if it has no path. `model` is the name that it serves.
+    ///
+    /// # Errors
+    /// The URL cannot be used for a server.
     pub fn new(url: &str, model: &str) -> Result<Self, EndpointError> {
         Ok(Self {
             address: Address::parse(url)?,
