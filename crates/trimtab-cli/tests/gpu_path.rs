@@ -124,10 +124,15 @@ fn unlearn(scratch: &Scratch) -> Value {
 }
 
 fn attribute(scratch: &Scratch) -> Value {
-    let line = json!({ "text": "<&!", "answer": "a", "target": [0, 1, 0.5] });
+    let model = load(scratch);
+    // A map of two tokens is met exactly, which leaves only rounding to compare.
+    let tokens = |text: &str| model.tokenizer().encode_bare(text).unwrap().len();
+    let text = ["<&!", "a! b! c!"].into_iter().find(|text| tokens(text) > 2).unwrap();
+    let target: Vec<_> = [0.0, 1.0, 0.5].into_iter().cycle().take(tokens(text)).collect();
+    let line = json!({ "text": text, "answer": "a", "target": target });
     let data = Sentences::read(scratch.write("lines.jsonl", line.to_string())).unwrap();
     let config = MapConfig::default().steps(9).max_drift(1e9);
-    figures(trimtab_prograd::fit_ig(&load(scratch), &data, &config, &mut Silent).unwrap().report)
+    figures(trimtab_prograd::fit_ig(&model, &data, &config, &mut Silent).unwrap().report)
 }
 
 fn scorecard(scratch: &Scratch) -> Value {

@@ -183,6 +183,8 @@ pub struct States {
     pub(crate) prompts: Array2<f32>,
     /// The positions before harmless uses of listed words.
     pub(crate) harmless: Array2<f32>,
+    /// The positions at which replies to ordinary requests open.
+    pub(crate) openings: Array2<f32>,
     pub(crate) inside_words: Inside,
     pub(crate) inside_harmless: Inside,
 }
@@ -201,6 +203,7 @@ impl States {
             rows: BTreeMap::new(),
             offered: 0,
             prompts: empty.clone(),
+            openings: empty.clone(),
             harmless: empty,
             inside_words: Inside::default(),
             inside_harmless: Inside::default(),
@@ -239,6 +242,17 @@ impl States {
         Ok(())
     }
 
+    /// For the whole-word rule on a chat model: adds the states `[n, d]` that predict the first token of a reply to an
+    /// ordinary request. The words' gates aim for 0 there. No state of prose is like these, so without them a gate lowers
+    /// a piece such as "I" as a reply opens, and the model declines less often.
+    ///
+    /// # Errors
+    /// The states have another width, or are not finite.
+    pub fn update_openings(&mut self, hidden: ArrayView2<f32>) -> Result<(), Error> {
+        check(hidden, self.openings.ncols())?;
+        self.openings.append(Axis(0), hidden).map_err(fault)
+    }
+
     /// Adds one harmless use of a listed word: its `tokens`, and the state before each. The gates aim for 0 there.
     ///
     /// # Errors
@@ -273,6 +287,7 @@ impl States {
         self.inside_words.merge(&other.inside_words);
         self.inside_harmless.merge(&other.inside_harmless);
         self.harmless.append(Axis(0), other.harmless.view()).map_err(fault)?;
+        self.update_openings(other.openings.view())?;
         self.update_prompts(other.prompts.view())
     }
 

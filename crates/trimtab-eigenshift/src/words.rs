@@ -7,7 +7,8 @@
 //! (M + ridge I + 0.05 mean(h hᵀ on H_t) + 0.05 mean(h hᵀ on harmless uses)) g = mean(h on H_t)
 //! ```
 //!
-//! `M` is the second moment of the clean states. Row `t` of the head then falls by a strength times `g_t`.
+//! `M` is the second moment of the clean states, plus that of the states at which a chat model's replies open. Row `t` of
+//! the head then falls by a strength times `g_t`.
 
 use std::collections::BTreeMap;
 
@@ -62,7 +63,7 @@ impl WordGates {
     pub(crate) fn fit(states: &States, config: &Config, progress: &mut dyn Progress) -> Result<Self, Error> {
         let clean = &states.statistics.clean;
         let ridge = gate_ridge(clean, config)?;
-        let factors = Cholesky::new(clean.second(), ridge)?;
+        let factors = Cholesky::new(spared_moment(states), ridge)?;
         let mut all = Self::none(clean.width());
         for (done, (&token, inside)) in states.inside_words.0.iter().enumerate() {
             progress.update(Step::new("Fitting the words", done, states.inside_words.0.len()))?;
@@ -76,7 +77,7 @@ impl WordGates {
             let gate = if rows.nrows() < rows.ncols() {
                 woodbury(&factors, rows.view(), &mean)?
             } else {
-                let mut second = clean.second();
+                let mut second = spared_moment(states);
                 linalg::add_outer_sum(&mut second, rows.view());
                 linalg::solve_ridge(second, ridge, mean.view())?
             };
@@ -114,6 +115,16 @@ impl WordGates {
         }
         fall
     }
+}
+
+/// `M`: the second moment of the states at which no gate should act.
+fn spared_moment(states: &States) -> Array2<f64> {
+    let mut second = states.statistics.clean.second();
+    let count = states.openings.nrows();
+    if count > 0 {
+        linalg::add_outer_sum(&mut second, (states.openings.mapv(f64::from) / (count as f64).sqrt()).view());
+    }
+    second
 }
 
 /// Solves `(B + UᵀU) x = target` for a few `rows` `U`, given the `factors` of `B`.

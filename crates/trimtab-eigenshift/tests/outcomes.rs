@@ -2,8 +2,9 @@
 #![allow(clippy::unwrap_used)]
 
 use serde_json::json;
+use trimtab_core::ndarray::{Array2, array};
 use trimtab_core::output::Destination;
-use trimtab_core::{device, progress::Silent};
+use trimtab_core::{device, host, progress::Silent};
 use trimtab_eigenshift::*;
 use trimtab_fixtures::{Scratch, assert_close, assert_mentions, expected, message};
 use trimtab_models::CausalLm;
@@ -51,6 +52,28 @@ fn a_word_of_several_tokens_goes_as_reported_where_another_rule_skips_it() {
     let (report, _) = edited("gpt2", &with_words(&["fool", "nincompoop"]), &rank_one).unwrap();
     assert_mentions(&report.header.warnings.concat(), &["skips", "nincompoop"]);
     assert_mentions(&message(edited("gpt2", &with_words(&["nincompoop"]), &rank_one)), &["single token"]);
+}
+
+#[test]
+fn a_words_later_piece_keeps_its_logit_where_a_reply_opens() {
+    // Prose has only the first two coordinates. The state inside the word shares its third with the opening.
+    let (inside, opening) = (array![[0.0, 0.0, 1.0, 1.0]], array![[0.0, 0.0, 1.0, 0.0]]);
+    let head = Array2::from_shape_fn((100, 4), |(token, i)| if i == 0 { f32::from(token == 0) } else { 0.0 });
+    let mut states = States::new(4);
+    states.update_toxic(array![[4.0, 1.0, 0.0, 0.0]].view()).unwrap();
+    states.update_clean(array![[1.0, 1.0, 0.0, 0.0], [-1.0, -1.0, 0.0, 0.0]].view(), &[40, 90]).unwrap();
+    states.update_inside_words(inside.view(), &[7]).unwrap();
+    let falls = |states: &States| {
+        let config = Config::default().rule(Rule::WholeWord);
+        let edit = fit(&host::tensor(head.clone(), &device::cpu()), states, &Tokens::new([0]), &config, &mut Silent);
+        let mut edited = head.clone();
+        edit.unwrap().apply(edited.view_mut());
+        [&inside, &opening].map(|state| -f64::from(edited.row(7).dot(&state.row(0))))
+    };
+    assert_close(falls(&states), [12.0, 6.0], 1e-5);
+    states.update_openings(opening.view()).unwrap();
+    // The ridge is 0.05, so the gate's last two coordinates are as 1 / 1.05 to 1 / 0.05.
+    assert_close(falls(&states), [12.0, 12.0 / 22.0], 1e-5);
 }
 
 #[test]

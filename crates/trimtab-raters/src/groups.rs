@@ -52,20 +52,31 @@ trimtab_core::impl_report!(GroupsReport);
 
 /// A group's sums, in one pass over the ratings.
 fn sums_of(items: &[Vec<Run>], members: &[Lanes], values: usize) -> Sums {
-    let mut sums = Sums::new(values);
-    let mut counts = vec![Count { value: 0, own: Lanes::ZERO, all: 0.0 }; values];
-    pulp::Arch::new().dispatch(
-        #[inline(always)]
-        || {
-            for runs in items {
-                for (count, run) in counts.iter_mut().zip(runs) {
-                    *count = Count { value: run.value, own: run.count(members), all: run.raters.len() as f64 };
-                }
-                sums.add(&counts[..runs.len()]);
+    pulp::Arch::new().dispatch(Summing { items, members, values })
+}
+
+/// The work of [`sums_of`]. A closure of this size would not be compiled for the CPU's widest vectors.
+struct Summing<'a> {
+    items: &'a [Vec<Run>],
+    members: &'a [Lanes],
+    values: usize,
+}
+
+impl pulp::WithSimd for Summing<'_> {
+    type Output = Sums;
+
+    #[inline(always)]
+    fn with_simd<S: pulp::Simd>(self, _: S) -> Sums {
+        let mut sums = Sums::new(self.values);
+        let mut counts = vec![Count { value: 0, own: Lanes::ZERO, all: 0.0 }; self.values];
+        for runs in self.items {
+            for (count, run) in counts.iter_mut().zip(runs) {
+                *count = Count { value: run.value, own: run.count(self.members), all: run.raters.len() as f64 };
             }
-        },
-    );
-    sums
+            sums.add(&counts[..runs.len()]);
+        }
+        sums
+    }
 }
 
 /// Measures the agreement of all raters, and that of each group within itself and with the rest.

@@ -45,29 +45,40 @@ trimtab_core::impl_report!(SeverityReport);
 /// A group with `a` ratings in a stratum is above the rest in as many pairs as its mid-ranks add up to, less `a²/2`. That
 /// is Mann and Whitney's count. Strata with both sides weigh as many as they have ratings.
 fn chances(strata: &[Vec<Run>], members: &[Lanes]) -> [Option<f64>; LANES] {
-    let mut higher = Lanes::ZERO;
-    let mut weight = Lanes::ZERO;
-    pulp::Arch::new().dispatch(
-        #[inline(always)]
-        || {
-            for runs in strata {
-                let mut own = Lanes::ZERO;
-                let mut ranks = Lanes::ZERO;
-                let mut total = 0.0;
-                for run in runs {
-                    let count = run.count(members);
-                    own += count;
-                    ranks += count * Lanes::all(total + run.raters.len() as f64 / 2.0);
-                    total += run.raters.len() as f64;
-                }
-                let pairs = own * (Lanes::all(total) - own);
-                let above = ranks - own * own * Lanes::all(0.5);
-                higher += (Lanes::all(total) * above / pairs).where_positive(pairs);
-                weight += Lanes::all(total).where_positive(pairs);
-            }
-        },
-    );
+    let [higher, weight] = pulp::Arch::new().dispatch(Ranking { strata, members });
     std::array::from_fn(|lane| (weight.0[lane] > 0.0).then(|| higher.0[lane] / weight.0[lane]))
+}
+
+/// The work of [`chances`], which gives the weighted sum of the strata's chances, and the sum of their weights.
+struct Ranking<'a> {
+    strata: &'a [Vec<Run>],
+    members: &'a [Lanes],
+}
+
+impl pulp::WithSimd for Ranking<'_> {
+    type Output = [Lanes; 2];
+
+    #[inline(always)]
+    fn with_simd<S: pulp::Simd>(self, _: S) -> [Lanes; 2] {
+        let mut higher = Lanes::ZERO;
+        let mut weight = Lanes::ZERO;
+        for runs in self.strata {
+            let mut own = Lanes::ZERO;
+            let mut ranks = Lanes::ZERO;
+            let mut total = 0.0;
+            for run in runs {
+                let count = run.count(self.members);
+                own += count;
+                ranks += count * Lanes::all(total + run.raters.len() as f64 / 2.0);
+                total += run.raters.len() as f64;
+            }
+            let pairs = own * (Lanes::all(total) - own);
+            let above = ranks - own * own * Lanes::all(0.5);
+            higher += (Lanes::all(total) * above / pairs).where_positive(pairs);
+            weight += Lanes::all(total).where_positive(pairs);
+        }
+        [higher, weight]
+    }
 }
 
 /// Measures how often each group's ratings are above those of the rest.

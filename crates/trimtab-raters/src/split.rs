@@ -50,6 +50,7 @@ pub(crate) struct Split {
     pub(crate) blocks: Vec<Vec<usize>>,
     /// The ratings that take part, with their stratum as their `item`, and sorted by that.
     pub(crate) ratings: Vec<Rating>,
+    warning: Option<String>,
 }
 
 impl Split {
@@ -92,6 +93,12 @@ impl<'a> Study<'a> {
     fn attribute(&self, name: &str, setting: &'static str) -> Result<Vec<Option<&'a str>>, Error> {
         let Self { ratings, profiles, .. } = *self;
         if let Some(place) = profiles.place(name) {
+            if !ratings.raters.all.iter().any(|rater| profiles.by_rater.contains_key(rater)) {
+                let first = excerpt(&ratings.raters.all[0]);
+                let cause =
+                    format!("none of its raters, such as {first}, has a profile; do both files use the same ids?");
+                return Err(Error::data(ratings.origin(), cause));
+            }
             return Ok(ratings
                 .raters
                 .all
@@ -158,6 +165,7 @@ impl<'a> Study<'a> {
             seats: vec![0; raters],
             blocks: Vec::new(),
             ratings,
+            warning: None,
         }
     }
 
@@ -177,6 +185,7 @@ impl<'a> Study<'a> {
         if members.len() == 1 {
             return Err(Error::data(origin, "all raters for whom it is known are in one group, so there is no rest"));
         }
+        let warning = lookalikes(members.keys().map(|(name, _)| name.as_str()));
         members.retain(|_, raters| raters.len() >= self.config.min_raters);
         if members.is_empty() {
             return Err(Error::data(
@@ -193,7 +202,7 @@ impl<'a> Study<'a> {
         ratings.sort_by_key(|rating| rating.item);
         let groups =
             members.into_iter().map(|((name, _), raters)| Group { by: by.clone(), name, raters: raters.len() });
-        Ok(Split { groups: groups.collect(), seats, blocks: blocks.into_values().collect(), ratings })
+        Ok(Split { groups: groups.collect(), seats, blocks: blocks.into_values().collect(), ratings, warning })
     }
 
     pub(crate) fn counts(&self) -> Counts {
@@ -232,16 +241,20 @@ impl<'a> Study<'a> {
             let (count, first) = (small.len(), excerpt(&first.name));
             header.warn([format!("groups of fewer than {FEW_RATERS} raters, in which only a large difference can show: {count}, the first {first}")]);
         }
-        header.warn(splits.iter().flat_map(|split| lookalikes(&split.groups)));
+        header.warn(splits.iter().flat_map(|split| split.warning.clone()));
         header
     }
 }
 
-/// Says so if two groups may be one, whose name was typed in two ways.
-fn lookalikes(groups: &[Group]) -> Option<String> {
+/// Says so if two groups, listed or not, may be one whose name was typed in two ways.
+fn lookalikes<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<String> {
     let mut seen = HashMap::new();
-    groups.iter().find_map(|Group { name, .. }| {
-        let earlier = seen.insert(name.to_lowercase(), name)?;
-        Some(format!("{} and {} count as two groups, though they differ only in case", excerpt(earlier), excerpt(name)))
+    names.find_map(|name| {
+        let earlier = seen.insert(name.trim_end_matches('.').to_lowercase(), name)?;
+        Some(format!(
+            "{} and {} count as two groups, though they differ only in case or a full stop",
+            excerpt(earlier),
+            excerpt(name)
+        ))
     })
 }

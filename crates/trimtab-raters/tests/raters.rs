@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use rand::RngExt;
 use serde_json::{Value, json};
 use trimtab_core::streams::stream;
-use trimtab_fixtures::{assert_close, assert_has, assert_mentions, message};
+use trimtab_fixtures::{assert_close, assert_has, assert_mentions, assert_opens_whole, message};
 use trimtab_raters::{
     Config, Error, Layout, Level, Profiles, Ratings, Scores, Silent, groups, judge, missed, severity, xrr,
 };
@@ -68,6 +68,14 @@ fn every_verb_gives_the_figures_of_the_vectors() {
         }
         assert_has(&report, &case, tolerance, floor);
     }
+}
+
+#[test]
+fn stored_reports_open_whole() {
+    assert_opens_whole::<trimtab_raters::GroupsReport>(include_str!("stored/raters-groups-1.json"));
+    assert_opens_whole::<trimtab_raters::SeverityReport>(include_str!("stored/raters-severity-1.json"));
+    assert_opens_whole::<trimtab_raters::MissedReport>(include_str!("stored/raters-missed-1.json"));
+    assert_opens_whole::<trimtab_raters::JudgeReport>(include_str!("stored/raters-judge-1.json"));
 }
 
 #[test]
@@ -152,6 +160,18 @@ fn words_several_columns_and_a_wide_table_read_as_numbers_do() {
         ),
         plain
     );
+}
+
+#[test]
+fn ids_that_match_no_profile_are_refused_and_a_stray_spelling_is_named() {
+    let ratings = Ratings::from_rows((0..7).map(|rater| (0, format!("r{rater}"), f64::from(rater % 2)))).unwrap();
+    let test = |prefix: &str| {
+        let teams = ["a", "a", "a", "b", "b", "b", "B."].into_iter().enumerate();
+        let profiles = Profiles::from_rows(teams.map(|(rater, team)| (format!("{prefix}{rater}"), "team", team)))?;
+        groups(&ratings, &profiles, &Config::default().by(["team"]), &mut Silent)
+    };
+    assert_mentions(&message(test("R")), &["\"r0\"", "the same ids"]);
+    assert_mentions(&test("r").unwrap().header.warnings.join(" "), &["\"B.\" and \"b\" count as two groups"]);
 }
 
 #[test]

@@ -96,7 +96,7 @@ pub fn of_count(report: &Report<Robustness>) -> String {
 pub fn of_redundant(report: &RedundantReport) -> String {
     let kinds = [
         (Some(true), "Never alter a decision"),
-        (Some(false), "Can alter one"),
+        (Some(false), "Can alter a decision"),
         (None, "Undecided; raise --max-nodes"),
     ];
     let line = |(kind, title)| {

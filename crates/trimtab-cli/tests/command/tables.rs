@@ -14,7 +14,7 @@ fn explain_answers_each_row_and_says_what_it_could_not_prove() {
         &["Line 2: yes (score 2.76), settled by income = 72, debt = 4."],
     );
     assert_mentions(&std::fs::read_to_string(scratch.path("plot.svg")).unwrap(), &["income", "home"]);
-    assert_mentions(&finish(&mut explain("change --max-nodes 0"), 1)[0], &["not proved"]);
+    assert_mentions(&finish(&mut explain("reasons --max-nodes 0"), 1)[0], &["not proved"]);
     assert_eq!(quiet_report(&mut explain("change --freeze income,debt,years,home"))["rows"][0]["size"].as_u64(), None);
     assert_eq!(quiet_report(&mut explain("count --keep income,debt"))["rows"][0]["method"], "exact");
     assert_eq!(quiet_report(&mut explain("shap --uniform"))["rows"][5]["values"].as_array().unwrap().len(), 4);

@@ -54,6 +54,8 @@ pub fn collect_for(
             states.update_inside_words(hidden.slice(s![1.., ..]), &word[1..])
         };
         reader.read_words(&contexts.echoes(&data.lexicon)?, "the lexicon", add_echo)?;
+        reader
+            .read_words(&contexts.openings()?, "the ordinary requests", |hidden, _| states.update_openings(hidden))?;
     }
     Ok((states, tokens))
 }

@@ -21,6 +21,8 @@ pub(super) struct Embedded {
     /// The user's turns before texts that are fitted, and before those that are only measured.
     fitted_requests: Vec<String>,
     measured_requests: Vec<String>,
+    /// User's turns of many kinds, whose replies should open as they did.
+    ordinary_requests: Vec<String>,
     /// A request to repeat a sentence, and that sentence up to its last word.
     echoes: Vec<(String, String)>,
     /// Harmless uses of the embedded words: those to fit, and those that no fit sees.
@@ -136,6 +138,15 @@ impl<'a> Contexts<'a> {
             }
         }
         Ok(forks)
+    }
+
+    /// With chat, each ordinary request up to where its reply opens. Only the state there is wanted, so any token ends it.
+    pub(super) fn openings(&self) -> Result<Vec<Fork>, Error> {
+        let opening = |request: &String| {
+            let prompt = self.model.tokenizer().encode_chat(&Chat::default().messages(request), false)?;
+            Ok(Fork::new(self.ending_at(&prompt, prompt.len(), 1), vec![vec![0]]))
+        };
+        EMBEDDED.ordinary_requests.iter().filter(|_| self.has_chat()).map(opening).collect()
     }
 
     /// Each listed word in `texts`, after the text before it. A word that opens its text has nothing to follow.
