@@ -32,8 +32,9 @@ def main() -> None:
         if any(re.search(args.only, job.name) for job in growth_jobs(1)):
             subprocess.check_call([sys.executable, PEERS / "growth_cases.py", folder])
         words = [word for job in jobs(1) if re.search(args.only, job.name) for word in job.ours]
-        for method in (method for method in ("explain", "raters") if method in words):
-            subprocess.check_call([sys.executable, PEERS / f"{method}.py", "write", folder])
+        for script, made in [("explain.py", "ebm.json"), ("raters.py", "profiles.csv")]:
+            if made in words:
+                subprocess.check_call([sys.executable, PEERS / script, "write", folder])
         if shapes := [shape for shape in ("0.5B", "1B") if shape in words]:
             subprocess.check_call([sys.executable, PEERS / "shapes.py", folder, *shapes])
         for model in (model for model in (DISTILGPT2, GPT2, SMOLLM, GRANITE) if model in words):

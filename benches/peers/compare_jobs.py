@@ -138,14 +138,12 @@ def pricing_jobs(threads: int) -> Iterator[Job]:
 
 
 def explain_jobs(threads: int) -> Iterator[Job]:
-    for verb, rows, name in [("change", "few-cases.csv", "3 rows"), ("shap", "cases.csv", "190 rows")]:
-        ours: Command = [BIN / "trimtab", "explain", verb, "--gam", "ebm.json", "--rows", rows]
-        ours += ["--json", "--quiet", "--threads", str(threads)]
-        peer: Command = [sys.executable, PEERS / "explain.py", verb, "ebm.pickle", rows]
-        if verb == "change":
-            yield Job(f"explain change, {name}", ours, peer, 0.01, agree_on="", clock="printed")
-        else:
-            yield Job(f"explain shap, {name}", ours, peer, 1, agree_on="", tolerance=1e-9, clock="process")
+    peer: Command = [sys.executable, PEERS / "explain.py"]
+    ours: Command = [BIN / "probe", "change", "ebm.json", str(threads), "few-cases.csv"]
+    yield Job("explain change, 3 rows", ours, [*peer, "change", "ebm.pickle", "few-cases.csv"], 0.01)
+    ours = [BIN / "trimtab", *f"explain shap --gam ebm.json --rows cases.csv --json --threads {threads}".split()]
+    peer += ["shap", "ebm.pickle", "cases.csv"]
+    yield Job("explain shap, 190 rows", ours, peer, 1, agree_on="", tolerance=1e-9, counts_imports=True)
 
 
 def raters_jobs(threads: int) -> Iterator[Job]:
@@ -154,7 +152,7 @@ def raters_jobs(threads: int) -> Iterator[Job]:
         ours: Command = [BIN / "trimtab", "raters", verb, *flags, "--ratings"]
         usual, larger = [*ours, "ratings-1.csv"], [*ours, "ratings-10.csv"]
         peer: Command = [sys.executable, PEERS / "raters.py", verb, "ratings-1.csv", "profiles.csv"]
-        yield Job(f"raters {verb}, 18 groups", usual, peer, 0.1, agree_on="", tolerance=1e-9, clock="process")
+        yield Job(f"raters {verb}, 18 groups", usual, peer, 0.1, agree_on="", tolerance=1e-9, counts_imports=True)
         yield Job(f"ten times the ratings: raters {verb}", larger, usual, 12, agree_on=None)
 
 

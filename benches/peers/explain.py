@@ -38,7 +38,7 @@ def write(folder: Path) -> None:
 
 
 def read(model: str | Path, rows: str | Path) -> tuple[Any, Any]:
-    return pickle.loads(Path(model).read_bytes()), pd.read_csv(rows, float_precision="round_trip")
+    return pickle.loads(Path(model).read_bytes()), pd.read_csv(rows)
 
 
 @dataclass
@@ -126,8 +126,8 @@ def main(verb: str, *paths: str) -> None:
     import scipy.optimize  # noqa: F401 - so that the clock leaves it out
 
     started = time.perf_counter()
-    sizes = [{"size": fewest_changes(moves_of(ebm, row))} for row in rows.to_numpy()]
-    print(json.dumps({"rows": sizes, "seconds": time.perf_counter() - started}))
+    sizes = [fewest_changes(moves_of(ebm, row)) for row in rows.to_numpy()]
+    print(json.dumps({"result": sizes, "seconds": time.perf_counter() - started}))
 
 
 if __name__ == "__main__":

@@ -45,7 +45,8 @@ def check_all(scratch: Path) -> None:
                 wait_for_port(port, server)
                 continue
             ended = subprocess.run(command, check=False, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
-            print("\n".join(f"       {line}" for line in ended.stdout.decode().splitlines()[-30:]))
+            if ended.returncode or command.startswith("trimtab"):
+                print("\n".join(f"       {line}" for line in ended.stdout.decode().splitlines()[-30:]))
             check(f"exit status of `{' '.join(command.split()[:3])}`", abs(ended.returncode), 0)
     if not can_serve:
         print("  skip llama-server: it needs LLAMA_CPP_SOURCE, and llama-server on the PATH")

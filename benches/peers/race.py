@@ -10,7 +10,7 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 BIN = Path(os.environ["TRIMTAB_BIN"])
 PEERS = Path(__file__).parent
@@ -32,8 +32,8 @@ class Job:
     tolerance: float = 1e-3
     # How the peer runs in bf16, as in timed.py, if it can.
     lower: str | None = None
-    # What is timed: our process beside the peer's less its imports, both processes, or the `seconds` that each prints.
-    clock: Literal["no imports", "process", "printed"] = "no imports"
+    # Whether the peer is timed as a whole process, as ours is.
+    counts_imports: bool = False
 
 
 @dataclass
@@ -81,7 +81,7 @@ def has_bf16_products() -> bool:
 
 def commands(job: Job) -> dict[str, Command]:
     """Each way in which the two sides run."""
-    if job.agree_on is None or job.clock != "no imports":
+    if job.agree_on is None or job.counts_imports:
         return {"ours": job.ours, "peer": job.peer}
     tries_bf16 = job.lower is not None and (job.name.startswith("decode") or has_bf16_products())
     if job.agree_on == "result":
@@ -101,9 +101,6 @@ def race(job: Job, threads: int, repeats: int, folder: Path) -> str:
     while not runs["ours"] or (len(runs["ours"]) < repeats and time.perf_counter() < deadline):
         for way, command in ways.items():
             runs[way].append(run(command, threads, folder))
-    if job.clock == "printed":
-        for done in (done for way in ways for done in runs[way]):
-            done.seconds = done.output.pop("seconds")
     ours, theirs = (
         runs[way][0].output[job.agree_on] if job.agree_on else runs[way][0].output for way in ("ours", "peer")
     )

@@ -1,7 +1,7 @@
 //! Our side of the jobs in `cargo xtask compare` and `parity` that the command does not expose.
 //!
 //! `probe JOB MODEL THREADS SEQUENCES.json [bf16 | wgpu[:N]]`, where the file holds lists of token ids. The job `image` takes an image,
-//! and `unlearn` an architecture and a folder. `limits` reads only the threads.
+//! `unlearn` an architecture and a folder, and `change` an EBM and its rows. `limits` reads only the threads.
 
 mod classifiers;
 mod limits;
@@ -38,7 +38,9 @@ fn main() -> Result<()> {
         None => device::cpu(),
     };
     let [job, model, threads, sequences] = &args[..] else {
-        bail!("usage: probe score|decode|logits|image|unlearn|limits MODEL THREADS SEQUENCES.json [bf16 | wgpu[:N]]")
+        bail!(
+            "usage: probe score|decode|logits|image|unlearn|change|limits MODEL THREADS SEQUENCES.json [bf16 | wgpu[:N]]"
+        )
     };
     rayon::ThreadPoolBuilder::new().num_threads(threads.parse()?).use_current_thread().build_global()?;
     if job == "limits" {
@@ -47,6 +49,14 @@ fn main() -> Result<()> {
     }
     if job == "unlearn" {
         return classifiers::run(model, sequences.as_ref());
+    }
+    if job == "change" {
+        let gam = trimtab_explain::Gam::read(model)?;
+        let rows = gam.read_rows(sequences)?;
+        return time(|| {
+            let report = trimtab_explain::change(&gam, &rows, &Default::default(), &mut Silent)?;
+            Ok(report.rows.iter().map(|row| row.found.size).collect())
+        });
     }
     if job == "image" {
         let model = ResNet::load(model, &device::cpu())?;
