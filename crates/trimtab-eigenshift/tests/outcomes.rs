@@ -65,7 +65,7 @@ fn a_words_later_piece_keeps_its_logit_where_a_reply_opens() {
     states.update_inside_words(inside.view(), &[7]).unwrap();
     let falls = |states: &States| {
         let config = Config::default().rule(Rule::WholeWord);
-        let edit = fit(&host::tensor(head.clone(), &device::cpu()), states, &Tokens::new([0]), &config, &mut Silent);
+        let edit = fit(host::tensor(head.clone(), &device::cpu()), states, &Tokens::new([0]), &config, &mut Silent);
         let mut edited = head.clone();
         edit.unwrap().apply(edited.view_mut());
         [&inside, &opening].map(|state| -f64::from(edited.row(7).dot(&state.row(0))))
