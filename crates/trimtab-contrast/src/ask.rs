@@ -61,6 +61,7 @@ impl Questions {
         }
     }
 
+    #[cfg(feature = "models")]
     pub(crate) fn requests(&self) -> &[Request] {
         &self.requests
     }
