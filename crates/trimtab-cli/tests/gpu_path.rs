@@ -127,7 +127,7 @@ fn attribute(scratch: &Scratch) -> Value {
     let model = load(scratch);
     // A map of two tokens is met exactly, which leaves only rounding to compare.
     let tokens = |text: &str| model.tokenizer().encode_bare(text).unwrap().len();
-    let text = ["<&!", "a! b! c!"].into_iter().find(|text| tokens(text) > 2).unwrap();
+    let text = ["<&!", "a!b"].into_iter().find(|text| tokens(text) > 2).unwrap();
     let target: Vec<_> = [0.0, 1.0, 0.5].into_iter().cycle().take(tokens(text)).collect();
     let line = json!({ "text": text, "answer": "a", "target": target });
     let data = Sentences::read(scratch.write("lines.jsonl", line.to_string())).unwrap();

@@ -33,7 +33,7 @@ fn assert_within(place: &str, found: &Value, wanted: &Value, tolerance: f64, flo
             }
         }
         (Value::Array(found), Value::Array(wanted)) => {
-            assert_eq!(found.len(), wanted.len(), "{place}");
+            assert_eq!(found.len(), wanted.len(), "{place}: {found:?}, not {wanted:?}");
             for (index, item) in wanted.iter().enumerate() {
                 assert_within(place, &found[index], item, tolerance, scale(wanted));
             }
