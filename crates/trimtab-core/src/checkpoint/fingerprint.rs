@@ -25,6 +25,14 @@ impl Checkpoint {
         if !self.is_local() {
             return Ok(json!([self.commit(), self.base().and_then(Self::commit), self.edits]));
         }
+        Ok(json!([self.file_hashes()?, self.edits]))
+    }
+
+    /// Sorted. The files are read once for a checkpoint and its clones.
+    fn file_hashes(&self) -> Result<&[String], Error> {
+        if let Some(hashes) = self.file_hashes.get() {
+            return Ok(hashes);
+        }
         let is_of_the_model = |path: &_| Path::is_file(path) && !path.ends_with(CARD) && !path.ends_with(REPORT_FILE);
         let mut files = self.files();
         files.retain(|path| is_of_the_model(path));
@@ -33,7 +41,7 @@ impl Checkpoint {
         let hashes = files.iter().map(|path| hash_of(path).map_err(Error::read(path)));
         let mut hashes: Vec<_> = hashes.collect::<Result<_, _>>()?;
         hashes.sort();
-        Ok(json!([hashes, self.edits]))
+        Ok(self.file_hashes.get_or_init(|| hashes))
     }
 }
 

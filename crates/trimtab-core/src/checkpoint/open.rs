@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value};
 
@@ -23,6 +23,7 @@ pub struct Checkpoint {
     warnings: Vec<String>,
     precision: Option<Float>,
     pub(super) edits: Vec<Value>,
+    pub(super) file_hashes: Arc<OnceLock<Vec<String>>>,
 }
 
 #[derive(Debug, Clone)]
@@ -97,7 +98,15 @@ impl Checkpoint {
 
     pub(super) fn with_contents(contents: Contents) -> Self {
         let (name, edits) = (contents.path.display().to_string(), history::read(&contents.path));
-        Self { contents: Arc::new(contents), name, commit: None, warnings: Vec::new(), precision: None, edits }
+        Self {
+            contents: Arc::new(contents),
+            name,
+            commit: None,
+            warnings: Vec::new(),
+            precision: None,
+            edits,
+            file_hashes: Arc::default(),
+        }
     }
 
     /// Records, for reports, the hub id and commit that the folder came from.
