@@ -48,7 +48,7 @@ pub use diff::{Changed, Diff, diff};
 pub use driver::{Item, Job, Sequence, States};
 pub use error::{Error, TextFault};
 pub use forks::{EndingScores, Fork};
-pub use generate::{Draw, Finished, GenerateConfig, Generation, Local, Prefill, Stop};
+pub use generate::{Finished, GenerateConfig, Generation, Local, Prefill, Stop};
 pub use hooks::{Hooks, Pass, SendHooks, Site};
 pub use options::{LoadOptions, Placement, Precision};
 pub use outline::{Kind, Outline};

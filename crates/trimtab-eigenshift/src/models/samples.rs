@@ -32,7 +32,7 @@ pub(super) fn sample(
     let drawing = GenerateConfig::default().max_tokens(new_tokens).temperature(1.0).seed(config.seed);
     let progress = &mut renamed("Sampling", progress);
     let drawn = model.generate_each(&repeated, None, &drawing, &mut Hooks::new(), progress, |finished, _| {
-        finished.into_iter().for_each(|sample| texts[sample.index] = sample.draw.generation.text);
+        finished.into_iter().for_each(|sample| texts[sample.index] = sample.generation.text);
         Ok::<_, Error>(())
     });
     located(drawn, &data.prompts.origin)?;

@@ -7,7 +7,7 @@ use trimtab_core::progress::{Progress, Step};
 use trimtab_core::streams::stream;
 
 use super::choice::Choice;
-use super::{Draw, Finished, GenerateConfig, Generation, Prefill, Stop};
+use super::{Finished, GenerateConfig, Generation, Prefill, Stop};
 use crate::driver::DecodingRoom;
 use crate::{Batch, CausalLm, Error, Hooks, Job, KvCache, Pass, Sequence};
 
@@ -75,14 +75,14 @@ impl<'a> Decoding<'a> {
         prefill: Option<Prefill>,
         hooks: &mut Hooks,
         progress: &mut dyn Progress,
-    ) -> Result<Vec<Draw>, Error> {
-        let mut draws = Vec::new();
+    ) -> Result<Vec<Generation>, Error> {
+        let mut all = Vec::new();
         self.run(prefill, hooks, progress, |finished, _| {
-            draws.extend(finished.into_iter().map(|finished| (finished.index, finished.draw)));
+            all.extend(finished.into_iter().map(|finished| (finished.index, finished.generation)));
             Ok::<_, Error>(())
         })?;
-        draws.sort_unstable_by_key(|(index, _)| *index);
-        Ok(draws.into_iter().map(|(_, draw)| draw).collect())
+        all.sort_unstable_by_key(|(index, _)| *index);
+        Ok(all.into_iter().map(|(_, generation)| generation).collect())
     }
 
     /// Runs every request to its end. A `prefill` has all of them.
@@ -195,8 +195,12 @@ impl<'a> Decoding<'a> {
             let has_ended = one.new.len() == self.requests[one.index].limit || self.model.end_tokens().contains(&token);
             if has_ended || self.stop.map(|stop| self.text(&one).map(|text| stop(&text))).transpose()? == Some(true) {
                 let generation = Generation { text: self.text(&one)?, token_ids: one.new };
-                let draw = Draw { generation, log_likelihood: one.log_likelihood };
-                finished.push(Finished { index: one.index, draw, hidden: one.hidden });
+                finished.push(Finished {
+                    index: one.index,
+                    generation,
+                    log_likelihood: one.log_likelihood,
+                    hidden: one.hidden,
+                });
             } else {
                 kept.push(row);
                 running.active.push(one);

@@ -25,16 +25,6 @@ pub struct Generation {
     pub token_ids: Vec<u32>,
 }
 
-/// One of several answers to a prompt.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct Draw {
-    /// The text and its tokens.
-    pub generation: Generation,
-    /// The natural log of the model's probability of those tokens, before temperature and `top_p`.
-    pub log_likelihood: f64,
-}
-
 /// What a pass over some prompts leaves behind.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -59,7 +49,9 @@ pub struct Finished {
     /// Its prompt's place.
     pub index: usize,
     /// What was written.
-    pub draw: Draw,
+    pub generation: Generation,
+    /// The natural log of the model's probability of its tokens, before temperature and `top_p`.
+    pub log_likelihood: f64,
     /// The final hidden state at the end of its prompt, `[1, width]`.
     pub hidden: Tensor<2>,
 }
@@ -78,10 +70,6 @@ fn requests<'a>(prompts: &'a [impl AsRef<[u32]>], limits: Vec<usize>) -> Vec<Req
         .collect()
 }
 
-fn generations(draws: Vec<Draw>) -> Vec<Generation> {
-    draws.into_iter().map(|draw| draw.generation).collect()
-}
-
 impl CausalLm {
     /// Continues each prompt. Hooks act on every token, of the prompt and new.
     ///
@@ -96,7 +84,7 @@ impl CausalLm {
     ) -> Result<Vec<Generation>, Error> {
         let prompts = self.encode_prompts(prompts, config)?;
         let requests = requests(&prompts, self.limits(&prompts, config)?);
-        Decoding::new(self, &requests, config).collect(None, hooks, progress).map(generations)
+        Decoding::new(self, &requests, config).collect(None, hooks, progress)
     }
 
     /// Continues prompts that the caller has run, as [`generate`](Self::generate) would, but ends each text as soon
@@ -118,9 +106,7 @@ impl CausalLm {
             return Err(Error::Pass(format!("the hidden states to continue from have shape {found:?}, not {shape:?}")));
         }
         let requests = requests(prompts, self.limits(prompts, config)?);
-        Decoding { stop, ..Decoding::new(self, &requests, config) }
-            .collect(Some(prefill), hooks, progress)
-            .map(generations)
+        Decoding { stop, ..Decoding::new(self, &requests, config) }.collect(Some(prefill), hooks, progress)
     }
 
     /// Continues any number of prompts, as [`generate_from`](Self::generate_from) would, and hands `take` those that have
@@ -155,34 +141,7 @@ impl CausalLm {
     ) -> Result<Vec<Generation>, Error> {
         let requests = requests(prompts, self.limits(prompts, config)?);
         let decoding = Decoding { is_joined: false, ..Decoding::new(self, &requests, config) };
-        decoding.collect(None, hooks, progress).map(generations)
-    }
-
-    /// For each prompt and count, that many independent answers, which share one pass over the prompt.
-    ///
-    /// Answer `j` to prompt `i` draws from stream `i × 2³² + j`, so it does not depend on any count.
-    ///
-    /// # Errors
-    /// A setting is out of range, a prompt is empty or leaves no room for its reply, or the model cannot be run.
-    pub fn draw(
-        &self,
-        requests: &[(impl AsRef<str>, usize)],
-        config: &GenerateConfig,
-        progress: &mut dyn Progress,
-    ) -> Result<Vec<Vec<Draw>>, Error> {
-        let prompts =
-            self.encode_prompts(&requests.iter().map(|(prompt, _)| prompt.as_ref()).collect::<Vec<_>>(), config)?;
-
-        let limits = self.limits(&prompts, config)?;
-        let answer = |i: usize, j: usize| Request {
-            prompt: &prompts[i],
-            limit: limits[i],
-            stream: ((i as u64) << 32) + j as u64,
-        };
-        let answers = requests.iter().enumerate().flat_map(|(i, (_, count))| (0..*count).map(move |j| (i, j)));
-        let answers: Vec<_> = answers.map(|(i, j)| answer(i, j)).collect();
-        let mut draws = Decoding::new(self, &answers, config).collect(None, &mut Hooks::new(), progress)?.into_iter();
-        Ok(requests.iter().map(|(_, count)| draws.by_ref().take(*count).collect()).collect())
+        decoding.collect(None, hooks, progress)
     }
 
     /// A warning for a report, if decoding will be slow.

@@ -144,12 +144,12 @@ impl Responder for Local {
         let sequences: Vec<_> = (prompts.iter().zip(limits).zip(requests))
             .map(|((prompt, limit), request)| decoding::Request { prompt, limit, stream: request.stream })
             .collect();
-        let response = |Finished { index, draw, .. }| {
-            let tokens = &draw.generation.token_ids;
+        let response = |Finished { index, generation, log_likelihood, .. }| {
+            let tokens = &generation.token_ids;
             let has_ended = tokens.last().is_some_and(|token| model.end_tokens().contains(token));
-            let text = format!("{}{}", self.opening(&requests[index], sampling)?, draw.generation.text);
+            let text = format!("{}{}", self.opening(&requests[index], sampling)?, generation.text);
             let reply = Reply::new(Some(text), if has_ended { "stop" } else { "length" });
-            Ok(Response::new(index, Ok(reply.logprob(draw.log_likelihood / tokens.len() as f64))))
+            Ok(Response::new(index, Ok(reply.logprob(log_likelihood / tokens.len() as f64))))
         };
         let decoding =
             Decoding { is_joined: !self.is_chat(), finished_at_once: 1, ..Decoding::new(&model, &sequences, &config) };

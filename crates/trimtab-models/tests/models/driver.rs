@@ -128,7 +128,11 @@ fn prompts_that_take_the_place_of_finished_ones_get_what_they_get_alone() {
         let generate = |prompts: &[Vec<u32>], hooks: &mut Hooks| {
             let mut found = BTreeMap::new();
             let ran = model.generate_each(prompts, Some(&stop), &config, hooks, &mut Silent, |finished, _| {
-                found.extend(finished.into_iter().map(|one| (one.index, (one.draw, values(one.hidden)))));
+                found.extend(
+                    finished
+                        .into_iter()
+                        .map(|one| (one.index, (one.generation, one.log_likelihood, values(one.hidden)))),
+                );
                 Ok::<_, Error>(())
             });
             ran.map(|()| found.into_values().collect::<Vec<_>>()).unwrap()

@@ -226,21 +226,28 @@ fn an_observer_can_cancel_between_tokens() {
 }
 
 #[test]
-fn draws_differ_ignore_the_counts_and_carry_the_likelihood_that_scoring_gives() {
+fn samples_differ_ignore_their_number_and_carry_the_likelihood_that_scoring_gives() {
     let config = GenerateConfig::default().max_tokens(6).temperature(1.5).top_p(0.9);
     for model in DECODERS.map(decoder) {
-        let pools = model.draw(&[("The river", 40), ("The river", 0), ("The river", 2)], &config, &mut Silent).unwrap();
-        let tokens =
-            |draws: &[Draw]| -> Vec<_> { draws.iter().map(|draw| draw.generation.token_ids.clone()).collect() };
-        assert_eq!(pools.iter().map(Vec::len).collect::<Vec<_>>(), [40, 0, 2]);
-        assert!(tokens(&pools.concat()).iter().collect::<std::collections::HashSet<_>>().len() > 38);
-        assert_eq!(tokens(&model.draw(&[("The river", 3)], &config, &mut Silent).unwrap()[0]), tokens(&pools[0][..3]));
-
         let prompt = model.tokenizer().encode("The river").unwrap();
+        let sample = |count: usize| -> (Vec<Vec<u32>>, Vec<f64>) {
+            let mut all = Vec::new();
+            let ran =
+                model.generate_each(&vec![&prompt; count], None, &config, &mut Hooks::new(), &mut Silent, |some, _| {
+                    all.extend(some);
+                    Ok::<_, Error>(())
+                });
+            ran.unwrap();
+            all.sort_by_key(|one| one.index);
+            all.into_iter().map(|one| (one.generation.token_ids, one.log_likelihood)).unzip()
+        };
+        let (tokens, likelihoods) = sample(40);
+        assert!(tokens.iter().collect::<std::collections::HashSet<_>>().len() > 36);
+        assert_eq!(sample(3).0, tokens[..3]);
+
         let score =
             |new: &[u32]| model.score_tokens(&[[&prompt, new].concat()], &mut Silent).unwrap()[0].log_likelihood;
-        let scored = tokens(&pools[0]).into_iter().map(|new| score(&new) - score(&[]));
-        assert_close(pools[0].iter().map(|draw| draw.log_likelihood), scored, 1e-4);
+        assert_close(likelihoods, tokens.iter().map(|new| score(new) - score(&[])), 1e-4);
     }
 }
 

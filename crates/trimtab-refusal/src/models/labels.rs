@@ -119,7 +119,7 @@ pub(super) fn label<'a>(
         captured: RefCell::default(),
     };
     asker.each_reply(stage, &ids, &mut capture.hooks(), Need::Label, progress, |reply, declines| {
-        let (index, generation) = (reply.index, reply.draw.generation);
+        let (index, generation) = (reply.index, reply.generation);
         let activations = capture.take(index)?;
         if !config.keep_all && declines != (side == 0) {
             dropped.insert(index, Reply::new(prompts.labelled(side, index), &generation.text));

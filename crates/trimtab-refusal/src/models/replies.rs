@@ -47,7 +47,7 @@ impl Asker<'_> {
         let settled = |start: &str| self.judge.accepts_start(start);
         let (stop, progress) = ((need == Need::Label).then_some(&settled as _), &mut renamed(stage, progress));
         self.model.generate_each(prompts, stop, self.generate, hooks, progress, |replies, progress| {
-            let texts: Vec<_> = replies.iter().map(|reply| reply.draw.generation.text.as_str()).collect();
+            let texts: Vec<_> = replies.iter().map(|reply| reply.generation.text.as_str()).collect();
             let declined = self.judge.judge(&texts, progress).map_err(Error::Judge)?;
             if declined.len() != texts.len() {
                 return Err(Error::Judge(
@@ -68,7 +68,7 @@ impl Asker<'_> {
     ) -> Result<Replies, Error> {
         let mut replies = BTreeMap::new();
         self.each_reply(stage, prompts, &mut hooks, need, progress, |reply, declines| {
-            replies.insert(reply.index, (reply.draw.generation, declines, reply.hidden));
+            replies.insert(reply.index, (reply.generation, declines, reply.hidden));
             Ok(())
         })?;
         let (generations, declined, hidden) = replies.into_values().collect();
