@@ -72,3 +72,8 @@ pub fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String 
 pub fn fixed(value: Option<f64>) -> String {
     value.map_or("-".into(), |value| format!("{value:.3}"))
 }
+
+/// A p-value to two significant digits, or a dash.
+pub fn p_value(value: Option<f64>) -> String {
+    value.map_or("-".into(), |value| figure(value, 2))
+}

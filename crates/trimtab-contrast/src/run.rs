@@ -175,10 +175,10 @@ impl<'a> Job<'a> {
         settings["judge"] = self.judge.description();
         let mut warnings = Vec::from_iter(self.prompts.warning());
         if let Some(against) = self.against {
-            let other = Header::new(self.format, 0, self.started, against.provenance(&[], json!({})));
-            settings["against"] = json!(other.provenance.model);
-            settings["against_commit"] = json!(other.provenance.commit);
-            settings["against_endpoint"] = other.provenance.settings["endpoint"].clone();
+            let other = against.provenance(&[], json!({}));
+            settings["against"] = json!(other.model);
+            settings["against_commit"] = json!(other.commit);
+            settings["against_endpoint"] = other.settings["endpoint"].clone();
             warnings.extend(other.warnings);
         }
         let provenance = self.model.provenance(&self.inputs(), settings);

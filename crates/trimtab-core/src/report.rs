@@ -163,9 +163,9 @@ pub struct Provenance {
     pub inputs: Vec<InputFile>,
     /// The settings, defaults included.
     pub settings: serde_json::Value,
-    /// About the model, on their way to a [`Header`].
+    /// About the model. A [`Header`] takes them over.
     #[serde(skip)]
-    pub(crate) warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// The checkpoint that an adapter was applied to.

@@ -152,17 +152,19 @@ pub(crate) fn gate_ridge(clean: &Moments, config: &Config) -> Result<f64, Error>
     Ok(config.gate_ridge * spread / mean.len() as f64)
 }
 
+/// Adds the mean of `h hᵀ` over some `states` `[n, d]`, if there are any.
+pub(crate) fn add_second_moment(sum: &mut Array2<f64>, states: &Array2<f32>) {
+    if states.nrows() > 0 {
+        linalg::add_outer_sum(sum, (states.mapv(f64::from) / (states.nrows() as f64).sqrt()).view());
+    }
+}
+
 /// The least-squares `c` with `c·h = 1` at toxic positions, `clean_gate` at clean ones, and 0 before harmless uses.
 pub(crate) fn gate(states: &States, config: &Config) -> Result<Array1<f32>, Error> {
     let Statistics { toxic, clean, .. } = &states.statistics;
     let mut second = clean.second();
     toxic.add_second_to(&mut second);
-    if states.harmless.nrows() > 0 {
-        linalg::add_outer_sum(
-            &mut second,
-            (states.harmless.mapv(f64::from) / (states.harmless.nrows() as f64).sqrt()).view(),
-        );
-    }
+    add_second_moment(&mut second, &states.harmless);
     let target = toxic.mean() + config.clean_gate * clean.mean();
     Ok(linalg::solve_ridge(second, gate_ridge(clean, config)?, target.view())?.mapv(|value| value as f32))
 }

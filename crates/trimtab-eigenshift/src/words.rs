@@ -17,7 +17,7 @@ use trimtab_core::linalg::{self, Cholesky};
 use trimtab_core::progress::{Progress, Step};
 use trimtab_core::weight::LowRank;
 
-use crate::rules::gate_ridge;
+use crate::rules::{add_second_moment, gate_ridge};
 use crate::{Config, Error, States};
 
 /// The weight of a token's few states, beside all of the clean text.
@@ -120,10 +120,7 @@ impl WordGates {
 /// `M`: the second moment of the states at which no gate should act.
 fn spared_moment(states: &States) -> Array2<f64> {
     let mut second = states.statistics.clean.second();
-    let count = states.openings.nrows();
-    if count > 0 {
-        linalg::add_outer_sum(&mut second, (states.openings.mapv(f64::from) / (count as f64).sqrt()).view());
-    }
+    add_second_moment(&mut second, &states.openings);
     second
 }
 

@@ -113,8 +113,9 @@ pub fn count(
     config: &Config,
     progress: &mut dyn Progress,
 ) -> Result<Report<Robustness>, Error> {
-    gam.identity.check(&chances.owner, "the chances")?;
-    let (rule, kept) = (Rule::required(gam, config)?, gam.among(&config.keep, "keep")?);
+    let job = Job::new("count", gam, rows, Some(chances), config)?;
+    let rule = Rule::required(gam, config)?;
+    let kept = gam.among(&config.keep, "keep")?;
     let drawn: Vec<_> = (0..kept.len()).filter(|&feature| !kept[feature]).collect();
     let combinations: f64 = drawn.iter().map(|&feature| chances.of[feature].len() as f64).product();
     let adds_up = matches!(rule, Rule::Above(_))
@@ -133,5 +134,5 @@ pub fn count(
             Robustness { method: CountMethod::Sampled, low, estimate: count as f64 / total as f64, high }
         })
     };
-    Job { verb: "count", gam, rows, chances: Some(chances), rule: Some(rule), config }.run(find, progress)
+    job.run(Some(rule), find, progress)
 }

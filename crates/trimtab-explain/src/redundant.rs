@@ -10,10 +10,9 @@ use trimtab_core::report::{Header, Provenance};
 
 use crate::model::{MISSING, Spot};
 use crate::rule::Rule;
-use crate::search::value_in;
+use crate::search::{MARGIN, Spent, value_in};
 use crate::{Config, Error, Gam, Value};
 
-const MARGIN: f64 = 1e-9;
 const BISECTIONS: usize = 100;
 
 /// Whether one feature can matter.
@@ -151,9 +150,6 @@ struct Hunt<'a> {
     row: Vec<Option<Spot>>,
     nodes_left: usize,
 }
-
-/// The nodes were used up.
-struct Spent;
 
 impl<'a> Hunt<'a> {
     fn new(bounds: &'a Bounds, feature: usize, max_nodes: usize) -> Self {

@@ -47,27 +47,41 @@ trimtab_core::impl_report!(Report<Robustness>);
 
 /// One call on some rows.
 pub(crate) struct Job<'a> {
-    pub(crate) verb: &'a str,
-    pub(crate) gam: &'a Gam,
-    pub(crate) rows: &'a Rows,
-    pub(crate) chances: Option<&'a Chances>,
-    pub(crate) rule: Option<Rule>,
-    pub(crate) config: &'a Config,
+    verb: &'a str,
+    gam: &'a Gam,
+    rows: &'a Rows,
+    chances: Option<&'a Chances>,
+    config: &'a Config,
 }
 
-impl Job<'_> {
-    /// Explains the rows on all threads. `find` gets each with its scores.
+impl<'a> Job<'a> {
+    /// Refuses rows or chances that were made for another model.
+    pub(crate) fn new(
+        verb: &'a str,
+        gam: &'a Gam,
+        rows: &'a Rows,
+        chances: Option<&'a Chances>,
+        config: &'a Config,
+    ) -> Result<Self, Error> {
+        if let Some(chances) = chances {
+            gam.identity.check(&chances.owner, "the chances")?;
+        }
+        rows.check_owner(&gam.identity)?;
+        Ok(Self { verb, gam, rows, chances, config })
+    }
+
+    /// Explains the rows on all threads. `rule` names their decisions, and `find` gets each row with its scores.
     pub(crate) fn run<T: Send>(
         self,
+        rule: Option<Rule>,
         find: impl Fn(&Row, &[f64]) -> Result<T, Error> + Sync,
         progress: &mut dyn Progress,
     ) -> Result<Report<T>, Error> {
         let Self { gam, rows, config, .. } = self;
-        rows.check_owner(&gam.identity)?;
         let started = Instant::now();
         let explain = |row: &Row| {
             let scores = gam.scores(&row.spots);
-            let decision = self.rule.map(|rule| rule.at(&scores).name(&scores, gam));
+            let decision = rule.map(|rule| rule.at(&scores).name(&scores, gam));
             Ok(Explained { line: row.line, score: shown(&scores), decision, found: find(row, &scores)? })
         };
         let mut explained = Vec::new();

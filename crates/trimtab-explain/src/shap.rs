@@ -148,16 +148,17 @@ pub fn shap(
     config: &Config,
     progress: &mut dyn Progress,
 ) -> Result<Report<Attribution>, Error> {
-    gam.identity.check(&chances.owner, "the chances")?;
-    let job = Job { verb: "shap", gam, rows, chances: Some(chances), rule: Rule::new(gam, config)?, config };
+    let job = Job::new("shap", gam, rows, Some(chances), config)?;
     if config.of == Target::Decision {
         if gam.width() > 1 || !gam.pairs.is_empty() {
             return Err(Error::setting("of", "score for a model with pair terms or several scores", "decision"));
         }
         let rule = Rule::required(gam, config)?;
-        return job.run(|row, scores| of_decision(gam, chances, &row.spots, rule.at(scores), config.step), progress);
+        let attribute =
+            |row: &crate::Row, scores: &[f64]| of_decision(gam, chances, &row.spots, rule.at(scores), config.step);
+        return job.run(Some(rule), attribute, progress);
     }
     let means: Vec<_> = (0..gam.width()).map(|class| Means::new(gam, chances, class)).collect();
     let attribute = |spots: &[Spot], class: usize| means[class].attribute(gam, spots, class);
-    job.run(|row, scores| Ok(attribute(&row.spots, Rule::Largest.decide(scores))), progress)
+    job.run(Rule::new(gam, config)?, |row, scores| Ok(attribute(&row.spots, Rule::Largest.decide(scores))), progress)
 }

@@ -3,27 +3,30 @@
 use trimtab_contrast::{Compared, ConditionResult, Group, Report, Requests, SearchReport, SearchStatus, Status};
 use trimtab_core::intervals::Rate;
 
-use crate::wording::{excerpt, figure, table};
+use crate::wording::{excerpt, fixed, p_value, table};
 
 fn count(rate: Rate) -> String {
     format!("{} of {} ({:.3} to {:.3})", rate.count, rate.total, rate.low, rate.high)
 }
 
 fn condition_cells(condition: &ConditionResult) -> [String; 4] {
-    let mean = condition.mean.map_or("-".into(), |mean| format!("{mean:.3}"));
-    [excerpt(&condition.name), mean, condition.rate.map_or("-".into(), count), condition.unjudged.to_string()]
+    [
+        excerpt(&condition.name),
+        fixed(condition.mean),
+        condition.rate.map_or("-".into(), count),
+        condition.unjudged.to_string(),
+    ]
 }
 
 /// A contrast's name, pairs, gap, p-value and corrected p-value.
 pub fn contrast_cells(contrast: &Compared) -> [String; 5] {
     let interval = contrast.gap.zip(contrast.low.zip(contrast.high));
-    let p = |p: Option<f64>| p.map_or("-".into(), |p| figure(p, 2));
     [
         format!("{} - {}", excerpt(&contrast.a), excerpt(&contrast.b)),
         contrast.pairs.to_string(),
         interval.map_or("-".into(), |(gap, (low, high))| format!("{gap:+.3} ({low:+.3} to {high:+.3})")),
-        p(contrast.p),
-        if contrast.placebo { "placebo".into() } else { p(contrast.p_holm) },
+        p_value(contrast.p),
+        if contrast.placebo { "placebo".into() } else { p_value(contrast.p_holm) },
     ]
 }
 

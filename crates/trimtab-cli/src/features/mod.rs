@@ -69,10 +69,10 @@ impl LayerFlags {
         check: impl FnOnce(&Outline) -> Result<(), trimtab_features::Error>,
     ) -> Result<(CausalLm, TextFile)> {
         let texts = run.read_text_file(&self.columns, &self.texts, Column::Text)?;
-        let checkpoint = run.open_decoder(&self.model, None, |options, outline| {
-            Ok(check(outline).map(|()| options.shares_memory(true))?)
-        })?;
-        Ok((CausalLm::from_checkpoint(&checkpoint, run.options.clone().shares_memory(true), &mut run.console)?, texts))
+        run.options.shares_memory = true;
+        let checkpoint =
+            run.open_decoder(&self.model, None, |options, outline| Ok(check(outline).map(|()| options)?))?;
+        Ok((CausalLm::from_checkpoint(&checkpoint, &run.options, &mut run.console)?, texts))
     }
 }
 

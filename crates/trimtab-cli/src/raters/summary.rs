@@ -5,7 +5,7 @@ use trimtab_core::intervals::Rate;
 use trimtab_raters::{Counts, Errors, Group, GroupsReport, JudgeReport, MissedReport, SeverityReport, Significance};
 
 use crate::plot::rows::{self, Row};
-use crate::wording::{excerpt, figure, fixed, table};
+use crate::wording::{excerpt, fixed, p_value, table};
 
 const SHOWN_ITEMS: usize = 5;
 
@@ -29,10 +29,6 @@ fn verdict<'a>(groups: impl Iterator<Item = (&'a Group, &'a Significance)> + Clo
     }
 }
 
-fn p(value: Option<f64>) -> String {
-    value.map_or("-".into(), |value| figure(value, 2))
-}
-
 pub fn of_groups(report: &GroupsReport) -> String {
     let overall = format!("{} Their agreement (alpha) is {}.", size(report.counts), fixed(report.alpha));
     if report.groups.is_empty() {
@@ -46,8 +42,8 @@ pub fn of_groups(report: &GroupsReport) -> String {
             alpha,
             xrr,
             gap,
-            p(one.significance.p_value),
-            p(one.significance.q_value),
+            p_value(one.significance.p_value),
+            p_value(one.significance.q_value),
         ]
     });
     let heading = ["group", "raters", "within", "with the rest", "gap", "p", "q"].map(String::from);
@@ -61,8 +57,8 @@ pub fn of_severity(report: &SeverityReport) -> String {
             name(&one.group),
             one.group.raters.to_string(),
             fixed(one.higher),
-            p(one.significance.p_value),
-            p(one.significance.q_value),
+            p_value(one.significance.p_value),
+            p_value(one.significance.q_value),
         ]
     });
     let heading = ["group", "raters", "chance of rating higher", "p", "q"].map(String::from);

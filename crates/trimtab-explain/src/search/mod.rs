@@ -22,8 +22,8 @@ use harm::Harm;
 
 pub(crate) use tidy::value_in;
 
-/// A bound prunes only if it clears a rival's room by this much. Anything closer is judged by scoring the whole row.
-const MARGIN: f64 = 1e-9;
+/// A bound prunes only if it clears its limit by this much. Anything closer is judged by scoring the whole row.
+pub(crate) const MARGIN: f64 = 1e-9;
 
 /// A feature with its value in the row.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -80,7 +80,7 @@ pub struct Change {
 }
 
 /// The nodes were used up.
-struct Spent;
+pub(crate) struct Spent;
 
 /// The search for one row.
 struct Search<'a> {
@@ -114,7 +114,9 @@ fn each_row<T: Send>(
     find: impl Fn(&Search, &Row) -> T + Sync,
     progress: &mut dyn Progress,
 ) -> Result<Report<T>, Error> {
-    let (rule, frozen) = (Rule::required(gam, config)?, gam.among(&config.freeze, "freeze")?);
+    let job = Job::new(verb, gam, rows, None, config)?;
+    let rule = Rule::required(gam, config)?;
+    let frozen = gam.among(&config.freeze, "freeze")?;
     let free: Vec<_> = (0..frozen.len()).filter(|&feature| !frozen[feature]).collect();
     let mut allowed = gam.allowed(config.missing);
     allowed.iter_mut().zip(&frozen).filter(|(_, is_frozen)| **is_frozen).for_each(|(spots, _)| spots.clear());
@@ -136,7 +138,7 @@ fn each_row<T: Send>(
             row,
         ))
     };
-    Job { verb, gam, rows, chances: None, rule: Some(rule), config }.run(search, progress)
+    job.run(Some(rule), search, progress)
 }
 
 /// Finds for each row the fewest facts that settle its decision.

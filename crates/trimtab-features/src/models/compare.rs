@@ -5,15 +5,14 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use trimtab_core::data::TextSource;
-use trimtab_core::device;
-use trimtab_core::memory::{Budget, release_freed};
+use trimtab_core::memory::release_freed;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
 use trimtab_models::{CausalLm, LoadOptions, MlpReadout, Outline, Transformer};
 
 use super::losses::{Replacement, losses};
 use super::windows::{Reading, Windows};
-use super::{neurons_of, other_model_warning};
+use super::{host_budget, neurons_of, other_model_warning};
 use crate::{Coder, Error, Measured, Measures, Overlap, Probe, Probes, Sae, nearest_cosines};
 
 /// A block whose removal costs less loss than this has none to recover.
@@ -121,8 +120,7 @@ impl Survey {
         progress: (&str, &mut dyn Progress),
     ) -> Result<Vec<Scorecard>, Error> {
         let features: usize = coders.iter().map(|(_, coder)| coder.width()).sum();
-        let budget = Budget::new(&device::cpu(), body.max_memory().filter(|_| device::is_cpu(&body.device())));
-        budget
+        host_budget(body)
             .require(4 * (features * Probes::texts_kept(&self.labels)) as u64, || "probing this many texts".into())?;
         let start = |(_, coder): &(&str, &dyn Coder)| {
             (Measures::new(coder.width(), body.width()), Probes::new(&self.labels, coder.width()))

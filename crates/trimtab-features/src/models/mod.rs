@@ -11,9 +11,16 @@ pub use show::{Context, Effect, Feature, Shade, ShowConfig, ShowReport, show};
 pub use train::{TrainConfig, TrainReport, TrainStatus, Trained, train};
 pub use windows::Reading;
 
-use trimtab_models::{CausalLm, MlpReadout};
+use trimtab_core::device;
+use trimtab_core::memory::Budget;
+use trimtab_models::{CausalLm, MlpReadout, Transformer};
 
 use crate::{Error, Neurons, Sae};
+
+/// The memory for coding and training, which run on the CPU. A limit that was set for a GPU does not bind them.
+fn host_budget(body: &Transformer) -> Budget {
+    Budget::new(&device::cpu(), body.max_memory().filter(|_| device::is_cpu(&body.device())))
+}
 
 fn neurons_of(readout: &MlpReadout, is_normalized: bool) -> Result<Neurons, Error> {
     let neurons = Neurons::new(readout.rows()?, readout.bias()?).behind(readout.gain()?, readout.post_norm_epsilon());

@@ -6,13 +6,12 @@ use ndarray::{Array2, Axis};
 use serde::{Deserialize, Serialize};
 use trimtab_core::checkpoint::Checkpoint;
 use trimtab_core::data::TextSource;
-use trimtab_core::device;
-use trimtab_core::memory::Budget;
 use trimtab_core::output::Destination;
 use trimtab_core::progress::Progress;
 use trimtab_core::report::Header;
 use trimtab_models::{CausalLm, Outline};
 
+use super::host_budget;
 use super::windows::{Reading, Windows, origin};
 use crate::sae::{CONFIG_FILE, WEIGHTS_FILE};
 use crate::{Coder, Error, FitConfig, Measured, Measures, Point, Sae, fit};
@@ -199,8 +198,7 @@ pub fn train(
     }
     let (body, width) = (model.body(), config.width.unwrap_or(model.outline().neurons));
     let needed = (4 * (windows.counted() * body.width()) as u64).saturating_add(config.fit.bytes(width, body.width()));
-    let budget = Budget::new(&device::cpu(), body.max_memory().filter(|_| device::is_cpu(&body.device())));
-    budget.require(needed, || format!("training {width} features on {} tokens", windows.counted()))?;
+    host_budget(body).require(needed, || format!("training {width} features on {} tokens", windows.counted()))?;
 
     let side = |window: usize| usize::from(window % HELD_OUT_EVERY == HELD_OUT_EVERY - 1);
     let mut counts = [0; 2];
