@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use serde::Deserialize;
-use trimtab_core::data::{excerpt, read_document};
+use trimtab_core::data::{Document, excerpt};
 use trimtab_core::shard::{Merge, merge};
 use trimtab_hedge::SampleReport;
 use trimtab_models::{EvalReport, ScoreReport};
@@ -36,32 +36,33 @@ impl Args {
         run.outputs.add_inputs(&self.reports);
         self.page.declare(run);
         run.outputs.check()?;
-        let format = self.format()?;
+        let documents = self.reports.iter().map(|path| Document::read(path)).collect::<Result<Vec<_>, _>>()?;
+        let format = self.format(&documents)?;
         let is_contrast = ["trimtab.contrast-run/1", "trimtab.contrast-retrieval/1"].contains(&format.as_str());
         if self.page.is_wanted() && !is_contrast {
             bail!("--html is for the shards of `contrast run`, but these are {}", excerpt(&format));
         }
         match format.as_str() {
             "trimtab.score/1" => {
-                let mut report: ScoreReport = self.merged(run)?;
+                let mut report: ScoreReport = self.merged(documents, run)?;
                 run.finish(&mut report, |report| score::summary(&report.scores, "", &[]))
             }
-            "trimtab.eval/1" => tasks::finish(self.merged::<EvalReport>(run)?, run),
+            "trimtab.eval/1" => tasks::finish(self.merged::<EvalReport>(documents, run)?, run),
             "trimtab.hedge-sample/1" => {
-                let mut report: SampleReport = self.merged(run)?;
+                let mut report: SampleReport = self.merged(documents, run)?;
                 run.finish(&mut report, |report| hedge::picks::table(&report.picks))
             }
-            _ if is_contrast => contrast::finish(self.merged(run)?, &self.page, run),
+            _ if is_contrast => contrast::finish(self.merged(documents, run)?, &self.page, run),
             _ => bail!("{}: a report of the kind {} has no shards", self.reports[0].display(), excerpt(&format)),
         }
     }
 
     /// The format that all the reports have.
-    fn format(&self) -> Result<String> {
+    fn format(&self, documents: &[Document]) -> Result<String> {
         let first = &self.reports[0];
-        let format = read_document::<Kind>(first)?.0.format;
-        for path in &self.reports[1..] {
-            let other = read_document::<Kind>(path)?.0.format;
+        let format = documents[0].parse::<Kind>()?.format;
+        for (path, document) in self.reports.iter().zip(documents).skip(1) {
+            let other = document.parse::<Kind>()?.format;
             if other != format {
                 bail!(
                     "{}: this is {}, but {} is {}",
@@ -75,8 +76,8 @@ impl Args {
         Ok(format)
     }
 
-    fn merged<R: Merge>(&self, run: &mut Run) -> Result<R> {
-        let reports = self.reports.iter().map(|path| Ok((path.clone(), read_document(path)?.0)));
+    fn merged<R: Merge>(&self, documents: Vec<Document>, run: &mut Run) -> Result<R> {
+        let reports = self.reports.iter().zip(documents).map(|(path, document)| Ok((path.clone(), document.parse()?)));
         let report: R = merge(reports.collect::<Result<_>>()?)?;
         run.continue_from(report.header());
         Ok(report)

@@ -71,9 +71,7 @@ impl Outcomes {
         let mut outcomes = Self::new();
         let mut numbers = Numbers::new("outcome");
         let input = rows.for_each(progress, |row| outcomes.add_row(row, &mut numbers))?;
-        if let Some((line, cause)) = numbers.ambiguity() {
-            return Err(trimtab_core::Error::line(path, line, cause).into());
-        }
+        Numbers::check_marks([&numbers], path)?;
         if outcomes.items.is_empty() {
             return Err(trimtab_core::Error::file(path, "the file is empty: it has no outcomes").into());
         }

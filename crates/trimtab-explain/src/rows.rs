@@ -173,9 +173,9 @@ pub(crate) fn read_table(
         is_empty = false;
         take(values?, row.line)
     })?;
-    match numbers.iter().find_map(Numbers::ambiguity) {
-        Some((line, cause)) => Err(trimtab_core::Error::line(path, line, cause).into()),
-        None if is_empty => Err(trimtab_core::Error::file(path, "the file is empty: it has no rows").into()),
-        None => Ok(input),
+    Numbers::check_marks(&numbers, path)?;
+    if is_empty {
+        return Err(trimtab_core::Error::file(path, "the file is empty: it has no rows").into());
     }
+    Ok(input)
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use trimtab_core::data::{excerpt, list_columns, same_name};
+use trimtab_core::data::{excerpt, list_columns, lookalike_warning, same_name};
 use trimtab_core::report::{Header, InputFile, Provenance};
 
 use crate::input::Rating;
@@ -185,7 +185,7 @@ impl<'a> Study<'a> {
         if members.len() == 1 {
             return Err(Error::data(origin, "all raters for whom it is known are in one group, so there is no rest"));
         }
-        let warning = lookalikes(members.keys().map(|(name, _)| name.as_str()));
+        let warning = lookalike_warning(members.keys().map(|(name, _)| name.as_str()), "groups");
         members.retain(|_, raters| raters.len() >= self.config.min_raters);
         if members.is_empty() {
             return Err(Error::data(
@@ -244,17 +244,4 @@ impl<'a> Study<'a> {
         header.warn(splits.iter().flat_map(|split| split.warning.clone()));
         header
     }
-}
-
-/// Says so if two groups, listed or not, may be one whose name was typed in two ways.
-fn lookalikes<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<String> {
-    let mut seen = HashMap::new();
-    names.find_map(|name| {
-        let earlier = seen.insert(name.trim_end_matches('.').to_lowercase(), name)?;
-        Some(format!(
-            "{} and {} count as two groups, though they differ only in case or a full stop",
-            excerpt(earlier),
-            excerpt(name)
-        ))
-    })
 }

@@ -58,6 +58,20 @@ fn merged_shards_give_the_report_and_the_status_of_the_whole_job() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn a_shard_can_come_through_a_pipe() {
+    let scratch = with_texts();
+    let score = "score --model model --texts texts.txt";
+    finish(&mut trimtab(&scratch, &format!("{score} --shard 0/2 --report first.json")), 0);
+    let mut second = trimtab(&scratch, &format!("{score} --shard 1/2 --json"));
+    let mut second = second.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let merged = trimtab(&scratch, "merge first.json /dev/stdin --json").stdin(second.stdout.take().unwrap()).output();
+    assert!(second.wait().unwrap().success());
+    let merged: Value = serde_json::from_slice(&merged.unwrap().stdout).unwrap();
+    assert_alike(score, &merged["items"], &outcome(&scratch, score).1["items"], 1e-4);
+}
+
 #[test]
 fn a_missing_repeated_or_mismatched_shard_is_refused() {
     let scratch = with_texts();

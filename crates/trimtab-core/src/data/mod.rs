@@ -35,13 +35,13 @@ mod texts;
 mod typed;
 
 pub use cell::Cell;
-pub use names::{excerpt, list_columns, same_name, tidy};
+pub use names::{excerpt, list_columns, lookalike_warning, same_name, tidy};
 pub use numbers::{MAX_NUMBER, Numbers};
 pub use request::Request;
 pub use row::Row;
 pub use rows::{DataFile, Form, Rows};
 pub use texts::{Column, Item, TextColumns, TextFile, TextReader, TextSource};
-pub use typed::{read_document, read_limited, read_records, read_text};
+pub use typed::{Document, read_document, read_limited, read_records, read_text};
 
 /// The longest line or record of a file of texts, in bytes.
 pub const MAX_RECORD_BYTES: usize = 4 << 20;

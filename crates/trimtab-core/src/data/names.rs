@@ -1,5 +1,7 @@
 //! Matching the names of columns, and showing users' text in messages.
 
+use std::collections::HashMap;
+
 use unicode_normalization::UnicodeNormalization;
 
 pub(super) const NO_BREAK_SPACES: [char; 2] = ['\u{a0}', '\u{202f}'];
@@ -35,6 +37,27 @@ pub fn same_name(a: &str, b: &str) -> bool {
         return a.trim().eq_ignore_ascii_case(b.trim());
     }
     tidy(a).to_lowercase() == tidy(b).to_lowercase()
+}
+
+/// A warning if two of some distinct `names` may be one name that was typed in two ways. `plural` says what they name.
+pub fn lookalike_warning<'a>(names: impl IntoIterator<Item = &'a str>, plural: &str) -> Option<String> {
+    let mut seen = HashMap::new();
+    names.into_iter().find_map(|name| {
+        let earlier = seen.insert(plain_spelling(name), name)?;
+        let pair = format!("{} and {}", excerpt(earlier), excerpt(name));
+        Some(format!("{pair} count as two {plural}, though they differ only in case, width or punctuation"))
+    })
+}
+
+/// A name in narrow lower case, without spaces and punctuation. Marks that tell numbers apart, as in `-1` and `1.5`, stay.
+fn plain_spelling(name: &str) -> String {
+    let characters: Vec<_> = name.nfkc().flat_map(char::to_lowercase).collect();
+    let counts = |place: usize| match characters[place] {
+        '.' | ',' | '-' => characters.get(place + 1).is_some_and(char::is_ascii_digit),
+        '_' | '\'' | '’' | '"' | '!' | '(' | ')' => false,
+        other => !other.is_whitespace(),
+    };
+    (0..characters.len()).filter(|&place| counts(place)).map(|place| characters[place]).collect()
 }
 
 /// The place of `wanted` among column names or keys. It may stand only once.

@@ -1,6 +1,9 @@
 //! A column of numbers as people write them: with a decimal point or a decimal comma, or as TRUE and FALSE.
 
+use std::path::Path;
+
 use super::{Cell, excerpt};
+use crate::Error;
 
 /// The largest magnitude of a number in a data file. Sums of squares of such numbers cannot overflow.
 pub const MAX_NUMBER: f64 = 1e100;
@@ -120,13 +123,16 @@ impl<'a> Numbers<'a> {
         self.buffer.parse().map_err(|_| self.not_a_number(&excerpt(cell)))
     }
 
-    /// Once the whole column is read: the line and the cause, if all its commas could be thousands marks.
-    pub fn ambiguity(&self) -> Option<(usize, String)> {
-        let (name, cell) = (self.name, self.doubtful.as_ref()?);
+    /// Call this once the columns of the file at `path` have been read to their end.
+    ///
+    /// # Errors
+    /// All the commas of a column could be thousands marks. The error names the first line with one.
+    pub fn check_marks(columns: impl IntoIterator<Item = &'a Self>, path: &Path) -> Result<(), Error> {
+        let doubts =
+            columns.into_iter().filter_map(|column| Some((column.comma?, column.name, column.doubtful.as_ref()?)));
+        let Some((line, name, cell)) = doubts.min() else { return Ok(()) };
         let advice = "save the numbers with a decimal point and no thousands marks";
-        Some((
-            self.comma?,
-            format!("`{name}` has {cell:?}, whose comma may be a decimal or a thousands mark; {advice}"),
-        ))
+        let cause = format!("`{name}` has {cell:?}, whose comma may be a decimal or a thousands mark; {advice}");
+        Err(Error::line(path, line, cause))
     }
 }

@@ -1,7 +1,7 @@
 //! Files that are read whole: small texts, and JSON of a known shape, whose faults name their place, such as
 //! `groups[1].points[0]`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
@@ -48,20 +48,47 @@ fn describe(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
     }
 }
 
-/// Reads a file of up to 256 MiB that holds one JSON value.
+/// A file that holds one JSON value. It is read once, as a pipe must be, and can then be parsed as several types.
+#[derive(Debug)]
+pub struct Document {
+    path: PathBuf,
+    text: String,
+    input: InputFile,
+}
+
+impl Document {
+    /// Reads a file of up to 256 MiB.
+    ///
+    /// # Errors
+    /// The file cannot be read, or is empty.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let (text, input) = read_limited(path, MAX_DOCUMENT_BYTES)?;
+        if text.trim().is_empty() {
+            return Err(Error::file(path, "the file is empty"));
+        }
+        Ok(Self { path: path.into(), text, input })
+    }
+
+    /// Its value.
+    ///
+    /// # Errors
+    /// The value does not fit the type; the error names the line and the key.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let mut reader = serde_json::Deserializer::from_str(self.text.trim_end());
+        let value = serde_path_to_error::deserialize(&mut reader)
+            .map_err(|error| Error::line(&self.path, error.inner().line(), describe(&error)))?;
+        reader.end().map_err(|error| Error::json(&self.path, &error))?;
+        Ok(value)
+    }
+}
+
+/// Reads a [`Document`] as a value of `T`.
 ///
 /// # Errors
 /// The file cannot be read or a value does not fit the type; the error names the line or the key.
 pub fn read_document<T: DeserializeOwned>(path: &Path) -> Result<(T, InputFile), Error> {
-    let (text, input) = read_limited(path, MAX_DOCUMENT_BYTES)?;
-    if text.trim().is_empty() {
-        return Err(Error::file(path, "the file is empty"));
-    }
-    let mut reader = serde_json::Deserializer::from_str(text.trim_end());
-    let value = serde_path_to_error::deserialize(&mut reader)
-        .map_err(|error| Error::line(path, error.inner().line(), describe(&error)))?;
-    reader.end().map_err(|error| Error::json(path, &error))?;
-    Ok((value, input))
+    let document = Document::read(path)?;
+    Ok((document.parse()?, document.input))
 }
 
 /// Reads one or more rows of JSON or Parquet as values of `T`, each with the line on which it starts.

@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use trimtab_core::Error;
-use trimtab_core::data::{Column, MAX_RECORD_BYTES, TextColumns, TextFile};
+use trimtab_core::data::{Column, MAX_RECORD_BYTES, TextColumns, TextFile, lookalike_warning};
 use trimtab_fixtures::{assert_mentions, message, utf16};
 
 fn read(name: &str, contents: impl AsRef<[u8]>) -> Result<TextFile, Error> {
@@ -70,6 +70,30 @@ fn json_text_is_exact_and_lookalikes_are_pointed_out() {
     let file = read("a.jsonl", "{\"text\":\"  a}\\n\"}\n{\"text\":\"e\\u0301\"}").unwrap();
     assert_eq!(file.texts(), ["  a}\n", "e\u{301}"]);
     assert_mentions(&file.input.warnings.concat(), &["a.jsonl:2", "accents"]);
+}
+
+#[test]
+fn names_that_are_typed_in_two_ways_are_pointed_out_and_other_numbers_are_not() {
+    for names in
+        [["Acme, Inc.", "acme inc"], ["ｗｏｍａｎ", "woman"], ["non-binary", "Non binary"], ["site_1", "Site 1"]]
+    {
+        assert_mentions(&lookalike_warning(names, "groups").unwrap(), &[names[0], names[1], "two groups"]);
+    }
+    assert_eq!(lookalike_warning(["-1", "1", "1.5", "15", "1-5", "<30", ">30", "30+", "A+", "A-"], "groups"), None);
+}
+
+#[test]
+fn a_whole_row_gives_its_cells_by_the_names_that_columns_have() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.jsonl");
+    let row =
+        r#"{"text": "Hi", "Meta": {"Seller": "a", "shop.id": 7, "tags": ["b"], "none": null}, "meta.tags.1": "c"}"#;
+    std::fs::write(&path, row).unwrap();
+    let file = TextFile::read_whole(&path, Column::Text, &TextColumns::default()).unwrap();
+    let cell = |name| file.items[0].cell(name).map(ToString::to_string);
+    let found = ["meta.seller", "meta.shop.id", "meta.tags.0", "meta.tags.1"].map(|name| cell(name).unwrap());
+    assert_eq!(found, [r#""a""#, "7", r#""b""#, r#""c""#]);
+    assert_eq!(["meta.none", "meta.tags.2", "seller"].map(cell), [None, None, None]);
 }
 
 #[test]

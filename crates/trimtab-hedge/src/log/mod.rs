@@ -49,10 +49,8 @@ impl Log {
             _ => records::read(&mut rows, names, &mut pools, progress)?,
         }
         // Spreadsheets separate cells with semicolons where the comma is their decimal mark.
-        if rows.form() != (Form::Table { delimiter: b';' })
-            && let Some((line, cause)) = pools.numbers.iter().flat_map(Numbers::ambiguity).min()
-        {
-            return Err(Error::line(rows.path(), line, cause));
+        if rows.form() != (Form::Table { delimiter: b';' }) {
+            Numbers::check_marks(&pools.numbers, rows.path())?;
         }
         let input = rows.input();
         let rows_skipped = pools.skipped;

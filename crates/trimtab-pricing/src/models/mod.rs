@@ -3,12 +3,11 @@
 mod pass;
 mod texts;
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use trimtab_core::burn::tensor::Tensor;
-use trimtab_core::data::excerpt;
+use trimtab_core::data::{excerpt, lookalike_warning};
 use trimtab_core::host::download_all;
 use trimtab_core::kernels::linear;
 use trimtab_core::progress::{Progress, Step};
@@ -194,20 +193,6 @@ fn warnings(items: &[Credited], sellers: &[SellerValue]) -> impl Iterator<Item =
     leaked
         .into_iter()
         .chain(unsure)
-        .chain(lookalikes(sellers))
+        .chain(lookalike_warning(sellers.iter().map(|one| one.seller.as_str()), "sellers"))
         .chain(none.then(|| "no seller's texts help, so none of the budget is paid".into()))
-}
-
-/// Says so if two sellers may be one, whose name was typed in two ways.
-fn lookalikes(sellers: &[SellerValue]) -> Option<String> {
-    let mut seen = HashMap::new();
-    sellers.iter().find_map(|SellerValue { seller, .. }| {
-        let letters: String = seller.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect();
-        let earlier = seen.insert(letters, seller)?;
-        Some(format!(
-            "{} and {} count as two sellers, though they differ only in case or punctuation",
-            excerpt(earlier),
-            excerpt(seller)
-        ))
-    })
 }

@@ -36,15 +36,6 @@ pub struct Texts {
     pub(super) input: Option<InputFile>,
 }
 
-fn cell<'a>(item: &'a Item, name: &str) -> Option<&'a Value> {
-    let own = item.row.iter().find(|(key, _)| same_name(key, name)).map(|(_, value)| value);
-    let nested = || {
-        let (first, rest) = name.split_once('.')?;
-        cell(item, first)?.pointer(&format!("/{}", rest.replace('.', "/")))
-    };
-    own.or_else(nested).filter(|value| !value.is_null())
-}
-
 /// A string as it is, and a number as it is written.
 fn text_of(value: &Value) -> Option<String> {
     value.as_str().map(Into::into).or_else(|| (value.is_number() || value.is_boolean()).then(|| value.to_string()))
@@ -90,11 +81,11 @@ impl Texts {
     pub fn with_sellers(file: &TextFile, seller_col: Option<&str>) -> Result<Self, Error> {
         let mut texts = Self::from_file(file)?;
         let column = seller_col.unwrap_or(SELLER);
-        if seller_col.is_none() && file.items.iter().all(|item| cell(item, column).is_none()) {
+        if seller_col.is_none() && file.items.iter().all(|item| item.cell(column).is_none()) {
             return Ok(texts);
         }
         for (text, item) in texts.texts.iter_mut().zip(&file.items) {
-            let name = cell(item, column).and_then(text_of).map(|name| tidy(&name)).filter(|name| !name.is_empty());
+            let name = item.cell(column).and_then(text_of).map(|name| tidy(&name)).filter(|name| !name.is_empty());
             let cause =
                 || format!("the row names no seller in `{column}`; {}", list_columns(&Vec::from_iter(item.row.keys())));
             text.seller = name.ok_or_else(|| trimtab_core::Error::line(&file.path, item.line, cause()))?;
@@ -139,12 +130,12 @@ impl Texts {
 fn split(item: &Item, file: &TextFile) -> Result<(String, Option<String>), String> {
     const COMPLETION: &str = "completion";
     let is_named = file.input.columns.iter().any(|name| same_name(name, COMPLETION));
-    let Some(completion) = cell(item, COMPLETION).filter(|_| !is_named) else { return Ok((item.text.clone(), None)) };
+    let Some(completion) = item.cell(COMPLETION).filter(|_| !is_named) else { return Ok((item.text.clone(), None)) };
     let completion = text_of(completion).ok_or("`completion` must be a string")?;
     // The reader joins a `prompt` with its completion, and takes any other text as it is.
-    let is_joined = file.input.columns.is_empty() && cell(item, "text").is_none();
+    let is_joined = file.input.columns.is_empty() && item.cell("text").is_none();
     let prompt =
-        || cell(item, "prompt").and_then(text_of).ok_or("a row with a `completion` needs a string as its `prompt`");
+        || item.cell("prompt").and_then(text_of).ok_or("a row with a `completion` needs a string as its `prompt`");
     let opening = if is_joined { prompt()? } else { item.text.clone() };
     // A table's cells have lost the white space around them.
     Ok(if file.is_exact {

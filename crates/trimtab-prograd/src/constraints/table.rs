@@ -73,9 +73,7 @@ impl Table {
         while let Some(row) = file.next_row()? {
             add(&row)?;
         }
-        if let Some((line, cause)) = parsers.iter().find_map(Numbers::ambiguity) {
-            return Err(fault(line, cause));
-        }
+        Numbers::check_marks(&parsers, path)?;
         Ok(Self { labels: has_label.then_some(labels), file: Some(file.input()), ..table })
     }
 

@@ -55,8 +55,3 @@ fn text_of(cell: &Cell) -> Option<String> {
 fn id_in(row: &Row, column: &str) -> Result<String, String> {
     text_of(&row.required(column)?).ok_or_else(|| format!("`{column}` is empty"))
 }
-
-/// Refuses a column whose commas may all be thousands marks.
-fn check_marks(numbers: &trimtab_core::data::Numbers, path: &Path) -> Result<(), Error> {
-    numbers.ambiguity().map_or(Ok(()), |(line, cause)| Err(trimtab_core::Error::line(path, line, cause).into()))
-}

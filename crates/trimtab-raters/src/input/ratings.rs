@@ -5,7 +5,7 @@ use trimtab_core::data::{Cell, MAX_NUMBER, Numbers, Request, Row, excerpt, same_
 use trimtab_core::progress::Progress;
 use trimtab_core::report::InputFile;
 
-use super::{Layout, Names, check_marks, each_row, id_in, text_of};
+use super::{Layout, Names, each_row, id_in, text_of};
 use crate::{Config, Error};
 
 const MAX_VALUES: usize = 128;
@@ -181,7 +181,7 @@ impl Ratings {
             }
             added
         })?;
-        numbers.iter().chain([&of_wide]).try_for_each(|numbers| check_marks(numbers, path))?;
+        Numbers::check_marks(numbers.iter().chain([&of_wide]), path)?;
         builder.ratings.input = Some(input);
         builder.ratings.layout = Some(layout.clone());
         builder.finish()

@@ -5,7 +5,7 @@ use trimtab_core::data::{Numbers, Request, excerpt};
 use trimtab_core::progress::Progress;
 use trimtab_core::report::InputFile;
 
-use super::{Layout, check_marks, each_row, id_in};
+use super::{Layout, each_row, id_in};
 use crate::Error;
 
 /// An automatic judge's score for each item.
@@ -44,7 +44,7 @@ impl Scores {
                 .cell(&row.required(&layout.score_col)?, row.line)?
                 .map_or(Ok(()), |score| scores.add(&item, score, row.line))
         })?;
-        check_marks(&numbers, path.as_ref())?;
+        Numbers::check_marks([&numbers], path.as_ref())?;
         Ok(Self { input: Some(input), ..scores })
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::columns::{Column, LABEL, Named, REPLY, TextColumns, usual_cells};
 use super::parts::{has_sentence, join, no_text};
 use crate::Error;
-use crate::data::names::{NO_BREAK_SPACES, same_name};
+use crate::data::names::{NO_BREAK_SPACES, cuts, same_name};
 use crate::data::{Cell, DataFile, Form, MAX_RECORD_BYTES, Row, Rows, list_columns, tidy};
 use crate::report::InputFile;
 
@@ -29,6 +29,31 @@ pub struct Item {
     pub line: usize,
     /// Every column of its row, if the file was read by [`TextFile::read_whole`](super::TextFile::read_whole).
     pub row: Map<String, Value>,
+}
+
+impl Item {
+    /// The cell of its [`row`](Self::row) that a column's name or a dotted path leads to, unless that is null.
+    pub fn cell(&self, path: &str) -> Option<&Value> {
+        in_object(&self.row, path).filter(|value| !value.is_null())
+    }
+}
+
+fn in_object<'a>(object: &'a Map<String, Value>, path: &str) -> Option<&'a Value> {
+    cuts(path).find_map(|(key, rest)| {
+        let (_, value) = object.iter().find(|(name, _)| same_name(name, key))?;
+        descend(value, rest)
+    })
+}
+
+fn descend<'a>(value: &'a Value, path: Option<&str>) -> Option<&'a Value> {
+    let Some(path) = path else { return Some(value) };
+    match value {
+        Value::Object(object) => in_object(object, path),
+        Value::Array(items) => {
+            cuts(path).find_map(|(index, rest)| descend(items.get(index.parse::<usize>().ok()?)?, rest))
+        }
+        _ => None,
+    }
 }
 
 /// Streams the items of a data file.
